@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { expect, it } from '@jest/globals';
-import { startChild } from '../scripts/child.js';
+import { startChild } from '../harness/child.js';
 import { eventually } from './support/eventually.js';
 
 async function isListening(port: number): Promise<boolean> {
@@ -18,7 +18,7 @@ async function isListening(port: number): Promise<boolean> {
 it('the fleet demo serves the dashboard that it prints, and leaves no server behind when interrupted', async () => {
   const compile = ['node_modules/typescript/bin/tsc', '-p', 'apps/demo/tsconfig.app.json', '--noCheck'];
   execFileSync(process.execPath, compile);
-  const demo = await startChild(process.execPath, ['scripts/fleet/demo.js']);
+  const demo = await startChild(process.execPath, ['apps/fleet/demo.js']);
   let output = '';
   for (const stream of [demo.stdout, demo.stderr]) stream.on('data', (text) => (output += text));
 

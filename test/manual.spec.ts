@@ -1,7 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { basename, dirname, join } from 'node:path';
-import { pages, samplesOf } from '../scripts/markdown.js';
+import { dirname, join } from 'node:path';
+import { pages, samplesOf } from './support/markdown.js';
 
 // Inside the package's folder, 'nestjs-limit' resolves through its own `exports` to the build.
 const folder = 'build/samples';
@@ -34,7 +34,7 @@ describe('the README and the manual', () => {
     for (const page of pages()) {
       // The blank lines make an error's line number that of the page.
       for (const { line, code } of samplesOf(page)) {
-        writeFileSync(`${folder}/${basename(page)}.${line}.ts`, '\n'.repeat(line) + code);
+        writeFileSync(`${folder}/${page.replaceAll('/', '-')}.${line}.ts`, '\n'.repeat(line) + code);
       }
     }
 

@@ -5,7 +5,7 @@ import {
   checkCircuits,
   checkGrowth,
   checkOutages,
-} from '../scripts/soak/checks.js';
+} from '../apps/soak/checks.js';
 
 const bot = { route: 'POST /orders', isBot: true };
 const shopper = { route: 'POST /orders', partner: 'payments' };

@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { format } from 'prettier';
-import { startRedis } from '../../scripts/redis-server.js';
+import { startRedis } from '../../harness/redis-server.js';
 import { chart } from './chart.js';
 import { readGauge, takeTurns } from './measure.js';
 import { hotSpots, profileFlags } from './profile.js';

@@ -10,7 +10,7 @@ import axios from 'axios';
 import { firstValueFrom, type Observable } from 'rxjs';
 import { CallSignal, CircuitBreaker, LimitEvents, LimitModule } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
-import { freePort } from '../../scripts/free-port.js';
+import { freePort } from '../../harness/free-port.js';
 
 const HOST = '127.0.0.1';
 const http = new HttpService(axios.create({ proxy: false }));

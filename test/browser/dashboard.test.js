@@ -7,9 +7,9 @@ import { NestFactory } from '@nestjs/core';
 import { CircuitBreakers, LimitModule, RateLimiters } from 'nestjs-limit';
 import { LimitDashboardModule } from 'nestjs-limit/dashboard';
 import { RedisStorage } from 'nestjs-limit/redis';
-import { launchChromium } from '../../scripts/chromium.js';
-import { eventually } from '../../scripts/eventually.js';
-import { startRedis } from '../../scripts/redis-server.js';
+import { launchChromium } from '../../harness/chromium.js';
+import { eventually } from '../../harness/eventually.js';
+import { startRedis } from '../../harness/redis-server.js';
 
 const browser = await launchChromium();
 after(() => browser.close());

@@ -1,7 +1,7 @@
 // Prints the figures of docs/fleet.md. Run `npm run build` first.
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { startRedis } from '../../scripts/redis-server.js';
+import { startRedis } from '../../harness/redis-server.js';
 import { askAll, callsToOpen, rush, startProcess, untilAll } from './processes.js';
 
 const ROUNDS = 20;

@@ -1,8 +1,8 @@
 // Replicas in processes of their own, for the tests and for measure.js. They load the built package.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { startChild } from '../../scripts/child.js';
-import { eventually } from '../../scripts/eventually.js';
+import { startChild } from '../../harness/child.js';
+import { eventually } from '../../harness/eventually.js';
 
 /** `ask(method, ...args)` runs a method of child.js there. */
 export async function startProcess() {

@@ -7,8 +7,8 @@ import { join } from 'node:path';
 import { after, before, describe, it } from 'node:test';
 import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
-import { samplesOf } from '../../scripts/markdown.js';
-import { startRedis } from '../../scripts/redis-server.js';
+import { samplesOf } from '../support/markdown.js';
+import { startRedis } from '../../harness/redis-server.js';
 
 const { peerDependenciesMeta } = JSON.parse(readFileSync('package.json', 'utf8'));
 const scratch = mkdtempSync(join(tmpdir(), 'nestjs-limit-package-'));

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { startChild } from '../../scripts/child.js';
+import { startChild } from '../../harness/child.js';
 import { startTlsRedis } from '../support/redis.js';
 
 const SKEW_MS = 600_000;

@@ -1,1 +1,1 @@
-export { eventually } from '../../scripts/eventually.js';
+export { eventually } from '../../harness/eventually.js';

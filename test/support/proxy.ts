@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer, type Socket } from 'node:net';
-import { freePort } from '../../scripts/free-port.js';
+import { freePort } from '../../harness/free-port.js';
 
 /** A TCP proxy in front of a Redis on loopback, for faults of the network between an app and its Redis. */
 export async function startProxy(target: { port: number }) {

@@ -1,8 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
-import { eventually } from '../../scripts/eventually.js';
-import { freePort } from '../../scripts/free-port.js';
-import { startRedis } from '../../scripts/redis-server.js';
+import { eventually } from '../../harness/eventually.js';
+import { freePort } from '../../harness/free-port.js';
+import { startRedis } from '../../harness/redis-server.js';
 
 export { freePort, startRedis };
 

@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 /** The README and the pages of the manual. */
 export const pages = () => [
   'README.md',
-  ...readdirSync('docs')
+  ...readdirSync('docs', { recursive: true, encoding: 'utf8' })
     .filter((name) => name.endsWith('.md'))
     .map((name) => `docs/${name}`),
 ];

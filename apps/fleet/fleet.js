@@ -2,10 +2,10 @@
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { startPartners } from '../../build/demo/partners.server.js';
-import { startChild } from '../child.js';
-import { eventually } from '../eventually.js';
-import { freePort } from '../free-port.js';
-import { startRedis } from '../redis-server.js';
+import { startChild } from '../../harness/child.js';
+import { eventually } from '../../harness/eventually.js';
+import { freePort } from '../../harness/free-port.js';
+import { startRedis } from '../../harness/redis-server.js';
 
 const DEMO = fileURLToPath(new URL('../../build/demo/main.js', import.meta.url));
 

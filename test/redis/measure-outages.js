@@ -4,9 +4,9 @@ import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { LimitEvents, LimitModule, RateLimiters } from 'nestjs-limit';
 import { RedisStorage } from 'nestjs-limit/redis';
-import { eventually } from './eventually.js';
-import { freePort } from './free-port.js';
-import { startRedis } from './redis-server.js';
+import { eventually } from '../../harness/eventually.js';
+import { freePort } from '../../harness/free-port.js';
+import { startRedis } from '../../harness/redis-server.js';
 
 const ROUNDS = 5;
 const OUTAGE_MS = 3000;

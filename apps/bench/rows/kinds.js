@@ -1,0 +1,58 @@
+// The kinds of row. An id is `area/name`.
+// `file` is the module that builds the contenders; `load` goes to it and to traffic.js.
+
+export const OURS = 'nestjs-limit';
+
+/** The load of work that never leaves the process. */
+export const local = { inFlight: 1, perTick: 2000 };
+
+// Whether ioredis's auto-pipelining helps depends on the machine: a peer runs both ways, and its faster one counts.
+const setUps = (load) => (load.onRedis ? [false, true].map((pipelined) => ({ ...load, pipelined })) : [load]);
+
+/** Ours beside each peer. `beside` gives the least ratio that will do, or null for none. */
+export const race = (id, work, per, file, load, beside) => ({
+  id,
+  work,
+  per,
+  file,
+  entrants: [
+    { label: OURS, name: OURS, load },
+    ...Object.entries(beside).flatMap(([name, atLeast]) =>
+      setUps(load).map((setUp) => ({ label: name, name, load: setUp, atLeast })),
+    ),
+  ],
+});
+
+/** Ours beside itself as one field of the load grows. */
+export const growth = (id, work, file, load, field, sizes) => ({
+  id,
+  work,
+  per: 'CPU second',
+  file,
+  entrants: sizes.map((size) => ({
+    label: size.toLocaleString('en'),
+    name: OURS,
+    load: { ...load, [field]: size },
+  })),
+});
+
+/** A figure from a fresh process: `probe` names a function of probes.js. `atMost` binds only ours. */
+export const gauge = (id, work, unit, probe, entrants, atMost = null) => ({
+  id,
+  work,
+  unit,
+  probe,
+  runs: 1,
+  entrants: entrants.map((entrant) => ({
+    label: entrant.name ?? OURS,
+    name: OURS,
+    ...entrant,
+    atMost: entrant.name ? null : atMost,
+  })),
+});
+
+/** One hiccup of the machine sets a longest hold, so it is taken in several processes. */
+export const hold = (id, during, probe, atMost) => ({
+  ...gauge(id, `Longest event-loop hold while ${during}`, 'ms', probe, [{}], atMost),
+  runs: 3,
+});

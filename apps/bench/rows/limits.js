@@ -1,0 +1,56 @@
+import { gauge, growth, hold, local, race } from './kinds.js';
+
+const FLEXIBLE = 'rate-limiter-flexible';
+const THROTTLER = '@nestjs/throttler';
+const HITLIMIT = '@joint-ops/hitlimit';
+const BARE_GUARD = 'a guard that returns true';
+
+// An allowance that no run can spend, so that every call is admitted.
+const limit = 100_000_000;
+const onRedis = true;
+
+// prettier-ignore
+export const races = [
+  race('memory/take', 'Memory, 10,000 keys', 'CPU second', 'memory',
+    { ...local, keys: 10_000, limit },
+    { [FLEXIBLE]: 2.5, [`${FLEXIBLE}, default prefix`]: null, [`${THROTTLER}, 1 s window`]: 10,
+      [HITLIMIT]: 0.8, [`${HITLIMIT}, not awaited`]: null }),
+  race('redis/many-keys', 'Redis, 256 in flight over 10,000 keys', 'second', 'redis',
+    { inFlight: 256, keys: 10_000, limit, onRedis },
+    { [FLEXIBLE]: 2, 'redis-gcra': 2 }),
+  race('redis/one-key', 'Redis, 256 in flight on one key', 'second', 'redis',
+    { inFlight: 256, keys: 1, limit, onRedis },
+    { [FLEXIBLE]: 10 }),
+  race('redis/serial', 'Redis, one call at a time', 'second', 'redis',
+    { inFlight: 1, keys: 10_000, limit, onRedis },
+    { [FLEXIBLE]: 0.85 }),
+  race('redis/flood', 'Redis, refusing a flood on 100 keys', 'CPU second', 'redis',
+    { inFlight: 16, perTick: 200, keys: 100, limit: 10, onRedis },
+    { [`${FLEXIBLE}, in-memory block`]: 8 }),
+  race('http/memory', 'Nest on Fastify, memory, 10,000 API keys', 'CPU second', 'servers',
+    { inFlight: 64, keys: 10_000, limit },
+    { [BARE_GUARD]: 0.85, [THROTTLER]: 1.3 }),
+  race('http/address', 'Nest on Fastify, memory, keyed by address', 'CPU second', 'servers',
+    { inFlight: 64, keys: 1, limit, byAddress: true },
+    { [BARE_GUARD]: 0.85 }),
+  race('http/redis', 'Nest on Fastify, Redis, 10,000 API keys', 'CPU second', 'servers',
+    { inFlight: 64, keys: 10_000, limit, onRedis },
+    { [THROTTLER]: 1.3 }),
+];
+
+// prettier-ignore
+export const growths = [
+  growth('growth/keys', 'A decision in memory, by number of keys', 'memory',
+    { ...local, limit }, 'keys', [10_000, 100_000, 1_000_000]),
+  growth('growth/waiters', 'A decision that waits, by number of callers waiting', 'waiters',
+    {}, 'inFlight', [1000, 10_000]),
+];
+
+// prettier-ignore
+export const gauges = [
+  gauge('memory/bytes', 'Memory at a million keys, the key strings aside', 'bytes a key', 'bytesPerKey',
+    [{}, { name: FLEXIBLE }, { name: THROTTLER }, { name: HITLIMIT }], 64),
+  hold('growth/fill', 'growing to a million keys', 'fillHold'),
+  hold('growth/sweep', 'sweeping a million keys', 'sweepHold', 10),
+  hold('growth/evict', 'evicting at a million keys', 'evictionHold', 10),
+];

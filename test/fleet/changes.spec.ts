@@ -59,7 +59,7 @@ describe('an override', () => {
   it('of a breaker changes the rule of the fleet', async () => {
     const replicas = await startReplicas(2, redis.url, { minimumCalls: 100 });
     await replicas[1].breaker.override({ minimumCalls: 3, consecutiveFailures: false }, '1h');
-    await eventually(() => replicas[0].storage.changes$.value.size === 1);
+    await eventually(() => replicas[0].storage.changes.inForce$.value.size === 1);
     await openTogether(replicas);
   });
 
@@ -147,7 +147,7 @@ describe('a reset', () => {
     const replicas = await startReplicas(3, redis.url);
     await replicas[2].fail(3);
     await replicas[0].breaker.reset();
-    await eventually(() => replicas.every(({ storage }) => storage.changes$.value.size === 1));
+    await eventually(() => replicas.every(({ storage }) => storage.changes.inForce$.value.size === 1));
     await allBecome(replicas, 'closed');
 
     await openTogether(replicas);
@@ -160,7 +160,7 @@ describe('a reset', () => {
   it('does not close a replica that starts after the circuit has opened again', async () => {
     const replicas = await startReplicas(2, redis.url);
     await replicas[1].breaker.reset();
-    await eventually(() => replicas[0].storage.changes$.value.size === 1);
+    await eventually(() => replicas[0].storage.changes.inForce$.value.size === 1);
     await openTogether(replicas);
     expect(await (await start()).succeed()).toBe('CIRCUIT_OPEN');
   });

@@ -70,6 +70,6 @@ describe("the dashboard's actions", () => {
     ];
     for (const [action, message] of bad)
       expect(await act(app, action)).toEqual({ status: 400, message: expect.stringMatching(message) });
-    expect(app.nest.get(LimitStorage).changes$.value.size).toBe(0);
+    expect(app.nest.get(LimitStorage).changes.inForce$.value.size).toBe(0);
   });
 });

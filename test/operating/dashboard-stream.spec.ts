@@ -11,7 +11,7 @@ afterEach(closeApps);
 
 function broadcastsOf(app: App) {
   const messages: unknown[] = [];
-  app.nest.get(LimitStorage).broadcasts$.subscribe((message) => messages.push(message));
+  app.nest.get(LimitStorage).bus.messages$.subscribe((message) => messages.push(message));
   return messages;
 }
 
@@ -193,7 +193,7 @@ describe('the dashboards of several replicas', () => {
     async (message) => {
       const app = await startDashboard();
       const viewer = await watch(app);
-      app.nest.get(LimitStorage).broadcast(message);
+      app.nest.get(LimitStorage).bus.send(message);
       expect((await viewer.next()).replicas).toBe(1);
       expect(app.warnings).toEqual([expect.stringContaining('cannot read')]);
     },

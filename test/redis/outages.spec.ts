@@ -142,7 +142,7 @@ describe('with Redis running', () => {
     await redis.call('SCRIPT', 'FLUSH');
 
     expect(await passes(10, () => app.take())).toBe(3);
-    expect([app.events, logged.slice(1), app.storage.errors]).toEqual([[], [], 0]);
+    expect([app.events, logged.slice(1), app.storage.status.errors]).toEqual([[], [], 0]);
   });
 
   test('a decision whose reply is lost is not sent again', async () => {

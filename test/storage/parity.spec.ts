@@ -93,7 +93,7 @@ async function play(makeStorage, pair, turns, together) {
   const storage = makeStorage(clock);
   const done = [];
   let rules;
-  await storage.start(clock);
+  await storage.open(clock);
   try {
     for (const { afterGaps, speed, calls } of turns) {
       // A remembered refusal knows nothing of calls that are on their way. New rules keep it out of a batch.
@@ -104,12 +104,12 @@ async function play(makeStorage, pair, turns, together) {
       const steps = calls.flatMap((each) =>
         Array.from({ length: each.times }, () => operationsOf(each, rules, charged)),
       );
-      if (together) await Promise.all(steps.map(async (operations) => storage.run(operations)));
-      else for (const operations of steps) await storage.run(operations);
+      if (together) await Promise.all(steps.map(async (operations) => storage.limits.run(operations)));
+      else for (const operations of steps) await storage.limits.run(operations);
       done.push(...steps.flat());
     }
   } finally {
-    await storage.stop();
+    await storage.close();
   }
   return done;
 }

@@ -8,6 +8,7 @@ export type TransitionReason =
   | 'failure-rate'
   | 'slow-call-rate'
   | 'consecutive-failures'
+  | 'retry-after'
   | 'probing'
   | 'probe-failed'
   | 'probe-succeeded'
@@ -30,9 +31,10 @@ export interface BreakerEvent {
 }
 
 /** What can happen to a protected call. */
-export type CallType = 'success' | 'failure' | 'timeout' | 'ignored' | 'rejected' | 'retry' | 'fallback';
+export type CallType =
+  'success' | 'failure' | 'timeout' | 'ignored' | 'rejected' | 'retry' | 'hedge' | 'fallback';
 
-/** An attempt ended or was refused, or a retry or a fallback began. */
+/** An attempt ended or was refused, or a retry, a hedge or a fallback began. */
 export interface CallEvent {
   /** Epoch milliseconds. */
   at: number;
@@ -63,6 +65,28 @@ export interface StorageEvent {
   error?: Error;
 }
 
+/** What the app is short of: time on the event loop, or room at a dependency whose latency has risen. */
+export type SheddingReason = 'event-loop' | 'latency';
+
+/** Load shedding began or ended. */
+export interface SheddingEvent {
+  /** Epoch milliseconds. */
+  at: number;
+  /** Whether requests are being refused from now on. */
+  shedding: boolean;
+  /** Present when it begins. */
+  reason?: SheddingReason;
+}
+
+/** @internal Something that befell one request or call. It is sent in that caller's async context, for its span. */
+export interface TraceEvent {
+  readonly type: 'refusal' | 'wait' | 'retry' | 'hedge' | 'fallback' | 'shed';
+  /** The name of the limit, the breaker or the load group. */
+  readonly policy: string;
+  /** Never a key, which is personal data. */
+  readonly attributes?: Readonly<Record<string, string | number | boolean | undefined>>;
+}
+
 /** What the limits and breakers of one app are doing. The streams complete at shutdown. */
 export abstract class LimitEvents {
   /** Each change of a circuit's state. */
@@ -73,6 +97,8 @@ export abstract class LimitEvents {
   abstract readonly refusals$: Observable<RefusalEvent>;
   /** The start and the end of each storage outage. */
   abstract readonly storage$: Observable<StorageEvent>;
+  /** The start and the end of each spell of load shedding. */
+  abstract readonly shedding$: Observable<SheddingEvent>;
 }
 
 /** @internal The sending side of `LimitEvents`. */
@@ -81,13 +107,17 @@ export class EventHub extends LimitEvents {
   readonly calls = new Subject<CallEvent>();
   readonly refusals = new Subject<RefusalEvent>();
   readonly storage = new Subject<StorageEvent>();
+  readonly shedding = new Subject<SheddingEvent>();
+  readonly traces = new Subject<TraceEvent>();
 
   readonly breakers$ = this.breakers.asObservable();
   readonly calls$ = this.calls.asObservable();
   readonly refusals$ = this.refusals.asObservable();
   readonly storage$ = this.storage.asObservable();
+  readonly shedding$ = this.shedding.asObservable();
 
   complete(): void {
-    for (const subject of [this.breakers, this.calls, this.refusals, this.storage]) subject.complete();
+    const { breakers, calls, refusals, storage, shedding, traces } = this;
+    for (const subject of [breakers, calls, refusals, storage, shedding, traces]) subject.complete();
   }
 }

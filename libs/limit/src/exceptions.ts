@@ -79,6 +79,13 @@ export class StorageUnavailableException extends LimitException {
   }
 }
 
+/** 503 `OVERLOADED`: the app has more work than it can finish in time. `policy` is the load group. */
+export class OverloadedException extends LimitException {
+  constructor(policy: string, retryAfterMs?: number) {
+    super(503, 'OVERLOADED', 'The service is overloaded', policy, retryAfterMs);
+  }
+}
+
 /** 504 `CALL_TIMEOUT`: an attempt outlasted its `timeout`. */
 export class CallTimeoutException extends LimitException {
   constructor(policy: string, retryAfterMs?: number) {

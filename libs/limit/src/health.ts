@@ -27,9 +27,8 @@ export class LimitHealth {
   /** Reads what is already known, and so never waits for the storage. */
   async check(): Promise<LimitHealthResult> {
     const { isUp } = this.runtime.session;
-    const limits = [...this.limiters.limiters.values()].map(({ limit }) => limit);
-    const denies = limits.some(({ onStorageError, rule }) => onStorageError === 'deny' && !rule.dryRun);
-    const open = [...this.breakers.breakers.values()].filter(({ lane }) => lane.circuit.state !== 'closed');
+    const denies = this.limiters.snapshots().some(({ needsStorage }) => needsStorage);
+    const open = this.breakers.snapshots().filter(({ state }) => state !== 'closed');
     return {
       limit: {
         status: !isUp && denies ? 'down' : 'up',

@@ -32,6 +32,8 @@ export {
 } from './breakers/breaker.js';
 export type { BreakerOptions, BreakerOverride, RetryOptions } from './config/breaker-options.js';
 
+export * from './nest/shedding/index.js';
+
 export {
   type BreakerEvent,
   type CallEvent,
@@ -39,6 +41,8 @@ export {
   type CircuitState,
   LimitEvents,
   type RefusalEvent,
+  type SheddingEvent,
+  type SheddingReason,
   type StorageEvent,
   type TransitionReason,
 } from './events.js';

@@ -30,7 +30,7 @@ export class Runtime {
     this.waits = new Waits(clock);
     // A disabled app leaves its storage alone, but its overrides still need a home.
     this.session = new StorageSession(enabled ? storage : new MemoryStorage(), clock, this.events);
-    this.changes = new LiveChanges(this.session.storage, clock);
+    this.changes = new LiveChanges(this.session.storage.changes, clock);
   }
 
   /** Sets a live change on every replica. */

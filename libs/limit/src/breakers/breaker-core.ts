@@ -7,9 +7,11 @@ import {
 import { parse } from '../config/problems.js';
 import { choice } from '../config/values.js';
 import type { CallType, CircuitState } from '../events.js';
+import { LiveOverride } from '../live-override.js';
 import { log, show } from '../log.js';
 import type { Runtime } from '../runtime.js';
 import type { ChangeInForce } from '../storage/live-changes.js';
+import type { BreakerSnapshot } from './breaker-snapshot.js';
 import { Bulkhead } from './bulkhead.js';
 import { Circuit, type Transition } from './circuit.js';
 import type { Force } from './gate.js';
@@ -23,7 +25,7 @@ const command = choice('open', 'closed', 'reset');
 /** What all the calls under one breaker's name have in common: its settings, its lanes and its counters. */
 export class BreakerCore {
   settings: BreakerSettings;
-  override?: ChangeInForce;
+  readonly override: LiveOverride<BreakerSettings>;
   force?: Force;
   /** The lane of calls without a key. */
   readonly lane: Lane;
@@ -37,6 +39,7 @@ export class BreakerCore {
     ignored: 0,
     rejected: 0,
     retry: 0,
+    hedge: 0,
     fallback: 0,
   };
   readonly transitions: Record<CircuitState, number> = { closed: 0, open: 0, 'half-open': 0 };
@@ -44,7 +47,6 @@ export class BreakerCore {
   fallbacksInFlight = 0;
   /** Whether the circuit and the bulkhead refuse anything. */
   readonly enforces: boolean;
-  readonly overrideId: string;
   readonly commandId: string;
 
   /** A `passive` breaker only carries calls, for a method with `@Pace` alone: it refuses and reports nothing. */
@@ -56,7 +58,7 @@ export class BreakerCore {
   ) {
     this.settings = { ...BREAKER_DEFAULTS, ...fields };
     this.enforces = runtime.enabled && !passive;
-    this.overrideId = `breaker:${name}`;
+    this.override = new LiveOverride(runtime, 'breaker', this);
     this.commandId = `force:${name}`;
     this.keyed = new KeyedLanes(this, (key) => this.newLane(key));
 
@@ -65,7 +67,7 @@ export class BreakerCore {
     const isShared = fleet && this.settings.shared && !passive;
     this.lane = isShared ? { ...lane, circuit: new SharedCircuit(lane.circuit, this, fleet, runtime) } : lane;
     if (passive) return;
-    runtime.changes.watch(this.overrideId, (change) => this.applyOverride(change));
+    this.override.follow();
     runtime.changes.watch(this.commandId, (change) => this.applyCommand(change));
   }
 
@@ -77,7 +79,33 @@ export class BreakerCore {
   /** Replaces the fields, under any override. Whether the circuit is shared stays as it was. */
   redefine(fields: BreakerFields): void {
     this.fields = fields;
-    this.applyOverride(this.override);
+    this.override.reapply();
+  }
+
+  use(settings: BreakerSettings): void {
+    this.settings = settings;
+    for (const { bulkhead } of this.lanes) bulkhead.fill();
+  }
+
+  snapshot(): BreakerSnapshot {
+    const { lane, keyed, latency, runtime, settings } = this;
+    return {
+      name: this.name,
+      settings,
+      override: this.override.current,
+      force: this.force,
+      state: lane.circuit.state,
+      probeInMs: lane.circuit.retryAfterMs(),
+      window: lane.circuit.totals(),
+      calls: { ...this.calls },
+      transitions: { ...this.transitions },
+      inFlight: this.inFlight,
+      keyed: () => ({
+        all: keyed.lanes.size,
+        open: [...keyed.lanes.values()].filter(({ circuit }) => circuit.state !== 'closed').length,
+      }),
+      latency: () => latency.percentiles(runtime.clock.now(), settings),
+    };
   }
 
   laneFor(key: string | undefined): Lane {
@@ -139,12 +167,6 @@ export class BreakerCore {
       ...(key !== undefined && { key }),
       ...transition,
     });
-  }
-
-  private applyOverride(override: ChangeInForce | undefined): void {
-    this.settings = this.settingsWith(override ? override.value : {});
-    this.override = override;
-    for (const { bulkhead } of this.lanes) bulkhead.fill();
   }
 
   private applyCommand(change: ChangeInForce | undefined): void {

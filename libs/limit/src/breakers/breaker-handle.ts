@@ -109,13 +109,12 @@ export class BreakerHandle implements Breaker {
     await core.runtime.change(this.name, core.commandId, 'reset', RESET_LINGERS_MS);
   }
 
-  async override(fields: BreakerOverride, duration: Duration): Promise<void> {
-    this.core.settingsWith(fields);
-    await this.core.runtime.change(this.name, this.core.overrideId, { ...fields }, duration);
+  override(fields: BreakerOverride, duration: Duration): Promise<void> {
+    return this.core.override.set(fields, duration);
   }
 
   restore(): Promise<void> {
-    return this.core.runtime.endChange(this.name, this.core.overrideId);
+    return this.core.override.restore();
   }
 
   /** Merely looking at a key must not push another one out. */

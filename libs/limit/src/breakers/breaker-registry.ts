@@ -5,6 +5,7 @@ import type { Runtime } from '../runtime.js';
 import { type Breaker, CircuitBreakers } from './breaker.js';
 import { BreakerCore } from './breaker-core.js';
 import { BreakerHandle } from './breaker-handle.js';
+import type { BreakerSnapshot } from './breaker-snapshot.js';
 import { readLaneKey } from './lanes.js';
 
 /** Every breaker of one app, by name. */
@@ -22,6 +23,10 @@ export class BreakerRegistry extends CircuitBreakers {
 
   get(name: string, key?: string | number): Breaker {
     return new BreakerHandle(this.core(name), readLaneKey(key));
+  }
+
+  snapshots(): BreakerSnapshot[] {
+    return [...this.breakers.values()].map((core) => core.snapshot());
   }
 
   core(name: string): BreakerCore {

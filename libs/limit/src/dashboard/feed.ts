@@ -47,7 +47,7 @@ export class Feed implements OnModuleDestroy {
     private readonly counters: Counters,
     private readonly reporter: Reporter,
   ) {
-    this.subscription = runtime.session.storage.broadcasts$.subscribe((message) => this.hear(message));
+    this.subscription = runtime.session.storage.bus.messages$.subscribe((message) => this.hear(message));
   }
 
   /** The first hook of a shutdown: the HTTP server, which closes later, waits for every stream to end. */
@@ -105,7 +105,7 @@ export class Feed implements OnModuleDestroy {
     const { clock, replica, session } = this.runtime;
     this.timer = clock.setTimer(clock.now() + tickInMs, () => this.tick());
     const report = this.reporter.report();
-    session.storage.broadcast({
+    session.storage.bus.send({
       version: 1,
       replica,
       isWatched: this.views.observed,

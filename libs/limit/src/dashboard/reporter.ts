@@ -1,5 +1,7 @@
 import { Injectable } from '@nestjs/common';
-import { type BreakerCounters, Counters, type LimitCounters } from '../metrics/counters.js';
+import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
+import type { LimitSnapshot } from '../limits/limit-snapshot.js';
+import { Counters, statesOf } from '../metrics/counters.js';
 import { Runtime } from '../runtime.js';
 import type { ChangeInForce } from '../storage/live-changes.js';
 import { mapValues } from './map-values.js';
@@ -56,32 +58,31 @@ export class Reporter {
     this.changes = [change, ...this.changes.filter((old) => !isReplaced(old))].slice(0, MOST_CHANGES);
   }
 
-  private limitReport({ name, limit, decisions }: LimitCounters, now: number): LimitReport {
+  private limitReport(
+    { name, settings, limit, override, decisions }: LimitSnapshot,
+    now: number,
+  ): LimitReport {
     return {
       name,
-      algorithm: limit?.settings.algorithm,
-      settings: limit && limitSettingsText(limit),
-      override: overrideReport(limit?.override, now),
+      algorithm: settings?.algorithm,
+      settings: settings && limitSettingsText(settings, limit!),
+      override: overrideReport(override, now),
       perSecond: this.perSecond(`limit:${name}`, decisions, now),
     };
   }
 
-  private breakerReport(breaker: BreakerCounters, now: number): BreakerReport {
-    const { name, core, states, calls, inFlight } = breaker;
-    const { lane, keyed, force } = core;
-    const keyedLanes = [...keyed.lanes.values()];
+  private breakerReport(breaker: BreakerSnapshot, now: number): BreakerReport {
+    const { name, force, inFlight } = breaker;
+    const { hedge: _hedge, ...calls } = breaker.calls;
     return {
       name,
-      settings: breakerSettingsText(core.settings),
-      override: overrideReport(core.override, now),
+      settings: breakerSettingsText(breaker.settings),
+      override: overrideReport(breaker.override, now),
       force: force && { state: force.state, endsInMs: force.endsAt - now },
-      states,
-      probeInMs: lane.circuit.retryAfterMs(),
-      keyed: {
-        all: keyedLanes.length,
-        open: keyedLanes.filter(({ circuit }) => circuit.state !== 'closed').length,
-      },
-      window: lane.circuit.totals(),
+      states: statesOf(breaker),
+      probeInMs: breaker.probeInMs,
+      keyed: breaker.keyed(),
+      window: breaker.window,
       inFlight,
       latencyMs: breaker.latency(),
       perSecond: this.perSecond(`breaker:${name}`, calls, now),

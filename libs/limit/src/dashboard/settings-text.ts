@@ -1,7 +1,7 @@
 // The settings that the page shows and offers to override, written so that they could be typed back in.
 import type { BreakerSettings } from '../config/breaker-schema.js';
+import type { LimitSettings } from '../config/limit-schema.js';
 import { MILLION } from '../config/values.js';
-import type { Limit } from '../limits/limit.js';
 
 const UNITS = Object.entries({ d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000 });
 const OFF = 'false';
@@ -16,17 +16,17 @@ function duration(ms: number | undefined): string {
 const percentage = (partsPerMillion: number): string => `${partsPerMillion / (MILLION / 100)}%`;
 const count = (number: number): string => (number === Infinity ? OFF : String(number));
 
-export function limitSettingsText({ settings, rule }: Limit): Record<string, string> {
+export function limitSettingsText(settings: LimitSettings, limit: number): Record<string, string> {
   const { algorithm, rate, queue, maxWait, warmUp, blockFor } = settings;
   return {
     rate: `${rate.count}/${duration(rate.periodMs).replace(/^1(?=[a-z])/, '')}`,
-    ...(rule.algorithm.books && {
-      burst: count(rule.limit),
+    ...(algorithm.endsWith('bucket') && {
+      burst: count(limit),
       ...(queue === undefined ? { maxWait: duration(maxWait) } : { queue: count(queue) }),
     }),
     ...(algorithm === 'leaky-bucket' && { warmUp: duration(warmUp) }),
     blockFor: duration(blockFor),
-    dryRun: String(rule.dryRun),
+    dryRun: String(settings.dryRun ?? false),
   };
 }
 

@@ -71,7 +71,7 @@ export class Ledger {
     }
     const local = failed.filter(({ account }) => account.onStorageError === 'local');
     if (local.length === 0) return;
-    if (!this.standIn) void (this.standIn = new MemoryStorage()).start(this.runtime.clock);
+    if (!this.standIn) (this.standIn = new MemoryStorage()).open(this.runtime.clock);
     for (const entry of local) entry.standIn = this.standIn;
     this.standIn.run(local);
   }
@@ -93,7 +93,7 @@ export class Ledger {
   }
 
   private dropStandIn(): void {
-    void this.standIn?.stop();
+    this.standIn?.close();
     this.standIn = undefined;
   }
 }

@@ -2,7 +2,6 @@ import type { LimitOptions, StorageErrorPolicy } from '../config/limit-options.j
 import { limitOverrideSchema, limitSchema, type LimitSettings } from '../config/limit-schema.js';
 import { merge } from '../config/merge.js';
 import { parse } from '../config/problems.js';
-import type { ChangeInForce } from '../storage/live-changes.js';
 import type { Rule } from '../storage/operation.js';
 import type { Account, Tally } from './entry.js';
 import { ruleOf } from './rule.js';
@@ -12,7 +11,6 @@ export class Limit implements Account {
   settings!: LimitSettings;
   rule!: Rule;
   onStorageError!: StorageErrorPolicy;
-  override?: ChangeInForce;
 
   constructor(
     readonly name: string,
@@ -20,7 +18,7 @@ export class Limit implements Account {
     private readonly defaultPolicy: StorageErrorPolicy,
     readonly tally: Tally,
   ) {
-    this.apply(undefined);
+    this.use(parse(limitSchema, options, name));
   }
 
   /** The settings that these override fields would give. Throws if they are bad, alone or with the rest. */
@@ -29,12 +27,9 @@ export class Limit implements Account {
     return parse(limitSchema, merge(this.options, fields), this.name);
   }
 
-  apply(override: ChangeInForce | undefined): void {
-    this.settings = override
-      ? this.settingsWith(override.value)
-      : parse(limitSchema, this.options, this.name);
+  use(settings: LimitSettings): void {
+    this.settings = settings;
     this.rule = ruleOf(this.name, this.settings);
     this.onStorageError = this.settings.onStorageError ?? this.defaultPolicy;
-    this.override = override;
   }
 }

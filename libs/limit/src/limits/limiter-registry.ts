@@ -5,7 +5,9 @@ import type { Runtime } from '../runtime.js';
 import { Tally } from './entry.js';
 import { Ledger } from './ledger.js';
 import { Limit } from './limit.js';
+import type { LimitSnapshot } from './limit-snapshot.js';
 import { Limiter } from './limiter.js';
+import { Pacer } from './pacer.js';
 import { RateLimiters } from './rate-limiter.js';
 
 /** Every limit of one app, by name. */
@@ -30,6 +32,27 @@ export class LimiterRegistry extends RateLimiters {
     if (!limiter)
       throw new Error(`Unknown limit ${show(name)}: ${notDeclared('limit', this.limiters.keys())}`);
     return limiter;
+  }
+
+  pacer(names: readonly string[]): Pacer {
+    return new Pacer(
+      this.ledger,
+      names.map((name) => this.get(name).limit),
+    );
+  }
+
+  snapshots(): LimitSnapshot[] {
+    return [...this.tallies].map(([name, { allowed, delayed, refused, dryRunRefused }]) => {
+      const { limit, liveOverride } = this.limiters.get(name) ?? {};
+      return {
+        name,
+        settings: limit?.settings,
+        limit: limit?.rule.limit,
+        override: liveOverride?.current,
+        needsStorage: limit?.onStorageError === 'deny' && !limit.rule.dryRun,
+        decisions: { allowed, delayed, refused, dry_run_refused: dryRunRefused },
+      };
+    });
   }
 
   add(name: string, options: LimitOptions): Limit {

@@ -1,8 +1,10 @@
 import type { LimitOverride } from '../config/limit-options.js';
+import type { LimitSettings } from '../config/limit-schema.js';
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
 import { durationOrOff } from '../config/values.js';
 import { RateLimitException } from '../exceptions.js';
+import { LiveOverride } from '../live-override.js';
 import type { Runtime } from '../runtime.js';
 import type { OperationKind } from '../storage/operation.js';
 import { readCost, readKey, readMaxWait } from './arguments.js';
@@ -14,16 +16,16 @@ import type { Decision, RateLimiter, TakeOptions } from './rate-limiter.js';
 
 export class Limiter implements RateLimiter {
   readonly name: string;
-  private readonly changeId: string;
+  readonly liveOverride: LiveOverride<LimitSettings>;
 
   constructor(
     readonly limit: Limit,
     private readonly ledger: Ledger,
-    private readonly runtime: Runtime,
+    runtime: Runtime,
   ) {
     this.name = limit.name;
-    this.changeId = `limit:${limit.name}`;
-    runtime.changes.watch(this.changeId, (change) => limit.apply(change));
+    this.liveOverride = new LiveOverride(runtime, 'limit', limit);
+    this.liveOverride.follow();
   }
 
   take(key: string | number, options?: TakeOptions): Promise<Decision> {
@@ -52,15 +54,12 @@ export class Limiter implements RateLimiter {
     await this.post('block', key, parse(durationOrOff, duration, 'duration'));
   }
 
-  async override(fields: LimitOverride, duration: Duration): Promise<void> {
-    this.limit.settingsWith(fields);
-    // JSON has no Infinity, but its text reads the same.
-    const maxWait = fields.maxWait === Infinity && { maxWait: 'Infinity' };
-    await this.runtime.change(this.name, this.changeId, { ...fields, ...maxWait }, duration);
+  override(fields: LimitOverride, duration: Duration): Promise<void> {
+    return this.liveOverride.set(fields, duration);
   }
 
   restore(): Promise<void> {
-    return this.runtime.endChange(this.name, this.changeId);
+    return this.liveOverride.restore();
   }
 
   private async post(kind: OperationKind, key: unknown, amount: number): Promise<Entry> {

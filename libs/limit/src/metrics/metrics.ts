@@ -1,4 +1,5 @@
-import type { BreakerCounters, Counters } from './counters.js';
+import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
+import { type Counters, statesOf } from './counters.js';
 
 type Sample = readonly [value: number, labels: Record<string, string>];
 
@@ -16,7 +17,7 @@ export interface Metric {
 /** One sample for each field of each breaker's `values`, with the field's name under `label`. */
 const byBreakerAnd = (
   label: string,
-  values: (breaker: BreakerCounters) => Record<string, number>,
+  values: (breaker: BreakerSnapshot) => Record<string, number>,
 ): Pick<Metric, 'labels' | 'read'> => ({
   labels: ['breaker', label],
   read: (counters) =>
@@ -49,7 +50,7 @@ export const METRICS: readonly Metric[] = [
     unit: '{circuit}',
     kind: 'level',
     description: "1 for the state that a breaker's circuit is in, 0 for the others",
-    ...byBreakerAnd('state', ({ states }) => states),
+    ...byBreakerAnd('state', statesOf),
   },
   {
     name: 'limit.breaker.calls',

@@ -14,13 +14,14 @@ import { Clock } from '../time/clock.js';
 import { checkApp, IMPORT_ONCE } from './check-app.js';
 import { classesOf } from './discovery.js';
 import { Routes } from './guard/routes.js';
-import { Throttle } from './guard/throttle.guard.js';
+import { GUARD_PROVIDERS } from './guard/providers.js';
 import { Lifecycle } from './lifecycle.js';
 import { AppLink, LINK } from './methods/app-link.js';
 import { CircuitBreakerInterceptor } from './methods/circuit-breaker.interceptor.js';
 import { adoptHandMade, watchFactories } from './methods/hand-made.js';
 import { HandlerBreakers } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
+import { SHEDDING_PROVIDERS } from './shedding/providers.js';
 import { CONFIGURATION, HANDLER_BREAKERS, OPTIONS, ROUTES, RUNTIME } from './tokens.js';
 
 const factory = (
@@ -102,7 +103,8 @@ export const PROVIDERS: Provider[] = [
   { provide: ROUTES, useExisting: Routes },
   { provide: HANDLER_BREAKERS, useExisting: HandlerBreakers },
   LimitHealth,
-  Throttle,
+  ...GUARD_PROVIDERS,
+  ...SHEDDING_PROVIDERS,
   CircuitBreakerInterceptor,
   Lifecycle,
 ];

@@ -2,7 +2,7 @@ import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
 import { fields, positiveDuration, value } from '../config/values.js';
 import { LimitStorage } from '../storage/limit-storage.js';
-import type { Operation } from '../storage/operation.js';
+import type { LimitStore } from '../storage/limit-store.js';
 import type { Clock } from '../time/clock.js';
 import { ClusterConnection } from './connection/cluster-connection.js';
 import type { Connection } from './connection/connection.js';
@@ -36,7 +36,11 @@ export class RedisStorage extends LimitStorage {
   readonly kind = 'redis';
 
   /** @internal */
-  override readonly fleet: RedisFleet = new RedisFleet(this);
+  override readonly fleet: RedisFleet = new RedisFleet();
+  /** @internal */
+  readonly changes = this.fleet.changes;
+  /** @internal */
+  readonly bus = this.fleet.bus;
 
   /** @internal Takes the place of Redis's time, so that tests can run one table on both storages. */
   testClock: Clock | undefined;
@@ -55,22 +59,12 @@ export class RedisStorage extends LimitStorage {
   }
 
   /** @internal */
-  run(operations: readonly Operation[]): Promise<void> | undefined {
-    return this.#dispatcher.run(operations);
+  get limits(): LimitStore {
+    return this.#dispatcher;
   }
 
   /** @internal */
-  publish(id: string, value: unknown, durationMs: number): Promise<void> {
-    return this.fleet.publish(id, value, durationMs);
-  }
-
-  /** @internal */
-  broadcast(message: unknown): void {
-    this.fleet.broadcast(message);
-  }
-
-  /** @internal */
-  protected open(): Promise<void> {
+  open(): Promise<void> {
     const settings = readSettings(this.#target);
     const { namespace, timeout } = this.#options;
     const prefix = prefixOf(settings.keyPrefix, namespace);
@@ -79,12 +73,12 @@ export class RedisStorage extends LimitStorage {
       : new SingleConnection(settings.endpoints[0], prefix, timeout);
     this.#connection = connection;
     this.#dispatcher = new Dispatcher(connection, this.testClock);
-    connection.failed$.subscribe(() => this.errors++);
+    connection.failed$.subscribe(() => this.status.errors++);
     return this.fleet.open(connection, this.#reportOutages(connection));
   }
 
   /** @internal */
-  protected close(): Promise<void> {
+  close(): Promise<void> {
     // The turns of callers who were waiting have just been handed back.
     this.#dispatcher.flush();
     this.fleet.close();
@@ -95,7 +89,7 @@ export class RedisStorage extends LimitStorage {
   async #reportOutages(connection: Connection): Promise<void> {
     await connection.ready(START_UP_MS);
     if (connection.isClosed) return;
-    const report = (): void => this.outage$.next(connection.outage);
+    const report = (): void => this.status.outage$.next(connection.outage);
     connection.changed$.subscribe(report);
     report();
   }

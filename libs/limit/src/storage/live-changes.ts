@@ -2,7 +2,7 @@ import type { Subscription } from 'rxjs';
 import { log, show } from '../log.js';
 import type { Clock } from '../time/clock.js';
 import type { Timer } from '../time/timer-heap.js';
-import type { LimitStorage, LiveChange } from './limit-storage.js';
+import type { ChangeStore, LiveChange } from './change-store.js';
 
 /** A live change as its reader sees it. */
 export interface ChangeInForce {
@@ -27,10 +27,10 @@ export class LiveChanges {
   private readonly subscription: Subscription;
 
   constructor(
-    private readonly storage: LimitStorage,
+    private readonly store: ChangeStore,
     private readonly clock: Clock,
   ) {
-    this.subscription = storage.changes$.subscribe(() =>
+    this.subscription = store.inForce$.subscribe(() =>
       this.watches.forEach((watch, id) => this.update(id, watch)),
     );
   }
@@ -47,7 +47,7 @@ export class LiveChanges {
   }
 
   private update(id: string, watch: Watch): void {
-    const change = this.storage.changes$.value.get(id);
+    const change = this.store.inForce$.value.get(id);
     if (change?.stamp === watch.stamp) return;
     watch.stamp = change?.stamp;
     if (!change || change.remainingMs() <= 0 || !this.begin(id, watch, change)) this.end(watch);

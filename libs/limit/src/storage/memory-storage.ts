@@ -1,12 +1,13 @@
-import { randomUUID } from 'node:crypto';
 import { parse } from '../config/problems.js';
 import type { Numeric } from '../config/value-types.js';
 import { fields, wholeNumber } from '../config/values.js';
 import type { Clock } from '../time/clock.js';
+import { MemoryChangeStore } from './change-store.js';
 import { decide } from './decide.js';
 import { KeyJanitor, NEW, REFUSED, USED } from './key-janitor.js';
 import { KeyTable, NOWHERE } from './key-table.js';
 import { LimitStorage } from './limit-storage.js';
+import { MemoryBus } from './message-bus.js';
 import type { Operation, Rule } from './operation.js';
 
 /** The options of `MemoryStorage`. */
@@ -21,6 +22,13 @@ const optionsSchema = fields({ maxKeys: wholeNumber(1, 2 ** 30).default(1_000_00
 export class MemoryStorage extends LimitStorage {
   /** Always `'memory'`. */
   readonly kind = 'memory';
+
+  /** @internal */
+  readonly limits = this;
+  /** @internal */
+  readonly changes = new MemoryChangeStore();
+  /** @internal */
+  readonly bus = new MemoryBus();
 
   readonly #maxKeys: number;
   #table = new KeyTable();
@@ -56,27 +64,14 @@ export class MemoryStorage extends LimitStorage {
   }
 
   /** @internal */
-  publish(id: string, value: unknown, durationMs: number): undefined {
-    const clock = this.#clock;
-    const endsAt = clock.now() + durationMs;
-    const changes = new Map(this.changes$.value);
-    changes.set(id, { stamp: randomUUID(), value, remainingMs: () => endsAt - clock.now() });
-    this.changes$.next(new Map([...changes].filter(([, change]) => change.remainingMs() > 0)));
-  }
-
-  /** @internal */
-  broadcast(message: unknown): void {
-    this.broadcasts$.next(message);
-  }
-
-  /** @internal */
-  protected open(clock: Clock): undefined {
+  open(clock: Clock): undefined {
     this.#clock = clock;
+    this.changes.open(clock);
     this.#janitor = new KeyJanitor(this.#table, clock);
   }
 
   /** @internal */
-  protected close(): undefined {
+  close(): undefined {
     this.#janitor.stop();
     this.#table = new KeyTable();
   }

@@ -5,6 +5,7 @@ import { log } from '../log.js';
 import type { Clock } from '../time/clock.js';
 import type { LimitStorage } from './limit-storage.js';
 import type { Operation } from './operation.js';
+import { release, retain } from './storage-users.js';
 
 /** One app's use of a storage. It starts with the app or, in a test that skips `init()`, on first use. */
 export class StorageSession {
@@ -19,13 +20,13 @@ export class StorageSession {
   ) {}
 
   get isUp(): boolean {
-    return this.storage.outage$.value === undefined;
+    return this.storage.status.outage$.value === undefined;
   }
 
   /** Gives a promise only while the storage is still connecting. */
   start(): Promise<void> | undefined {
     if (this.state !== 'new') return this.starting;
-    this.starting = this.storage.start(this.clock)?.then(() => {
+    this.starting = retain(this.storage, this.clock)?.then(() => {
       if (this.state === 'starting') this.state = 'ready';
       this.starting = undefined;
     });
@@ -35,7 +36,7 @@ export class StorageSession {
   }
 
   run(operations: readonly Operation[]): Promise<void> | undefined {
-    if (this.state === 'ready') return this.storage.run(operations);
+    if (this.state === 'ready') return this.storage.limits.run(operations);
     if (this.state !== 'stopped')
       return this.start()?.then(() => this.run(operations)) ?? this.run(operations);
     for (const operation of operations) operation.failed = true;
@@ -46,7 +47,7 @@ export class StorageSession {
   async publish(policy: string, id: string, value: unknown, durationMs: number): Promise<void> {
     if (this.start()) await this.starting;
     if (this.state === 'stopped') throw new StorageUnavailableException(policy);
-    await this.storage.publish(id, value, durationMs)?.catch(() => {
+    await this.storage.changes.publish(id, value, durationMs)?.catch(() => {
       throw new StorageUnavailableException(policy);
     });
   }
@@ -55,12 +56,12 @@ export class StorageSession {
     const wasStarted = this.state === 'starting' || this.state === 'ready';
     this.state = 'stopped';
     this.subscriptions.unsubscribe();
-    if (wasStarted) await this.storage.stop();
+    if (wasStarted) await release(this.storage);
   }
 
   private reportOutages(): void {
     let hasFailed = false;
-    const outages$ = this.storage.outage$.pipe(distinctUntilChanged((a, b) => !a === !b));
+    const outages$ = this.storage.status.outage$.pipe(distinctUntilChanged((a, b) => !a === !b));
     this.subscriptions.add(
       outages$.subscribe((error) => {
         hasFailed ||= error !== undefined;

@@ -1,6 +1,8 @@
+import { BehaviorSubject, Subject } from 'rxjs';
 import { show, Warnings } from '../../log.js';
+import type { ChangeStore, LiveChange } from '../../storage/change-store.js';
 import type { Fleet, FleetMessage, FleetRecord, FleetReply, FleetSender } from '../../storage/fleet.js';
-import type { LimitStorage } from '../../storage/limit-storage.js';
+import type { MessageBus } from '../../storage/message-bus.js';
 import type { Connection } from '../connection/connection.js';
 import { Board } from './board.js';
 import { BROADCAST } from './board-scripts.js';
@@ -22,7 +24,18 @@ export class RedisFleet implements Fleet {
   #changes!: SharedChanges;
   private broadcasts = '';
 
-  constructor(private readonly storage: Pick<LimitStorage, 'changes$' | 'broadcasts$'>) {}
+  private readonly messages = new Subject<unknown>();
+
+  readonly changes: ChangeStore = {
+    inForce$: new BehaviorSubject<ReadonlyMap<string, LiveChange>>(new Map()),
+    publish: (id, value, durationMs) => this.#changes.publish(id, value, durationMs),
+  };
+
+  readonly bus: MessageBus = {
+    messages$: this.messages,
+    send: (message) =>
+      void this.#board?.run(BROADCAST, [], [this.broadcasts, toJson(message)]).catch(() => {}),
+  };
 
   get reachable(): boolean {
     return this.#board?.isCurrent ?? false;
@@ -76,20 +89,12 @@ export class RedisFleet implements Fleet {
       );
   }
 
-  publish(id: string, value: unknown, durationMs: number): Promise<void> {
-    return this.#changes.publish(id, value, durationMs);
-  }
-
-  broadcast(message: unknown): void {
-    this.#board?.run(BROADCAST, [], [this.broadcasts, toJson(message)]).catch(() => {});
-  }
-
   private hear(board: Board, channel: string, text: string): void {
     if (channel === board.channel) {
       if (text.startsWith(CIRCUIT) || text.startsWith(CHANGE)) return void board.read(text);
     } else {
       const message = fromJson(text);
-      if (message !== undefined) return this.storage.broadcasts$.next(message);
+      if (message !== undefined) return this.messages.next(message);
     }
     this.warnings.once(`Ignoring messages on ${show(channel)} that this version cannot read`);
   }
@@ -97,7 +102,7 @@ export class RedisFleet implements Fleet {
   /** Changes go first: a force closes the record behind it, and that must not show as a closing. */
   private announce(board: Board, fields: string[] | undefined): void {
     if (!fields || fields.some((field) => field.startsWith(CHANGE))) {
-      this.storage.changes$.next(this.#changes.read());
+      this.changes.inForce$.next(this.#changes.read());
     }
     for (const field of fields ?? this.watchers.keys()) {
       this.watchers.get(field)?.forEach((watcher) => watcher(this.recordAt(board, field)));

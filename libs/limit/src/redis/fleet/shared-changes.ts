@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import type { LiveChange } from '../../storage/limit-storage.js';
+import type { LiveChange } from '../../storage/change-store.js';
 import type { Board } from './board.js';
 import { POST_CHANGE, REPOST_CHANGE } from './board-scripts.js';
 import { CHANGE, changeSchema, toJson } from './entries.js';

@@ -1,0 +1,1 @@
+export { OverloadedException } from '../../exceptions.js';

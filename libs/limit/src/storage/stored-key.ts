@@ -19,3 +19,10 @@ function hashed(text: string): string {
   const digest = createHash('sha256').update(text, isMalformed ? 'utf16le' : 'utf8');
   return HASH_MARK.repeat(isMalformed ? 2 : 1) + digest.digest('hex');
 }
+
+/** V8 makes no slice or rope shorter than this. */
+const SHORTEST_SLICE = 13;
+
+/** Text to be kept beyond a request. A slice, such as `trim()` gives, would keep the whole of its source alive. */
+export const ownCopy = (text: string): string =>
+  text.length < SHORTEST_SLICE ? text : structuredClone(text);

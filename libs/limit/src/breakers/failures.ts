@@ -1,3 +1,4 @@
+import { HttpException } from '@nestjs/common';
 import { isPlainObject } from '../config/values.js';
 
 /** The fields by which HTTP clients, gRPC, GraphQL and Nest describe an error. */
@@ -38,6 +39,12 @@ export function isDependencyFault(error: unknown): boolean {
   if (typeof shape.code === 'number' && 'details' in shape) return !GRPC_CLIENT_FAULTS.has(shape.code);
   if (shape.status === 'error') return shape.message === UNHANDLED_MESSAGE || hasServerFaultCode(shape);
   return !(isPlainObject(shape) && isClientFaultCode(shape.code));
+}
+
+/** The default under the interceptor, where a 429 that the handler made itself is its answer to one client. */
+export function isHandlerFault(error: unknown): boolean {
+  const isOwnRefusal = error instanceof HttpException && error.getStatus() === 429 && !error.cause;
+  return !isOwnRefusal && isDependencyFault(error);
 }
 
 /** An `RpcException`'s own payload arrives as a bare object, which anything may throw: only a known code excuses it. */

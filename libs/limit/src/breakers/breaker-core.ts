@@ -5,31 +5,20 @@ import {
   type BreakerSettings,
 } from '../config/breaker-schema.js';
 import { parse } from '../config/problems.js';
-import { choice } from '../config/values.js';
-import type { CallType, CircuitState } from '../events.js';
+import type { CallType } from '../events.js';
 import { LiveOverride } from '../live-override.js';
-import { log, show } from '../log.js';
 import type { Runtime } from '../runtime.js';
-import type { ChangeInForce } from '../storage/live-changes.js';
+import { BreakerCircuits } from './breaker-circuits.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
-import { Bulkhead } from './bulkhead.js';
-import { Circuit, type Transition } from './circuit.js';
-import type { Force } from './gate.js';
-import { KeyedLanes, type Lane } from './lanes.js';
 import { Latency } from './latency.js';
+import { Partition } from './partition.js';
 import { RetryBudget } from './retry.js';
-import { SharedCircuit } from './shared-circuit.js';
 
-const command = choice('open', 'closed', 'reset');
-
-/** What all the calls under one breaker's name have in common: its settings, its lanes and its counters. */
+/** What all the calls under one breaker's name have in common: its settings, its circuits and its counters. */
 export class BreakerCore {
   settings: BreakerSettings;
   readonly override: LiveOverride<BreakerSettings>;
-  force?: Force;
-  /** The lane of calls without a key. */
-  readonly lane: Lane;
-  readonly keyed: KeyedLanes;
+  readonly circuits: BreakerCircuits<Partition>;
   readonly retryBudget = new RetryBudget(this);
   readonly latency = new Latency();
   readonly calls: Record<CallType, number> = {
@@ -42,12 +31,10 @@ export class BreakerCore {
     hedge: 0,
     fallback: 0,
   };
-  readonly transitions: Record<CircuitState, number> = { closed: 0, open: 0, 'half-open': 0 };
   inFlight = 0;
   fallbacksInFlight = 0;
   /** Whether the circuit and the bulkhead refuse anything. */
   readonly enforces: boolean;
-  readonly commandId: string;
 
   /** A `passive` breaker only carries calls, for a method with `@Pace` alone: it refuses and reports nothing. */
   constructor(
@@ -59,16 +46,17 @@ export class BreakerCore {
     this.settings = { ...BREAKER_DEFAULTS, ...fields };
     this.enforces = runtime.enabled && !passive;
     this.override = new LiveOverride(runtime, 'breaker', this);
-    this.commandId = `force:${name}`;
-    this.keyed = new KeyedLanes(this, (key) => this.newLane(key));
+    this.circuits = new BreakerCircuits(
+      this,
+      runtime,
+      (key, circuit) => new Partition(key, circuit, this),
+      passive,
+    );
+    if (!passive) this.override.follow();
+  }
 
-    const lane = this.newLane(undefined);
-    const { fleet } = runtime.session.storage;
-    const isShared = fleet && this.settings.shared && !passive;
-    this.lane = isShared ? { ...lane, circuit: new SharedCircuit(lane.circuit, this, fleet, runtime) } : lane;
-    if (passive) return;
-    this.override.follow();
-    runtime.changes.watch(this.commandId, (change) => this.applyCommand(change));
+  get lane(): Partition {
+    return this.circuits.own;
   }
 
   /** The settings that these override fields would give. Throws if they are bad. */
@@ -84,37 +72,35 @@ export class BreakerCore {
 
   use(settings: BreakerSettings): void {
     this.settings = settings;
-    for (const { bulkhead } of this.lanes) bulkhead.fill();
+    for (const { bulkhead } of this.circuits.partitions()) bulkhead.fill();
   }
 
   snapshot(): BreakerSnapshot {
-    const { lane, keyed, latency, runtime, settings } = this;
+    const { lane, circuits, latency, runtime, settings } = this;
     return {
       name: this.name,
       settings,
       override: this.override.current,
-      force: this.force,
+      force: circuits.forced,
       state: lane.circuit.state,
-      probeInMs: lane.circuit.retryAfterMs(),
+      probeInMs: lane.circuit.state === 'open' ? lane.circuit.retryAfterMs() : undefined,
       window: lane.circuit.totals(),
       calls: { ...this.calls },
-      transitions: { ...this.transitions },
+      transitions: { ...circuits.transitions },
       inFlight: this.inFlight,
-      keyed: () => ({
-        all: keyed.lanes.size,
-        open: [...keyed.lanes.values()].filter(({ circuit }) => circuit.state !== 'closed').length,
-      }),
+      keyed: () => ({ all: circuits.keyCount, open: circuits.openKeys().length }),
+      openKeys: () => circuits.openKeys(),
       latency: () => latency.percentiles(runtime.clock.now(), settings),
     };
   }
 
-  laneFor(key: string | undefined): Lane {
-    return key === undefined ? this.lane : this.keyed.get(key);
+  laneFor(key: string | undefined): Partition {
+    return this.circuits.get(key);
   }
 
   /** Counts what happened to a call, and tells those who listen. */
   note(
-    lane: Lane,
+    lane: Partition,
     type: CallType,
     now: number | undefined,
     durationMs: number | undefined,
@@ -133,50 +119,5 @@ export class BreakerCore {
       ...(durationMs !== undefined && { durationMs }),
       ...(error !== undefined && { error }),
     });
-  }
-
-  private get lanes(): Lane[] {
-    return [this.lane, ...this.keyed.lanes.values()];
-  }
-
-  private newLane(key: string | undefined): Lane<Circuit> {
-    let isNew = true;
-    const circuit = new Circuit(
-      this,
-      this.runtime.clock,
-      (transition) => isNew || this.announce(key, transition),
-    );
-    // A key first seen under a forced state starts in it, which is no transition.
-    circuit.force(this.force);
-    isNew = false;
-    return { key, circuit, bulkhead: new Bulkhead(this) };
-  }
-
-  private announce(key: string | undefined, transition: Transition): void {
-    const { name, runtime } = this;
-    const { from, to, reason, scope } = transition;
-    this.transitions[to]++;
-    const circuit = key === undefined ? show(name) : `${show(name)} for ${show(key)}`;
-    log[to === 'open' ? 'warn' : 'log'](
-      `Circuit ${circuit} went from ${from} to ${to} (${reason}, ${scope})`,
-    );
-    if (!runtime.events.breakers.observed) return;
-    runtime.events.breakers.next({
-      at: runtime.clock.now(),
-      name,
-      ...(key !== undefined && { key }),
-      ...transition,
-    });
-  }
-
-  private applyCommand(change: ChangeInForce | undefined): void {
-    const state = change && parse(command, change.value, this.name);
-    // A reset lapses too, and that must not end a force that was put on one key since.
-    if (!change && !this.force) return;
-    this.force = state === 'open' || state === 'closed' ? { state, endsAt: change!.endsAt } : undefined;
-    for (const { circuit } of this.lanes) {
-      if (state === 'reset') circuit.reset();
-      else circuit.force(this.force);
-    }
   }
 }

@@ -2,22 +2,15 @@ import type { BreakerOverride } from '../config/breaker-options.js';
 import { DEFAULT_TIMEOUT_MS, retrySchema } from '../config/breaker-schema.js';
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
-import { choice, positiveDuration } from '../config/values.js';
 import type { CircuitState } from '../events.js';
-import { StorageUnavailableException } from '../exceptions.js';
 import { show } from '../log.js';
 import type { Attempt } from './attempt.js';
 import type { AttemptContext, Breaker, BreakerStats, ExecuteOptions, FleetStats } from './breaker.js';
 import type { BreakerCore } from './breaker-core.js';
 import { Call, type CallPolicy, Work } from './call.js';
-import type { Lane } from './lanes.js';
-import { SharedCircuit } from './shared-circuit.js';
 
-const forcedState = choice('open', 'closed');
 const WITHOUT_RETRY: CallPolicy = { defaultTimeoutMs: DEFAULT_TIMEOUT_MS };
 const NO_OPTIONS: ExecuteOptions = {};
-/** How long a reset stays in the storage, for a replica that is slow to hear of it. */
-const RESET_LINGERS_MS = 10_000;
 
 /** By hand, since a schema would cost several times the rest of a call. */
 function checkOptions(options: ExecuteOptions<unknown>): void {
@@ -46,7 +39,7 @@ class Context implements AttemptContext {
   }
 }
 
-/** A breaker, or one key of it, as users hold it. It looks its lane up each time, since idle lanes are dropped. */
+/** A breaker, or one key of it, as users hold it. It looks its partition up each time, since idle ones are dropped. */
 export class BreakerHandle implements Breaker {
   readonly name: string;
 
@@ -58,7 +51,7 @@ export class BreakerHandle implements Breaker {
   }
 
   get state(): CircuitState {
-    return this.laneToRead().circuit.state;
+    return this.core.circuits.peek(this.key).circuit.state;
   }
 
   execute<T, Fallback = never>(
@@ -71,7 +64,12 @@ export class BreakerHandle implements Breaker {
       const { fallback, retry, signal } = options ?? NO_OPTIONS;
       const policy = retry ? { retry: parse(retrySchema, retry, 'retry'), ...WITHOUT_RETRY } : WITHOUT_RETRY;
       const run = (attempt: Attempt): unknown => work(new Context(attempt));
-      const call = new Call(this.core, this.core.laneFor(this.key), policy, new Work(run, signal, fallback));
+      const call = new Call(
+        this.core,
+        this.core.circuits.get(this.key),
+        policy,
+        new Work(run, signal, fallback),
+      );
       return call.start() as Promise<T | Fallback>;
     } catch (error) {
       return Promise.reject(error);
@@ -80,7 +78,7 @@ export class BreakerHandle implements Breaker {
 
   stats(): BreakerStats {
     const { core } = this;
-    const { circuit, bulkhead } = this.laneToRead();
+    const { circuit, bulkhead } = this.core.circuits.peek(this.key);
     return {
       state: circuit.state,
       ...circuit.totals(),
@@ -90,23 +88,20 @@ export class BreakerHandle implements Breaker {
   }
 
   fleetStats(): Promise<FleetStats> {
-    return this.laneToRead().circuit.fleetStats();
+    return this.core.circuits.peek(this.key).circuit.fleetStats();
   }
 
-  async force(state: 'open' | 'closed', duration: Duration): Promise<void> {
-    const { core, key } = this;
-    state = parse(forcedState, state, 'state');
-    if (key !== undefined) return this.forceKey(key, state, parse(positiveDuration, duration, 'duration'));
-    await core.runtime.change(this.name, core.commandId, state, duration);
-    await this.closeFleetRecord('forced');
+  async openKeys(): Promise<string[]> {
+    await this.core.runtime.session.start();
+    return this.core.circuits.openKeys();
   }
 
-  async reset(): Promise<void> {
-    const { core, key } = this;
-    if (key !== undefined) return core.keyed.lanes.get(key)?.circuit.reset();
-    const closing = this.closeFleetRecord('reset');
-    if (closing) await closing;
-    await core.runtime.change(this.name, core.commandId, 'reset', RESET_LINGERS_MS);
+  force(state: 'open' | 'closed', duration: Duration): Promise<void> {
+    return this.core.circuits.force(this.key, state, duration);
+  }
+
+  reset(): Promise<void> {
+    return this.core.circuits.reset(this.key);
   }
 
   override(fields: BreakerOverride, duration: Duration): Promise<void> {
@@ -115,27 +110,5 @@ export class BreakerHandle implements Breaker {
 
   restore(): Promise<void> {
     return this.core.override.restore();
-  }
-
-  /** Merely looking at a key must not push another one out. */
-  private laneToRead(): Lane {
-    const { core, key } = this;
-    return key === undefined ? core.lane : (core.keyed.lanes.get(key) ?? core.keyed.create(key));
-  }
-
-  private forceKey(key: string, state: 'open' | 'closed', durationMs: number): void {
-    const { core } = this;
-    const { circuit } = core.keyed.get(key);
-    const force = { state, endsAt: core.runtime.clock.now() + durationMs };
-    core.runtime.clock.setTimer(force.endsAt, () => circuit.forced === force && circuit.force(core.force));
-    circuit.force(force);
-  }
-
-  private closeFleetRecord(reason: 'forced' | 'reset'): Promise<void> | undefined {
-    const { circuit } = this.core.lane;
-    if (!(circuit instanceof SharedCircuit)) return undefined;
-    return circuit.closeRecord(reason).then((isClosed) => {
-      if (!isClosed) throw new StorageUnavailableException(this.name);
-    });
   }
 }

@@ -6,7 +6,7 @@ import { type Breaker, CircuitBreakers } from './breaker.js';
 import { BreakerCore } from './breaker-core.js';
 import { BreakerHandle } from './breaker-handle.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
-import { readLaneKey } from './lanes.js';
+import { readCircuitKey } from './circuit-key.js';
 
 /** Every breaker of one app, by name. */
 export class BreakerRegistry extends CircuitBreakers {
@@ -22,7 +22,7 @@ export class BreakerRegistry extends CircuitBreakers {
   }
 
   get(name: string, key?: string | number): Breaker {
-    return new BreakerHandle(this.core(name), readLaneKey(key));
+    return new BreakerHandle(this.core(name), readCircuitKey(key));
   }
 
   snapshots(): BreakerSnapshot[] {

@@ -21,6 +21,8 @@ export interface BreakerSnapshot {
   readonly inFlight: number;
   /** How many keyed circuits are kept, and how many of them are not closed. */
   keyed(): { all: number; open: number };
+  /** The keys of those that are not closed. */
+  openKeys(): string[];
   /** Milliseconds. */
   latency(): BreakerStats['latency'];
 }

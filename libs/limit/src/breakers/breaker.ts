@@ -54,7 +54,9 @@ export interface Breaker {
   stats(): BreakerStats;
   /** What all replicas have seen. */
   fleetStats(): Promise<FleetStats>;
-  /** Holds a state for `duration` and then starts afresh: on every replica, or for one key in this process. */
+  /** The keys whose circuits are not closed in this process, whether the fleet or this replica opened them. */
+  openKeys(): Promise<string[]>;
+  /** Holds a state for `duration` and then starts afresh, on every replica. For one key, that takes `sharedKeys`. */
   force(state: 'open' | 'closed', duration: Duration): Promise<void>;
   /** Ends any forced state, closes, and empties the window. It reaches as far as `force` does. */
   reset(): Promise<void>;

@@ -26,6 +26,7 @@ const [CALLS, FAILURES, SLOW_CALLS, COUNTERS] = [0, 1, 2, 3];
 export class Circuit implements Gate {
   forced: Force | undefined = undefined;
   failuresInARow = 0;
+  lastFailure: unknown = undefined;
   private phase: Closed | Open | HalfOpen = { state: 'closed', permit: { isProbe: false } };
   private window = new RollingWindow(COUNTERS, 1, 1);
 
@@ -69,8 +70,9 @@ export class Circuit implements Gate {
       : phase.state === 'half-open' && phase.probes.has(permit);
   }
 
-  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number): void {
+  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number, failure?: unknown): void {
     if (!this.honours(permit)) return;
+    if (outcome === 'failure') this.lastFailure = failure;
     if (this.phase.state === 'half-open') this.recordProbe(this.phase, permit, outcome, isSlow);
     else if (outcome !== 'ignored') this.recordCall(outcome === 'failure', isSlow, now);
   }

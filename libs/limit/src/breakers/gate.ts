@@ -2,12 +2,12 @@ import type { CircuitState } from '../events.js';
 import type { Totals } from '../storage/fleet.js';
 import type { FleetStats } from './breaker.js';
 
-/** Leave to make one attempt. It is good only in the state that gave it. */
+/** Permission to make one attempt. It is good only in the state that gave it. */
 export interface Permit {
   readonly isProbe: boolean;
 }
 
-/** How an attempt counts. An ignored one decides nothing, but frees its probe's place. */
+/** How an attempt counts. An ignored one decides nothing, but frees its probe's slot. */
 export type Outcome = 'success' | 'failure' | 'ignored';
 
 /** A state that an operator holds. */
@@ -19,15 +19,15 @@ export interface Force {
 /** A circuit as calls see it, whether it is this process's own or the fleet's. */
 export interface Gate {
   readonly state: CircuitState;
-  /** Gives a permit, or `undefined` to refuse. A probe holds its place for at most `leaseMs`. */
+  /** The cause of a refusal: what last failed here. A keyed circuit keeps a bounded copy. */
+  readonly lastFailure: unknown;
+  /** Gives a permit, or `undefined` to refuse. A probe holds its slot for at most `leaseMs`. */
   admit(leaseMs: number): Permit | undefined | Promise<Permit | undefined>;
   honours(permit: Permit): boolean;
-  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number): void;
-  /** Milliseconds until a call may probe, where that is known. */
+  /** Hands a permit back. With a failure comes its error, or the value that `isFailureResult` rejected. */
+  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number, failure?: unknown): void;
+  /** When open, milliseconds until a call may probe. When half-open, one second. */
   retryAfterMs(): number | undefined;
   totals(): Totals;
   fleetStats(): Promise<FleetStats>;
-  /** Holds a state, or with `undefined` lets go and starts afresh. */
-  force(force: Force | undefined): void;
-  reset(): void;
 }

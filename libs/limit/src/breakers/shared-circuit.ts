@@ -54,6 +54,10 @@ export class SharedCircuit implements Gate {
     return this.local.state;
   }
 
+  get lastFailure(): unknown {
+    return this.local.lastFailure;
+  }
+
   admit(leaseMs: number): Permit | undefined | Promise<Permit | undefined> {
     // A caller who comes straight after our probe should meet the state that the probe brought about.
     const pending = this.runtime.session.start() ?? this.verdictUnderWay;
@@ -68,11 +72,11 @@ export class SharedCircuit implements Gate {
     return this.local.honours(permit);
   }
 
-  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number): void {
+  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number, failure?: unknown): void {
     if (permit.isProbe) return this.recordProbe(permit, outcome, isSlow, now);
     if (outcome === 'ignored' || !this.local.honours(permit)) return;
     const isUrgent = outcome === 'failure' || isSlow || this.local.failuresInARow > 0;
-    this.local.record(permit, outcome, isSlow, now);
+    this.local.record(permit, outcome, isSlow, now, failure);
     if (!this.local.forced) this.reporter.noteCall(isUrgent);
   }
 

@@ -20,6 +20,8 @@ export interface BreakerOverride {
   openFor?: Duration;
   /** The open time doubles after each failed probe, up to this. Default: `openFor`. */
   maxOpenFor?: Duration;
+  /** A failure with a `Retry-After` opens the circuit on every replica for that long, up to this. Default off. */
+  maxRetryAfter?: Duration | false;
   /** Calls let through when half-open, all of which must succeed. Default 1. */
   probes?: Numeric;
   /** For each attempt. Default `'30s'`; off under the interceptor. */
@@ -54,6 +56,8 @@ export interface FailureRules {
 export interface BreakerOptions extends BreakerOverride, FailureRules {
   /** On Redis, one circuit for all replicas. Default `true`. */
   shared?: Flag;
+  /** On Redis, each key's circuit is one for all replicas too. Default `false`. */
+  sharedKeys?: Flag;
 }
 
 /** How one method, or one `execute`, repeats a failed attempt. */

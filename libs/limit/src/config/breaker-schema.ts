@@ -13,6 +13,7 @@ const overridable = {
   slowCallRate: v.percentage(1),
   openFor: v.positiveDuration,
   maxOpenFor: v.positiveDuration,
+  maxRetryAfter: v.durationOrOff,
   probes: v.wholeNumber(1),
   timeout: v.durationOrOff,
   maxConcurrent: v.wholeNumberOrOff(1, Infinity),
@@ -33,7 +34,10 @@ export const failureRuleFields = v.optional({
   isFailureResult: v.callback<(value: unknown) => unknown>('(value) => boolean'),
 });
 
-export const breakerFields = { ...v.optional({ ...overridable, shared: v.flag }), ...failureRuleFields };
+export const breakerFields = {
+  ...v.optional({ ...overridable, shared: v.flag, sharedKeys: v.flag }),
+  ...failureRuleFields,
+};
 
 /** Only fields written side by side can contradict: an inherited `maxOpenFor` yields to a longer `openFor`. */
 export const withOrderedOpenTimes = <T extends { openFor?: number; maxOpenFor?: number }>(
@@ -72,6 +76,7 @@ export const BREAKER_DEFAULTS: BreakerSettings = {
   slowCallRate: 0.5 * v.MILLION,
   openFor: 5000,
   maxOpenFor: 0,
+  maxRetryAfter: 0,
   probes: 1,
   maxConcurrent: Infinity,
   maxQueued: 0,
@@ -82,6 +87,7 @@ export const BREAKER_DEFAULTS: BreakerSettings = {
   quorum: 'majority',
   maxKeys: 10_000,
   shared: true,
+  sharedKeys: false,
   timeout: undefined,
   isFailure: undefined,
   isFailureResult: undefined,

@@ -66,5 +66,3 @@ if (tonumber(decode(text).at) or 0) < lost.at then
   post(text, lost.expiresAt)
 end
 return { now, text }`);
-
-export const BROADCAST = new Script(`return redis.call('PUBLISH', ARGV[1], ARGV[2])`);

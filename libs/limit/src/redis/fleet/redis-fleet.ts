@@ -1,13 +1,12 @@
-import { BehaviorSubject, Subject } from 'rxjs';
+import { BehaviorSubject } from 'rxjs';
 import { show, Warnings } from '../../log.js';
 import type { ChangeStore, LiveChange } from '../../storage/change-store.js';
 import type { Fleet, FleetMessage, FleetRecord, FleetReply, FleetSender } from '../../storage/fleet.js';
-import type { MessageBus } from '../../storage/message-bus.js';
 import type { Connection } from '../connection/connection.js';
+import { RedisBus } from '../redis-bus.js';
 import { Board } from './board.js';
-import { BROADCAST } from './board-scripts.js';
 import { CIRCUIT_STEP } from './circuit-script.js';
-import { CHANGE, CIRCUIT, fromJson, recordSchema, toJson } from './entries.js';
+import { CHANGE, CIRCUIT, recordSchema, toJson } from './entries.js';
 import { SharedChanges } from './shared-changes.js';
 
 type Watcher = (record: FleetRecord | undefined) => void;
@@ -22,20 +21,13 @@ export class RedisFleet implements Fleet {
   // Private in earnest, so that logging the storage shows no password.
   #board?: Board;
   #changes!: SharedChanges;
-  private broadcasts = '';
-
-  private readonly messages = new Subject<unknown>();
 
   readonly changes: ChangeStore = {
     inForce$: new BehaviorSubject<ReadonlyMap<string, LiveChange>>(new Map()),
     publish: (id, value, durationMs) => this.#changes.publish(id, value, durationMs),
   };
 
-  readonly bus: MessageBus = {
-    messages$: this.messages,
-    send: (message) =>
-      void this.#board?.run(BROADCAST, [], [this.broadcasts, toJson(message)]).catch(() => {}),
-  };
+  readonly bus = new RedisBus();
 
   get reachable(): boolean {
     return this.#board?.isCurrent ?? false;
@@ -46,8 +38,8 @@ export class RedisFleet implements Fleet {
     const board = new Board(connection, this.warnings, (fields) => this.announce(board, fields));
     this.#board = board;
     this.#changes = new SharedChanges(board);
-    this.broadcasts = `${connection.prefix}broadcast`;
-    connection.subscribe([board.channel, this.broadcasts], {
+    const broadcasts = this.bus.open(connection, (script, args) => board.run(script, [], args));
+    connection.subscribe([board.channel, broadcasts], {
       message: (channel, text) => this.hear(board, channel, text),
       changed: (outage) => {
         if (!outage) void board.reconcile();
@@ -62,6 +54,7 @@ export class RedisFleet implements Fleet {
   }
 
   close(): void {
+    this.bus.close();
     this.#board?.close();
     this.#board = undefined;
   }
@@ -90,13 +83,9 @@ export class RedisFleet implements Fleet {
   }
 
   private hear(board: Board, channel: string, text: string): void {
-    if (channel === board.channel) {
-      if (text.startsWith(CIRCUIT) || text.startsWith(CHANGE)) return void board.read(text);
-    } else {
-      const message = fromJson(text);
-      if (message !== undefined) return this.messages.next(message);
-    }
-    this.warnings.once(`Ignoring messages on ${show(channel)} that this version cannot read`);
+    if (channel !== board.channel) this.bus.hear(channel, text);
+    else if (text.startsWith(CIRCUIT) || text.startsWith(CHANGE)) void board.read(text);
+    else this.warnings.once(`Ignoring messages on ${show(channel)} that this version cannot read`);
   }
 
   /** Changes go first: a force closes the record behind it, and that must not show as a closing. */

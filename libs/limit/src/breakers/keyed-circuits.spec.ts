@@ -25,7 +25,7 @@ describe.each(KINDS)('keyed circuits (%s)', (kind) => {
     await fail(3, DOWN, { key: 'open' });
     call({ key: 'busy' });
     for (let key = 0; key < 200; key++) await succeed(1, { key: `flood ${key}` });
-    expect(core.keyed.lanes.size).toBe(10);
+    expect(core.circuits.keyCount).toBe(10);
     expect(registry.get('api', 'open').state).toBe('open');
     expect(registry.get('api', 'busy').stats().inFlight).toBe(1);
   });
@@ -33,7 +33,7 @@ describe.each(KINDS)('keyed circuits (%s)', (kind) => {
   it('stay within maxKeys when all are open', async () => {
     const { core, fail } = breakerRig(kind, { minimumCalls: 1, maxKeys: 3 });
     for (let key = 0; key < 20; key++) await fail(1, DOWN, { key: `host ${key}` });
-    expect(core.keyed.lanes.size).toBe(3);
+    expect(core.circuits.keyCount).toBe(3);
   });
 
   it('are dropped once idle, as new keys come, unless a run of failures is under way', async () => {
@@ -42,7 +42,13 @@ describe.each(KINDS)('keyed circuits (%s)', (kind) => {
     for (let key = 0; key < 20; key++) await succeed(1, { key: `old ${key}` });
     await clock.advance('10s');
     for (const key of ['a', 'b', 'c', 'd']) await succeed(1, { key });
-    expect([...core.keyed.lanes.keys()]).toEqual(['failing', 'a', 'b', 'c', 'd']);
+    expect([...core.circuits.partitions()].slice(1).map(({ key }) => key)).toEqual([
+      'failing',
+      'a',
+      'b',
+      'c',
+      'd',
+    ]);
     expect(clock.pendingTimers).toBe(0);
   });
 });
@@ -61,6 +67,6 @@ describe('a key', () => {
   it('takes no room when it is only looked at', () => {
     const { registry, core } = breakerRig('promise');
     expect(registry.get('api', 'new').stats()).toMatchObject({ state: 'closed', calls: 0 });
-    expect(core.keyed.lanes.size).toBe(0);
+    expect(core.circuits.keyCount).toBe(0);
   });
 });

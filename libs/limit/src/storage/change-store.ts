@@ -8,6 +8,8 @@ export interface LiveChange {
   readonly stamp: string;
   /** As JSON carries it; the reader checks it. */
   readonly value: unknown;
+  /** From its start to its end. */
+  readonly durationMs?: number;
   remainingMs(): number;
 }
 
@@ -32,7 +34,7 @@ export class MemoryChangeStore implements ChangeStore {
     const { clock } = this;
     const endsAt = clock.now() + durationMs;
     const changes = new Map(this.inForce$.value);
-    changes.set(id, { stamp: randomUUID(), value, remainingMs: () => endsAt - clock.now() });
+    changes.set(id, { stamp: randomUUID(), value, durationMs, remainingMs: () => endsAt - clock.now() });
     this.inForce$.next(new Map([...changes].filter(([, change]) => change.remainingMs() > 0)));
   }
 }

@@ -1,17 +1,64 @@
-import { type Observable, Subject } from 'rxjs';
+import { filter, map, type Observable, Subject } from 'rxjs';
 
-/** Carries JSON values to every replica, with no promise that they arrive. */
+/** Gives this app's answer to a question, as a JSON value. The question may come from another release. */
+export type Responder = (question: unknown) => unknown;
+
+/** Carries JSON values between replicas by topic, with no promise that they arrive. */
 export interface MessageBus {
-  /** What any replica, this one included, has sent. */
+  /** What any replica, this one included, sends on a topic. A replica receives a topic only while it listens. */
+  listen(topic: string): Observable<unknown>;
+  send(topic: string, message: unknown): void;
+  /** Answers what any replica asks on a topic. Gives the way to stop. */
+  answer(topic: string, responder: Responder): () => void;
+  /** Gathers the answers that come within a second. This process's own are always among them. */
+  ask(topic: string, question: unknown): Promise<unknown[]>;
+
   readonly messages$: Observable<unknown>;
   send(message: unknown): void;
 }
 
+/** The responders of this process. */
+export class Responders {
+  private readonly all = new Set<{ topic: string; responder: Responder }>();
+
+  add(topic: string, responder: Responder): () => void {
+    const entry = { topic, responder };
+    this.all.add(entry);
+    return () => void this.all.delete(entry);
+  }
+
+  has(topic: string): boolean {
+    return [...this.all].some((entry) => entry.topic === topic);
+  }
+
+  answersTo(topic: string, question: unknown): unknown[] {
+    return [...this.all].filter((entry) => entry.topic === topic).map(({ responder }) => responder(question));
+  }
+}
+
 /** Reaches the apps of this process that share it. */
 export class MemoryBus implements MessageBus {
-  readonly messages$ = new Subject<unknown>();
+  private readonly messages = new Subject<{ topic: string; message: unknown }>();
+  private readonly responders = new Responders();
+  readonly messages$ = this.listen('broadcast');
 
-  send(message: unknown): void {
-    this.messages$.next(message);
+  listen(topic: string): Observable<unknown> {
+    return this.messages.pipe(
+      filter((sent) => sent.topic === topic),
+      map(({ message }) => message),
+    );
+  }
+
+  send(topic: unknown, message?: unknown): void {
+    if (message === undefined) return this.send('broadcast', topic);
+    this.messages.next({ topic: String(topic), message });
+  }
+
+  answer(topic: string, responder: Responder): () => void {
+    return this.responders.add(topic, responder);
+  }
+
+  async ask(topic: string, question: unknown): Promise<unknown[]> {
+    return this.responders.answersTo(topic, question);
   }
 }

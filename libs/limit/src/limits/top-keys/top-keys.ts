@@ -1,0 +1,135 @@
+import { z } from 'zod';
+import { parse } from '../../config/problems.js';
+import { choice, fields, wholeNumber } from '../../config/values.js';
+import type { Runtime } from '../../runtime.js';
+import { storedKey } from '../../storage/stored-key.js';
+import type { Timer } from '../../time/timer-heap.js';
+import { Sketch } from './sketch.js';
+
+/** One key's use of a limit over the last five minutes. */
+export interface TopKey {
+  /** A key of more than 128 characters is given as `#` and its SHA-256. */
+  key: string;
+  /** Allowed or not. */
+  calls: number;
+  /** Those that were refused, or would have been but for `dryRun`. */
+  refused: number;
+}
+
+/** The options of `top()`. */
+export interface TopOptions {
+  /** What to rank by. `'refused'` leaves out keys that had no refusal. Default `'refused'`. */
+  by?: 'refused' | 'calls';
+  /** How many keys at most, up to 1,000. Default 10. */
+  count?: number;
+}
+
+const MINUTE_MS = 60_000;
+const KEPT_MS = 5 * MINUTE_MS;
+const LONGEST_KEY = 128;
+/** A replica names this many keys beyond those asked for, since a key can lead the fleet without leading anywhere. */
+const RUNNERS_UP = 250;
+
+const optionsSchema = fields({
+  by: choice('refused', 'calls').default('refused'),
+  count: wholeNumber(1, 1000).default(10),
+});
+const answerSchema = z.array(z.object({ key: z.string(), calls: z.number(), refused: z.number() }));
+
+/** The two outcomes are counted apart, so that a few refusals are not lost among many calls. */
+interface Minute {
+  readonly startedAt: number;
+  readonly allowed: Sketch;
+  readonly refused: Sketch;
+}
+
+/** The heaviest keys of one limit. Each replica counts its own, and they are added up when somebody asks. */
+export class TopKeys {
+  private readonly topic: string;
+  private minutes: Minute[] = [];
+  private current?: Minute;
+  private timer?: Timer;
+
+  constructor(
+    private readonly runtime: Runtime,
+    name: string,
+  ) {
+    this.topic = `top-keys:${name}`;
+    runtime.onStop(runtime.session.storage.bus.answer(this.topic, (question) => this.answer(question)));
+    runtime.onStop(() => runtime.clock.clearTimer(this.timer));
+  }
+
+  record(key: string, isRefused: boolean): void {
+    const minute = this.current ?? this.beginMinute();
+    (isRefused ? minute.refused : minute.allowed).add(key.length > LONGEST_KEY ? storedKey(key) : key);
+  }
+
+  async top(options: TopOptions = {}): Promise<TopKey[]> {
+    const question = parse(optionsSchema, options, 'top');
+    const { session } = this.runtime;
+    await session.start();
+    const ranking = new Ranking();
+    for (const answer of await session.storage.bus.ask(this.topic, question)) {
+      for (const { key, calls, refused } of answerSchema.safeParse(answer).data ?? []) {
+        ranking.add(key, calls, refused);
+      }
+    }
+    return ranking.first(question.count, question.by);
+  }
+
+  private answer(question: unknown): TopKey[] {
+    const { data } = optionsSchema.safeParse(question);
+    if (!data) return [];
+    const ranking = new Ranking();
+    for (const { allowed, refused } of this.recentMinutes()) {
+      allowed.forEach((key, count) => ranking.add(key, count, 0));
+      refused.forEach((key, count) => ranking.add(key, count, count));
+    }
+    return ranking.first(data.count + RUNNERS_UP, data.by);
+  }
+
+  private beginMinute(): Minute {
+    this.current = { startedAt: this.runtime.clock.now(), allowed: new Sketch(), refused: new Sketch() };
+    this.minutes = [...this.recentMinutes(), this.current];
+    this.endMinuteLater();
+    return this.current;
+  }
+
+  /** Goes on without traffic until nothing is left, since keys are personal data. */
+  private endMinuteLater(): void {
+    const { clock } = this.runtime;
+    clock.clearTimer(this.timer);
+    this.timer = clock.setTimer(clock.now() + MINUTE_MS, () => {
+      this.current?.allowed.shrink();
+      this.current?.refused.shrink();
+      this.current = undefined;
+      this.minutes = this.recentMinutes();
+      if (this.minutes.length > 0) this.endMinuteLater();
+    });
+  }
+
+  private recentMinutes(): Minute[] {
+    const since = this.runtime.clock.now() - KEPT_MS;
+    return this.minutes.filter(({ startedAt }) => startedAt > since);
+  }
+}
+
+/** Adds up counts by key. */
+class Ranking {
+  private readonly totals = new Map<string, TopKey>();
+
+  add(key: string, calls: number, refused: number): void {
+    const total = this.totals.get(key);
+    if (!total) return void this.totals.set(key, { key, calls, refused });
+    total.calls += calls;
+    total.refused += refused;
+  }
+
+  /** Ties go by calls and then by key, so that every replica gives one order. */
+  first(count: number, by: 'refused' | 'calls'): TopKey[] {
+    return [...this.totals.values()]
+      .filter((total) => total[by] > 0)
+      .sort((a, b) => b[by] - a[by] || b.calls - a.calls || (a.key < b.key ? -1 : 1))
+      .slice(0, count);
+  }
+}

@@ -51,6 +51,23 @@ describe('start-up', () => {
     ]);
   });
 
+  describe('with a global Throttle', () => {
+    @Controller()
+    class Plain {
+      @Get('a') open() {}
+      @Get('b') @SkipRateLimit() health() {}
+    }
+    const setup = { controllers: [Plain], providers: [GLOBAL_GUARD] };
+
+    it('warns once if it has no limit to apply to any handler', async () => {
+      expect(await warningsOf(setup)).toEqual([expect.stringMatching(/^The global Throttle .*always: true/)]);
+    });
+
+    it("is quiet if there is a limit named 'default'", async () => {
+      expect((await serve({ limits: { default: limits.one } }, setup)).warnings).toEqual([]);
+    });
+  });
+
   it('warns of a @RateLimit on a service or its method, and points to @Pace', async () => {
     @Injectable()
     class Mailer {

@@ -39,6 +39,25 @@ const methodNamesOf = (type: Type): string[] => new MetadataScanner().getAllMeth
 
 export const methodsOf = (type: Type): Handler[] => methodNamesOf(type).map((name) => type.prototype[name]);
 
+/**
+ * The method that a handler stands for. Tracing hands guards and interceptors a wrapper, which has the method's name
+ * and a copy of its metadata. The name alone may not tell, as another decorator's wrappers can all have the same one.
+ */
+export function methodBehind(type: Type, handler: Handler): Handler {
+  const methods = methodsOf(type);
+  const kind = kindOf(handler);
+  if (!kind || methods.includes(handler)) return handler;
+  const namesakes = methods.filter(
+    (method) => kindOf(method) === kind && (!method.name || method.name === handler.name),
+  );
+  return namesakes.toSorted((a, b) => differences(a, handler) - differences(b, handler))[0] ?? handler;
+}
+
+function differences(a: Handler, b: Handler): number {
+  const keys = new Set([...Reflect.getMetadataKeys(a), ...Reflect.getMetadataKeys(b)]);
+  return [...keys].filter((key) => Reflect.getMetadata(key, a) !== Reflect.getMetadata(key, b)).length;
+}
+
 /** `Class.method`. Another decorator's wrapper may have lost the method's name. */
 export const labelOf = (type: Type, handler: Handler): string =>
   `${type.name}.${methodNamesOf(type).find((name) => type.prototype[name] === handler) ?? handler.name}`;

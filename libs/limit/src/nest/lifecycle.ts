@@ -12,7 +12,7 @@ import type { Configuration } from '../config/environments.js';
 import { log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
 import { classesOf, typesOf } from './discovery.js';
-import type { Reach } from './guard/coverage.js';
+import { handlersOf, idleGuardWarning, type Reach } from './guard/coverage.js';
 import { scopesOf } from './guard/guard-scope.js';
 import { Routes } from './guard/routes.js';
 import { adoptHandMade } from './methods/hand-made.js';
@@ -33,7 +33,10 @@ export class Lifecycle implements OnModuleInit, OnModuleDestroy, OnApplicationSh
     private readonly modules: ModulesContainer,
     private readonly app: ApplicationConfig,
     private readonly adapterHost: HttpAdapterHost,
-  ) {}
+  ) {
+    // Not in a hook, as a hybrid app's microservices may be started before any. Older versions have no such registry.
+    modules.getRpcTargetRegistry?.<object>().subscribe((server) => runtime.microservices.push(server));
+  }
 
   async onModuleInit(): Promise<void> {
     const { runtime, modules, app } = this;
@@ -45,7 +48,7 @@ export class Lifecycle implements OnModuleInit, OnModuleDestroy, OnApplicationSh
 
     const state = runtime.enabled ? `${runtime.session.storage.kind} storage` : 'disabled';
     log.log(`Environment ${show(this.configuration.environment)}, ${state}`);
-    if (runtime.enabled) this.routes.survey(classes, this.reach());
+    if (runtime.enabled) this.checkCoverage(classes);
     await runtime.session.start();
   }
 
@@ -56,6 +59,16 @@ export class Lifecycle implements OnModuleInit, OnModuleDestroy, OnApplicationSh
 
   onApplicationShutdown(): Promise<void> {
     return this.runtime.stop();
+  }
+
+  private checkCoverage(classes: readonly Type[]): void {
+    const reach = this.reach();
+    this.routes.survey(classes, reach);
+    const routes = classes.flatMap((type) =>
+      handlersOf(type).map((handler) => this.routes.get(type, handler)),
+    );
+    const warning = idleGuardWarning(routes, reach);
+    if (warning) log.warn(warning);
   }
 
   private reach(): Reach {

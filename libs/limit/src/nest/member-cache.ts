@@ -1,7 +1,11 @@
 import type { Type } from '@nestjs/common';
+import { type Handler, methodBehind } from './discovery.js';
 
-/** Works something out once for each member of each class. A subclass has an entry of its own for what it inherits. */
-export class MemberCache<Member extends object, Value> {
+/**
+ * Works something out once for each handler of each class. A subclass has an entry of its own for what it inherits,
+ * and a tracing wrapper shares the entry of the method that it wraps.
+ */
+export class MemberCache<Member extends Handler, Value> {
   private readonly byType = new WeakMap<Type, WeakMap<Member, Value>>();
 
   constructor(private readonly create: (type: Type, member: Member) => Value) {}
@@ -10,7 +14,11 @@ export class MemberCache<Member extends object, Value> {
     let values = this.byType.get(type);
     if (!values) this.byType.set(type, (values = new WeakMap()));
     let value = values.get(member);
-    if (value === undefined) values.set(member, (value = this.create(type, member)));
+    if (value === undefined) {
+      const method = methodBehind(type, member) as Member;
+      value = method === member ? this.create(type, member) : this.get(type, method);
+      values.set(member, value);
+    }
     return value;
   }
 }

@@ -92,8 +92,9 @@ export const PROVIDERS: Provider[] = [
   ),
   factory(
     HandlerBreakers,
-    [BreakerRegistry, MethodBinder],
-    (breakers: BreakerRegistry, binder: MethodBinder) => new HandlerBreakers(breakers, binder.names),
+    [Runtime, BreakerRegistry, MethodBinder],
+    (runtime: Runtime, breakers: BreakerRegistry, binder: MethodBinder) =>
+      new HandlerBreakers(runtime, breakers, binder.names),
   ),
   // Users get the registries only once the decorators have added their limits and breakers.
   factory(RateLimiters, [LimiterRegistry, Routes], (limiters: LimiterRegistry) => limiters),

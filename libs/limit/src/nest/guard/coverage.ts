@@ -38,9 +38,10 @@ export function gapOf(route: Route, handler: Handler, reach: Reach): string | un
   }
   if (wishes.length === 0) {
     const guards = [...scopes, ...globalScopesAt(handler, reach)];
-    return scopes.length > 0 &&
-      !route.hasSkips &&
-      guards.every((scope) => route.choicesFor(scope).length === 0)
+    if (appliesAny(route, guards)) return undefined;
+    if (kindOf(handler) === 'gateway' && appliesAny(route, reach.globalScopes))
+      return doubtOfGlobals(handler, reach);
+    return scopes.length > 0 && !route.hasSkips
       ? "is not limited: its Throttle has no limit to apply. Add @RateLimit, or a limit named 'default'"
       : undefined;
   }
@@ -55,6 +56,20 @@ export function gapOf(route: Route, handler: Handler, reach: Reach): string | un
     return doubtOfGlobals(handler, reach);
   return `has a @RateLimit that no Throttle applies: ${BIND_IT}`;
 }
+
+/** A warning for an app whose global guards limit no handler at all, though some handler has not opted out. */
+export function idleGuardWarning(routes: readonly Route[], { globalScopes }: Reach): string | undefined {
+  const isIdle =
+    globalScopes.length > 0 &&
+    routes.some((route) => !route.hasSkips) &&
+    !routes.some((route) => appliesAny(route, globalScopes));
+  return isIdle
+    ? "The global Throttle has no limit to apply. Name a limit 'default', give limits always: true, or add @RateLimit to handlers"
+    : undefined;
+}
+
+const appliesAny = (route: Route, guards: readonly GuardScope[]): boolean =>
+  guards.some((scope) => route.choicesFor(scope).length > 0);
 
 function doubtOfGlobals(handler: Handler, reach: Reach): string | undefined {
   const kind = kindOf(handler);

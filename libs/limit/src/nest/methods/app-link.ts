@@ -1,4 +1,6 @@
+import { Inject, Optional } from '@nestjs/common';
 import { setImmediate } from 'node:timers/promises';
+import { ReplaySubject } from 'rxjs';
 import type { MethodBinder } from './method-binder.js';
 
 /** The token, and the property, through which Nest hands an instance its `AppLink`. */
@@ -29,4 +31,21 @@ export class AppLink {
     if (!this.binder) await Promise.race([new Promise<void>((r) => (this.onConnected = r)), setImmediate()]);
     return this;
   }
+}
+
+/** Emits once the process has loaded a class with a protected method. Until then no provider can give one. */
+export const protectedClassLoaded$ = new ReplaySubject<void>(1);
+
+/** Has Nest inject the link into a class. Unlike a search for instances, that reaches every scope and lazy modules. */
+export function askForLink(prototype: object): void {
+  if (LINK in prototype) return;
+  Inject(LINK)(prototype, LINK);
+  Optional()(prototype, LINK);
+  Object.defineProperty(prototype, LINK, {
+    set(link: unknown) {
+      // With no `LimitModule`, `useMocker()` offers a mock.
+      if (link instanceof AppLink) link.adopt(this);
+    },
+  });
+  protectedClassLoaded$.next();
 }

@@ -1,6 +1,7 @@
 import type { Type } from '@nestjs/common';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import type { BreakerRegistry } from '../../breakers/breaker-registry.js';
+import type { Runtime } from '../../runtime.js';
 import { boundOn, type Handler, kindOf, labelOf, methodsOf } from '../discovery.js';
 import { isExempt } from '../exempt.js';
 import { MemberCache } from '../member-cache.js';
@@ -25,6 +26,7 @@ export class HandlerBreakers {
   private readonly plans = new MemberCache((type, handler: Handler) => this.plan(type, handler));
 
   constructor(
+    readonly runtime: Runtime,
     private readonly registry: BreakerRegistry,
     private readonly names: Names,
   ) {}

@@ -1,8 +1,9 @@
 import type { ArgumentsHost } from '@nestjs/common';
+import { after, type MaybePromise } from '../maybe-async.js';
 import { graphql } from './graphql.js';
 import { http } from './http.js';
 import { rpc } from './rpc.js';
-import type { Transport } from './transport.js';
+import type { Refusal, Transport } from './transport.js';
 import { websocket } from './websocket.js';
 
 /** Another library's kind of handler. */
@@ -23,3 +24,19 @@ const foreign: Transport = {
 const TRANSPORTS = new Map(Object.entries({ http, graphql, ws: websocket, rpc }));
 
 export const transportOf = (host: ArgumentsHost): Transport => TRANSPORTS.get(host.getType()) ?? foreign;
+
+/**
+ * Turns away a request whose handler has not run, by throwing its transport's error. A Kafka event is held
+ * instead, and the result is then that of `decideAgain`.
+ */
+export function refuse<T>(refusal: Refusal, decideAgain: () => MaybePromise<T>): MaybePromise<T> {
+  const { exception, context } = refusal;
+  const transport = transportOf(context);
+  return after(transport.onRefusal?.(refusal) ?? false, (wasHeld) =>
+    wasHeld ? decideAgain() : after(transport.translate(exception, context.getArgs()), raise),
+  );
+}
+
+function raise(error: unknown): never {
+  throw error;
+}

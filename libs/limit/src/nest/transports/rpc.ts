@@ -1,7 +1,10 @@
 import type { EventEmitter } from 'node:events';
 import { throwError } from 'rxjs';
 import type { LimitException } from '../../exceptions.js';
+import { show } from '../../log.js';
 import { never } from '../maybe-async.js';
+import { holdEvent, isKafkaContext } from './kafka.js';
+import { isRmqContext, settleDelivery } from './rabbitmq.js';
 import type { Transport } from './transport.js';
 
 interface GrpcMetadata {
@@ -16,6 +19,11 @@ interface GrpcCall extends EventEmitter {
 
 /** RESOURCE_EXHAUSTED, UNAVAILABLE and DEADLINE_EXCEEDED. */
 const GRPC_CODES: Record<number, number> = { 429: 8, 503: 14, 504: 4 };
+
+/** Nest's `PatternHandler.EVENT`. */
+const EVENT_HANDLER = 2;
+/** How long a broker's message waits after a refusal that names no time. */
+const DEFAULT_DELAY_MS = 1000;
 
 /** The package is optional, so it is loaded when first needed. */
 let nestPackage: Promise<typeof import('@nestjs/microservices')> | undefined;
@@ -51,6 +59,22 @@ export const rpc: Transport = {
   connection(args) {
     const call = grpcCallOf(args);
     return call && { isClosed: call.cancelled, emitter: call, closeEvent: 'cancelled' };
+  },
+
+  onRefusal(refusal) {
+    const { exception, context, runtime } = refusal;
+    const source: unknown = context.getArgByIndex(1);
+    const isEventHandler =
+      Reflect.getMetadata('microservices:handler_type', context.getHandler()) === EVENT_HANDLER;
+    const delayMs = exception.retryAfterMs || DEFAULT_DELAY_MS;
+    if (isKafkaContext(source)) return holdEvent(source, refusal, isEventHandler, delayMs);
+    if (isRmqContext(source)) settleDelivery(source, refusal, isEventHandler, delayMs);
+    else if (isEventHandler) {
+      runtime.warnings.once(
+        `Events that ${show(exception.policy)} refuses are dropped, as their transport cannot deliver them again`,
+      );
+    }
+    return false;
   },
 
   async translate(exception, args) {

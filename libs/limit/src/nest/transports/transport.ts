@@ -1,7 +1,8 @@
-import type { ArgumentsHost } from '@nestjs/common';
+import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import type { EventEmitter } from 'node:events';
 import type { IncomingHttpHeaders } from 'node:http';
 import type { LimitException } from '../../exceptions.js';
+import type { Runtime } from '../../runtime.js';
 import type { MaybePromise } from '../maybe-async.js';
 import type { HttpResponse } from './http-response.js';
 
@@ -20,6 +21,13 @@ export interface Connection {
   readonly closeEvent: string;
 }
 
+/** A request that was refused before its handler ran. */
+export interface Refusal {
+  readonly exception: LimitException;
+  readonly context: ExecutionContext;
+  readonly runtime: Runtime;
+}
+
 /** How one kind of handler meets its clients. `args` are those that Nest calls the handler with. */
 export interface Transport {
   /** Whether a global guard applies `default` here. Otherwise it waits for a `@RateLimit`. */
@@ -32,6 +40,8 @@ export interface Transport {
   connection(args: unknown[]): Connection | undefined;
   /** An object that stands for this one request, and that a parameter decorator can find again. */
   token(args: unknown[]): object | undefined;
+  /** Does what a broker needs done about a refused message. Gives true if it has been held, and is to be decided again. */
+  onRefusal?(refusal: Refusal): MaybePromise<boolean>;
   /** The error to throw from a guard or an interceptor, so that the client learns of the exception. */
   translate(exception: LimitException, args: unknown[]): MaybePromise<unknown>;
   /** Tells the client of the exception, as an exception filter must. */

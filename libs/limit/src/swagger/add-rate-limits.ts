@@ -1,0 +1,80 @@
+import type { INestApplication } from '@nestjs/common';
+import { ApplicationConfig } from '@nestjs/core';
+import type { Configuration } from '../config/environments.js';
+import { show } from '../log.js';
+import { typesOf } from '../nest/discovery.js';
+import { type GuardScope, scopesOf } from '../nest/guard/guard-scope.js';
+import type { Choice, Route } from '../nest/guard/route.js';
+import type { Routes } from '../nest/guard/routes.js';
+import { CONFIGURATION, ROUTES } from '../nest/tokens.js';
+import { type Endpoint, Endpoints } from './endpoints.js';
+import { lineOn } from './limit-text.js';
+import { refusalResponse } from './refusal-response.js';
+
+interface Operation {
+  operationId?: string;
+  description?: string;
+  responses: Record<string, { $ref?: string; headers?: object } | undefined>;
+}
+
+/**
+ * Adds a 429, and a line on the limits that apply, to each limited operation of an OpenAPI document, and returns the
+ * document. Call it once the app has its prefix, its versioning and its global guards.
+ */
+export function addRateLimits<Document extends { paths: object }>(
+  app: INestApplication,
+  document: Document,
+): Document {
+  if (!document?.paths) {
+    throw new TypeError(
+      `addRateLimits(app, document) needs what SwaggerModule.createDocument() returns, but got ${show(document)}`,
+    );
+  }
+  const routes = app.get<Routes>(ROUTES);
+  const { enabled, headers } = app.get<Configuration>(CONFIGURATION).settings;
+  if (!enabled) return document;
+
+  const config = app.get(ApplicationConfig);
+  const scoped = config.getGlobalRequestGuards().flatMap(({ metatype }) => metatype ?? []);
+  const globalScopes = scopesOf(typesOf([...config.getGlobalGuards(), ...scoped]));
+
+  // The document may have been made with `ignoreGlobalPrefix`.
+  const [prefixed, bare] = [config.getGlobalPrefix(), ''].map((prefix) =>
+    match(document.paths, new Endpoints(app, prefix)),
+  );
+  for (const [operation, { type, handler }] of bare.size > prefixed.size ? bare : prefixed) {
+    const limits = limitsOn(routes.get(type, handler), globalScopes);
+    if (limits.length > 0) describe(operation, lineOn(limits), refusalResponse(headers));
+  }
+  return document;
+}
+
+function match(paths: object, endpoints: Endpoints): Map<Operation, Endpoint> {
+  const matches = new Map<Operation, Endpoint>();
+  for (const [path, item] of Object.entries(paths)) {
+    // OpenAPI 3.2 keeps the rarer methods apart.
+    const fields = Object.entries<Operation | undefined>({ ...item, ...item.additionalOperations });
+    for (const [method, operation] of fields) {
+      if (!operation?.responses) continue;
+      const endpoint = endpoints.find(path, method.toLowerCase(), operation.operationId);
+      if (endpoint) matches.set(operation, endpoint);
+    }
+  }
+  return matches;
+}
+
+/** A dry run is left out, as no client can notice it. */
+function limitsOn(route: Route, globalScopes: readonly GuardScope[]): Choice[] {
+  const choices = [...globalScopes, ...route.scopes].flatMap((scope) => route.choicesFor(scope));
+  return [...new Set(choices)].filter((choice) => typeof choice === 'function' || !choice.settings.dryRun);
+}
+
+/** What the app says of the operation itself stands. */
+function describe(operation: Operation, line: string, refusal: { headers: object }): void {
+  const { description, responses } = operation;
+  if (!description?.includes(line)) operation.description = description ? `${description}\n\n${line}` : line;
+  const own = responses[429];
+  if (own?.$ref) return;
+  const merged = { ...refusal, ...own, headers: { ...refusal.headers, ...own?.headers } };
+  operation.responses = { ...responses, 429: merged };
+}

@@ -1,0 +1,1 @@
+export { addRateLimits } from './add-rate-limits.js';

@@ -1,0 +1,40 @@
+import type { LimitSettings } from '../config/limit-schema.js';
+import type { Choice } from '../nest/guard/route.js';
+
+const UNITS = [
+  ['day', 86_400_000],
+  ['hour', 3_600_000],
+  ['minute', 60_000],
+  ['second', 1000],
+] as const;
+
+/** One line of Markdown for an API's clients. */
+export function lineOn(choices: readonly Choice[]): string {
+  const texts = choices.map((choice) =>
+    typeof choice === 'function'
+      ? 'a limit that depends on the request'
+      : `${termsOf(choice.settings)} (${codeSpan(choice.name)})`,
+  );
+  return `Rate limit${texts.length > 1 ? 's' : ''}: ${texts.join('; ')}.`;
+}
+
+function termsOf({ rate, burst, key, cost, skipIf }: LimitSettings): string {
+  const terms = [
+    `${rate.count} per ${periodOf(rate.periodMs)}`,
+    burst !== undefined && `in bursts of up to ${burst}`,
+    key === 'global' ? 'for all clients together' : key === 'ip' ? 'for each IP address' : 'for each client',
+    typeof cost === 'function'
+      ? 'at a cost that depends on the request'
+      : cost !== 1 && `at a cost of ${cost}`,
+    skipIf && 'with exceptions',
+  ];
+  return terms.filter(Boolean).join(', ');
+}
+
+function periodOf(periodMs: number): string {
+  const [unit, unitMs] = UNITS.find(([, unitMs]) => periodMs % unitMs === 0) ?? ['millisecond', 1];
+  return periodMs === unitMs ? unit : `${periodMs / unitMs} ${unit}s`;
+}
+
+/** Neither a backtick nor a new line in a name may end the span. */
+const codeSpan = (name: string): string => `\`${name.replaceAll('`', "'").replace(/\s+/g, ' ')}\``;

@@ -1,0 +1,264 @@
+import {
+  All,
+  Controller,
+  Get,
+  Module,
+  Post,
+  UseGuards,
+  Version,
+  VERSION_NEUTRAL,
+  VersioningType,
+} from '@nestjs/common';
+import { NestFactory, RouterModule } from '@nestjs/core';
+import {
+  ApiExcludeEndpoint,
+  ApiOperation,
+  ApiResponse,
+  DocumentBuilder,
+  SwaggerModule,
+} from '@nestjs/swagger';
+import { type LimitModuleOptions, RateLimit, SkipRateLimit, Throttle } from 'nestjs-limit';
+import { addRateLimits } from 'nestjs-limit/swagger';
+import { assemble, GLOBAL_GUARD, later, type Platform, PLATFORMS, serve, type Setup } from '../guard/rig.js';
+
+const createDocument = (app, options = {}, builder = new DocumentBuilder()): any =>
+  SwaggerModule.createDocument(app, builder.build(), options);
+
+/** Makes the document as main.ts would, before the app starts. */
+async function documented(options: LimitModuleOptions, setup: Setup, documentOptions = {}) {
+  let document, nest;
+  await serve(options, {
+    ...setup,
+    prepare(app) {
+      nest = app;
+      setup.prepare?.(app);
+      document = addRateLimits(app, createDocument(app, documentOptions));
+    },
+  });
+  return { document, nest, url: await nest.getUrl() };
+}
+
+const operationsOf = (document) =>
+  Object.entries<object>(document.paths).flatMap(([path, item]) =>
+    Object.entries(item).map(([method, operation]) => ({ path, method: method.toUpperCase(), operation })),
+  );
+
+const limitedIn = (document) =>
+  operationsOf(document)
+    .filter(({ operation }) => operation.responses[429])
+    .map(({ method, path }) => `${method} ${path}`);
+
+/** The operations that really answer 429 to a second request, under limits of one. */
+async function refusingIn(document, url: string) {
+  const refusing: string[] = [];
+  for (const { method, path } of operationsOf(document)) {
+    const send = () => fetch(url + path.replace(/\{\w+\}/g, '7'), { method });
+    expect([path, (await send()).status]).not.toEqual([path, 404]);
+    if ((await send()).status === 429) refusing.push(`${method} ${path}`);
+  }
+  return refusing;
+}
+
+const ONE = { rate: '1/h' };
+
+describe.each(PLATFORMS)('the limited operations on %s', (platform: Platform) => {
+  it('are exactly those that refuse, under prefixes, versions, skips and dry runs', async () => {
+    @Controller(['orders', 'purchases'])
+    class Orders {
+      @Get(':id') find() {}
+      @Post(':id') @SkipRateLimit() update() {}
+      @Get(':id/trial') @RateLimit({ ...ONE, dryRun: true }) trial() {}
+      @Get(':id/lines') @Version(['2', VERSION_NEUTRAL]) lines() {}
+      @Get(':id/lines') @Version('3') @SkipRateLimit('default') freeLines() {}
+    }
+    class Files {
+      @Get('files/*') download() {}
+      @Get() index() {}
+    }
+    @Controller('public')
+    @SkipRateLimit()
+    class PublicFiles extends Files {
+      @Post() @RateLimit(() => ONE) upload() {}
+    }
+    @Controller()
+    class PrivateFiles extends Files {}
+    @Module({ controllers: [PrivateFiles] })
+    class AdminModule {}
+    @Controller({ path: 'status', version: VERSION_NEUTRAL })
+    class Status {
+      @Get() read() {}
+    }
+
+    const { document, url } = await documented(
+      { limits: { default: ONE } },
+      {
+        platform,
+        controllers: [Orders, PublicFiles, Status],
+        imports: [AdminModule, RouterModule.register([{ path: 'admin', module: AdminModule }])],
+        providers: [GLOBAL_GUARD],
+        prepare: (app) =>
+          app
+            .setGlobalPrefix('api', { exclude: ['status'] })
+            .enableVersioning({ type: VersioningType.URI, defaultVersion: '1' }),
+      },
+    );
+
+    expect(limitedIn(document)).toEqual(await refusingIn(document, url));
+    expect(limitedIn(document)).toEqual(
+      expect.arrayContaining([
+        'GET /status',
+        'GET /api/purchases/{id}/lines',
+        'GET /api/v1/admin/files/{path}',
+      ]),
+    );
+    expect([limitedIn(document).length, operationsOf(document).length]).toEqual([10, 18]);
+  });
+
+  it("are found in the adapter's own route syntax", async () => {
+    const paths = {
+      Express: ['a{/:id}', 'b/*rest', 'c/:from-:to', 'd/:id\\:cancel', 'e/{*rest}'],
+      Fastify: ['a/:id(^\\d+)', 'b/*', 'c/:from-:to', 'd/all::cancel'],
+    }[platform];
+    @Controller()
+    @UseGuards(Throttle)
+    class Odd {
+      @Get(['/', ...paths]) @RateLimit(ONE) read() {}
+    }
+    const { document } = await documented({}, { platform, controllers: [Odd] });
+    expect(limitedIn(document)).toHaveLength(paths.length + 1);
+  });
+});
+
+describe('addRateLimits', () => {
+  const limits = { login: { rate: '5/15min' }, site: { rate: '100/s', burst: 20, key: 'global' as const } };
+
+  @Controller()
+  class Shop {
+    @Post('login')
+    @UseGuards(Throttle)
+    @RateLimit('login')
+    @ApiOperation({ description: 'Signs in.' })
+    login() {}
+
+    @Get('unguarded') @RateLimit('login') unguarded() {}
+
+    @Get('own')
+    @UseGuards(Throttle.for('login'))
+    @ApiResponse({ status: 429, description: 'Slow down', headers: { 'X-Plan': { description: 'Yours' } } })
+    own() {}
+
+    @All('any') @UseGuards(Throttle) @RateLimit('login') any() {}
+  }
+
+  it('names the limits of every guard, after what the operation says itself', async () => {
+    const { document } = await documented(
+      { limits },
+      { controllers: [Shop], providers: [{ ...GLOBAL_GUARD, useClass: Throttle.for('site') }] },
+    );
+    const site = '100 per second, in bursts of up to 20, for all clients together (`site`)';
+    expect(document.paths['/login'].post.description).toBe(
+      `Signs in.\n\nRate limits: ${site}; 5 per 15 minutes, for each IP address (\`login\`).`,
+    );
+    expect(document.paths['/unguarded'].get.description).toBe(`Rate limit: ${site}.`);
+  });
+
+  it('leaves alone a @RateLimit that no guard applies, and covers each method of @All', async () => {
+    const { document } = await documented({ limits }, { controllers: [Shop] });
+    expect(document.paths['/unguarded']).toEqual({
+      get: expect.not.objectContaining({ description: expect.anything() }),
+    });
+    expect(limitedIn(document)).not.toContain('GET /unguarded');
+    expect(limitedIn(document)).toEqual(expect.arrayContaining(['GET /any', 'DELETE /any']));
+  });
+
+  it.each([[['x-ratelimit']], [['draft-10']], [false]])(
+    'describes the body and the headers of a real refusal, with the headers %j',
+    async (headers: any) => {
+      const { document, url } = await documented(
+        { headers, limits: { login: ONE } },
+        { controllers: [Shop] },
+      );
+      await fetch(`${url}/login`, { method: 'POST' });
+      const refusal = await fetch(`${url}/login`, { method: 'POST' });
+      const body: any = await refusal.json();
+
+      const response = document.paths['/login'].post.responses[429];
+      const { schema, example } = response.content['application/json'];
+      const sent = [...refusal.headers.keys()].filter((name) => /ratelimit|retry/.test(name));
+      expect(
+        Object.keys(response.headers)
+          .map((name) => name.toLowerCase())
+          .sort(),
+      ).toEqual(sent);
+      expect(Object.keys(schema.properties)).toEqual(Object.keys(body));
+      expect(example).toEqual({ ...body, retryAfter: 30 });
+    },
+  );
+
+  it("keeps an operation's own 429, returns the document, and changes nothing a second time", async () => {
+    const { document, nest } = await documented({ limits }, { controllers: [Shop] });
+    expect(document.paths['/own'].get.responses[429]).toMatchObject({
+      description: 'Slow down',
+      headers: { 'X-Plan': { description: 'Yours' }, 'Retry-After': {} },
+    });
+    const before = JSON.stringify(document);
+    expect(addRateLimits(nest, document)).toBe(document);
+    expect(JSON.stringify(document)).toBe(before);
+  });
+
+  it('adds nothing to an app that is disabled', async () => {
+    const { document, nest } = await documented({ limits, enabled: false }, { controllers: [Shop] });
+    expect(document).toEqual(createDocument(nest));
+  });
+
+  it('follows a document that leaves out the prefix and has ids of its own', async () => {
+    @Controller()
+    class Twins {
+      @Get('api/a') @SkipRateLimit() nested() {}
+      @Get('a') plain() {}
+    }
+    const { document } = await documented(
+      { limits: { default: ONE } },
+      {
+        controllers: [Twins],
+        prepare: (app) => app.setGlobalPrefix('api').useGlobalGuards(app.get(Throttle)),
+      },
+      { ignoreGlobalPrefix: true, operationIdFactory: () => 'same' },
+    );
+    expect(limitedIn(document)).toEqual(['GET /a']);
+  });
+
+  it('tells apart versions that share a path, in a document for each', async () => {
+    @Controller({ path: 'cats', version: '1' })
+    class CatsController {
+      @Get() @SkipRateLimit() list() {}
+    }
+    @Controller({ path: 'cats', version: '2' })
+    class CatsV2Controller {
+      @Get() list() {}
+      @Get() @Version('3') @SkipRateLimit() @ApiExcludeEndpoint() listAll() {}
+    }
+    @Module({ controllers: [CatsController] })
+    class V1 {}
+    @Module({ controllers: [CatsV2Controller] })
+    class V2 {}
+    const { nest } = await documented(
+      { limits: { default: ONE } },
+      {
+        imports: [V1, V2],
+        providers: [GLOBAL_GUARD],
+        prepare: (app) => app.enableVersioning({ type: VersioningType.HEADER, header: 'version' }),
+      },
+    );
+    const limited = (...include) => limitedIn(addRateLimits(nest, createDocument(nest, { include })));
+    expect([limited(V1), limited(V2), limited(V1, V2)]).toEqual([[], ['GET /cats'], ['GET /cats']]);
+  });
+
+  it('works on an app that never starts, and says what it needs in place of a factory', async () => {
+    const { AppModule, appOptions } = assemble({ limits }, { controllers: [Shop] });
+    const app = await NestFactory.create(AppModule, appOptions);
+    later(() => app.close());
+    expect(limitedIn(addRateLimits(app, createDocument(app)))).toContain('POST /login');
+    expect(() => addRateLimits(app, (() => createDocument(app)) as any)).toThrow('createDocument() returns');
+  });
+});

@@ -4,8 +4,9 @@ import { parse } from '../config/problems.js';
 import { fields } from '../config/values.js';
 import { Counters } from '../metrics/counters.js';
 import { withMethod } from '../metrics/with-method.js';
-import { needsRegister } from '../nest/slips.js';
+import { needsRegister } from '../nest/config-mistakes.js';
 import { Instruments } from './instruments.js';
+import { SpanEvents } from './span-events.js';
 
 /** The options of `LimitOtelModule`. */
 export interface LimitOtelOptions {
@@ -17,7 +18,7 @@ const optionsSchema = fields({
   meterProvider: withMethod<MeterProvider>('getMeter', "OpenTelemetry's MeterProvider").optional(),
 });
 
-/** Reports the limits and breakers through `@opentelemetry/api`. It sets up no SDK and no exporter. */
+/** Reports metrics and span events through `@opentelemetry/api`. It sets up no SDK and no exporter. */
 @Module({ providers: [needsRegister(Instruments, 'LimitOtelModule')] })
 export class LimitOtelModule {
   /** Observes the counters from the app's start until it closes. */
@@ -26,7 +27,7 @@ export class LimitOtelModule {
     const useFactory = (counters: Counters): Instruments => new Instruments(counters, meterProvider);
     return {
       module: LimitOtelModule,
-      providers: [Counters, { provide: Instruments, inject: [Counters], useFactory }],
+      providers: [Counters, SpanEvents, { provide: Instruments, inject: [Counters], useFactory }],
     };
   }
 }

@@ -1,8 +1,9 @@
 import { metrics } from '@opentelemetry/api';
 import { DataPointType, MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
+import { LimitStorage } from 'nestjs-limit';
 import { LimitOtelModule } from 'nestjs-limit/otel';
 import { LimitPrometheusModule } from 'nestjs-limit/prometheus';
-import { Counter, register, Registry } from 'prom-client';
+import { AggregatorRegistry, Counter, register, Registry } from 'prom-client';
 import { type App, closeApps, startApp } from './apps.js';
 
 afterEach(closeApps);
@@ -58,6 +59,31 @@ describe('LimitPrometheusModule', () => {
     );
     expect(await scrape(registry)).toEqual(lines);
     expect(lines.join()).not.toContain('secret');
+  });
+
+  it("in a Node cluster adds up the workers' calls, and gives the worst latency and storage", async () => {
+    const registries = [new Registry(), new Registry(), new Registry()];
+    for (const registry of registries.slice(1)) await work(await start(registry));
+    const idle = await start(registries[0]);
+    idle.nest.get(LimitStorage).status.outage$.next(new Error('down'));
+
+    const workers = await Promise.all(registries.map((registry) => registry.getMetricsAsJSON()));
+    expect(await scrape(AggregatorRegistry.aggregate(JSON.parse(JSON.stringify(workers))))).toEqual(
+      expect.arrayContaining([
+        'limit_decisions_total{limit="login",outcome="refused"} 6',
+        'limit_breaker_in_flight{breaker="search"} 2',
+        'limit_breaker_state{breaker="payments",state="open"} 2',
+        expect.stringMatching(/^limit_breaker_latency_seconds{breaker="search",quantile="0.99"} 0.2[45]/),
+        'limit_storage_up 0',
+      ]),
+    );
+  });
+
+  it("outlasts the registry's resetMetrics", async () => {
+    const registry = new Registry();
+    await (await start(registry)).take(1);
+    registry.resetMetrics();
+    expect(await scrape(registry)).toContain('limit_decisions_total{limit="login",outcome="allowed"} 1');
   });
 
   it('keeps an odd name within its label', async () => {

@@ -9,18 +9,16 @@ export interface Metric {
   readonly unit: string;
   /** A counter only grows. A level goes up and down, and adds up over processes; a gauge does not add up. */
   readonly kind: 'counter' | 'level' | 'gauge';
+  /** Of a gauge: which process's value stands for several. */
+  readonly worst?: 'min' | 'max';
   readonly description: string;
-  readonly labels: readonly string[];
   read(counters: Counters): Sample[];
 }
 
 /** One sample for each field of each breaker's `values`, with the field's name under `label`. */
-const byBreakerAnd = (
-  label: string,
-  values: (breaker: BreakerSnapshot) => Record<string, number>,
-): Pick<Metric, 'labels' | 'read'> => ({
-  labels: ['breaker', label],
-  read: (counters) =>
+const byBreakerAnd =
+  (label: string, values: (breaker: BreakerSnapshot) => Record<string, number>): Metric['read'] =>
+  (counters) =>
     counters
       .breakers()
       .flatMap((breaker) =>
@@ -28,8 +26,7 @@ const byBreakerAnd = (
           value,
           { breaker: breaker.name, [label]: field },
         ]),
-      ),
-});
+      );
 
 export const METRICS: readonly Metric[] = [
   {
@@ -37,7 +34,6 @@ export const METRICS: readonly Metric[] = [
     unit: '{decision}',
     kind: 'counter',
     description: 'Calls that a rate limit decided',
-    labels: ['limit', 'outcome'],
     read: (counters) =>
       counters
         .limits()
@@ -50,36 +46,36 @@ export const METRICS: readonly Metric[] = [
     unit: '{circuit}',
     kind: 'level',
     description: "1 for the state that a breaker's circuit is in, 0 for the others",
-    ...byBreakerAnd('state', statesOf),
+    read: byBreakerAnd('state', statesOf),
   },
   {
     name: 'limit.breaker.calls',
     unit: '{call}',
     kind: 'counter',
     description: 'Attempts, refusals, retries and fallbacks of protected calls',
-    ...byBreakerAnd('outcome', ({ calls }) => calls),
+    read: byBreakerAnd('outcome', ({ calls }) => calls),
   },
   {
     name: 'limit.breaker.transitions',
     unit: '{transition}',
     kind: 'counter',
     description: "Changes of state of a breaker's circuits",
-    ...byBreakerAnd('to', ({ transitions }) => transitions),
+    read: byBreakerAnd('to', ({ transitions }) => transitions),
   },
   {
     name: 'limit.breaker.in_flight',
     unit: '{call}',
     kind: 'level',
     description: 'Protected calls that are running',
-    labels: ['breaker'],
     read: (counters) => counters.breakers().map(({ name, inFlight }) => [inFlight, { breaker: name }]),
   },
   {
     name: 'limit.breaker.latency',
     unit: 's',
     kind: 'gauge',
+    worst: 'max',
     description: "Duration of attempts within the breaker's latencyWindow, or 0 if there were none",
-    ...byBreakerAnd('quantile', (breaker) => {
+    read: byBreakerAnd('quantile', (breaker) => {
       const { p50, p95, p99 } = breaker.latency();
       return { '0.5': p50 / 1000, '0.95': p95 / 1000, '0.99': p99 / 1000 };
     }),
@@ -88,8 +84,8 @@ export const METRICS: readonly Metric[] = [
     name: 'limit.storage.up',
     unit: '',
     kind: 'gauge',
+    worst: 'min',
     description: '1 while the storage answers, 0 during an outage',
-    labels: [],
     read: (counters) => [[Number(counters.storage().isUp), {}]],
   },
   {
@@ -97,7 +93,6 @@ export const METRICS: readonly Metric[] = [
     unit: '{error}',
     kind: 'counter',
     description: 'Storage commands and attempts to connect that failed',
-    labels: [],
     read: (counters) => [[counters.storage().errors, {}]],
   },
 ];

@@ -1,36 +1,60 @@
 import type { OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
-import { Counter, Gauge, type Registry } from 'prom-client';
 import type { Counters } from '../metrics/counters.js';
 import { type Metric, METRICS } from '../metrics/metrics.js';
+
+/** A `Registry` of `prom-client` or of `@prometheus-io/client`. Neither's types need be installed. */
+export interface PrometheusRegistry {
+  registerMetric(metric: never): void;
+  removeSingleMetric(name: string): void;
+}
 
 const nameOf = ({ name, unit, kind }: Metric): string =>
   name.replaceAll('.', '_') + (unit === 's' ? '_seconds' : '') + (kind === 'counter' ? '_total' : '');
 
-/** One app's metrics in a registry. They copy the counters at each scrape. */
+/** A metric as both clients' registries read one, so that neither client has to be loaded. */
+class Collector {
+  /** A registry that writes OpenMetrics takes `_total` off it. */
+  name: string;
+  readonly help: string;
+  readonly type: 'counter' | 'gauge';
+  /** How the workers of a Node cluster are combined. */
+  readonly aggregator: string;
+
+  constructor(
+    private readonly metric: Metric,
+    private readonly counters: Counters,
+  ) {
+    this.name = nameOf(metric);
+    this.help = metric.description;
+    this.type = metric.kind === 'counter' ? 'counter' : 'gauge';
+    this.aggregator = metric.worst ?? 'sum';
+  }
+
+  async get(): Promise<object> {
+    const { name, help, type, aggregator } = this;
+    const values = this.metric.read(this.counters).map(([value, labels]) => ({ value, labels }));
+    return { name, help, type, aggregator, values };
+  }
+
+  /** For `resetMetrics()`. Each scrape reads the counters anew, so there is nothing to reset. */
+  reset(): void {}
+}
+
+/** One app's metrics in a registry. */
 export class Collectors implements OnModuleInit, OnApplicationShutdown {
   /** Only what this app added: a name that was already taken is another's to remove. */
   private readonly added: string[] = [];
 
   constructor(
     private readonly counters: Counters,
-    private readonly registry: Registry,
+    private readonly registry: PrometheusRegistry,
   ) {}
 
   onModuleInit(): void {
     for (const metric of METRICS) {
-      const name = nameOf(metric);
-      const collector: Counter | Gauge = new (metric.kind === 'counter' ? Counter : Gauge)({
-        name,
-        help: metric.description,
-        labelNames: metric.labels,
-        aggregator: metric.kind === 'gauge' ? 'average' : 'sum',
-        registers: [this.registry],
-        collect: () => {
-          collector.reset();
-          for (const [value, labels] of metric.read(this.counters)) collector.inc(labels, value);
-        },
-      });
-      this.added.push(name);
+      const collector = new Collector(metric, this.counters);
+      this.registry.registerMetric(collector as never);
+      this.added.push(collector.name);
     }
   }
 

@@ -5,7 +5,7 @@ import { moduleSchema } from './module-schema.js';
 import { type Path, type Problems, valueAt } from './problems.js';
 import { isPlainObject, isUnset, quoted } from './values.js';
 
-/** These may go unlisted. Any other unlisted name is taken for a slip, such as `prod` for `production`. */
+/** These may go unlisted. Any other unlisted name is taken for a mistake, such as `prod` for `production`. */
 const MAY_BE_UNLISTED = ['development', 'test'];
 
 /** The options of the chosen environment. */

@@ -2,10 +2,22 @@ import type { LimitStorage } from '../storage/limit-storage.js';
 import type { Clock } from '../time/clock.js';
 import type { BreakerOptions } from './breaker-options.js';
 import type { LimitOptions, StorageErrorPolicy } from './limit-options.js';
-import type { Flag, Numeric } from './value-types.js';
+import type { Duration, Flag, Numeric } from './value-types.js';
 
-/** `X-RateLimit-*`, or the `RateLimit` and `RateLimit-Policy` fields of the IETF draft. */
+/** `X-RateLimit-*`, or the `RateLimit` and `RateLimit-Policy` fields of that IETF draft. */
 export type HeaderStyle = 'x-ratelimit' | 'draft-10';
+
+/** The settings of load shedding. */
+export interface SheddingOptions {
+  /** The longest that a request is held before it is refused, from 1 ms to a minute. Default 500 ms. */
+  maxWait?: Duration;
+}
+
+/** What `LoadShedding.override` can change. */
+export interface SheddingOverride extends SheddingOptions {
+  /** `false` holds and refuses nothing, and starts the requests that are waiting. */
+  enabled?: Flag;
+}
 
 /** The options that an environment can change. */
 export interface EnvironmentOptions {
@@ -13,6 +25,8 @@ export interface EnvironmentOptions {
   limits?: Record<string, LimitOptions>;
   /** Named breakers. Every breaker inherits `default`. */
   breakers?: Record<string, BreakerOptions>;
+  /** Refuses the requests that the app cannot answer in time, lowest priority first. Default `false`. */
+  loadShedding?: Flag | SheddingOptions;
   /** Where state lives. Default: a new `MemoryStorage`. */
   storage?: LimitStorage;
   /** `false` refuses and holds nothing, and starts no storage; timeouts, retries and fallbacks work. Default `true`. */
@@ -23,7 +37,7 @@ export interface EnvironmentOptions {
   trustProxy?: Numeric | readonly string[] | false;
   /** IPv6 clients that share this many leading bits share an allowance; `false` groups none. Default 64. */
   ipv6Subnet?: Numeric | false;
-  /** What limits do while the storage is away. Default `'local'`. */
+  /** What limits do while the storage is unavailable. Default `'local'`. */
   onStorageError?: StorageErrorPolicy;
   /** The source of time and timers. Default: monotonic, anchored to the epoch. */
   clock?: Clock;

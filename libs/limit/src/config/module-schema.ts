@@ -1,4 +1,5 @@
 import proxyAddr from 'proxy-addr';
+import { z } from 'zod';
 import { LimitStorage } from '../storage/limit-storage.js';
 import { Clock } from '../time/clock.js';
 import { breakerSchema } from './breaker-schema.js';
@@ -41,11 +42,38 @@ const ipv6Subnet = v.value('false, or a prefix length from 1 to 128', (input) =>
   v.isOff(input) ? 128 : v.wholeNumberOf(input, 1, 128),
 );
 
+export interface SheddingSettings {
+  readonly enabled: boolean;
+  /** Milliseconds. */
+  readonly maxWait: number;
+}
+
+export const SHEDDING_DEFAULTS = { maxWait: 500 };
+
+const maxWait = v.value("a duration from 1 ms to a minute, such as 500 or '2s'", (input) => {
+  const milliseconds = v.millisecondsOf(input);
+  return milliseconds >= 1 && milliseconds <= 60_000 ? milliseconds : undefined;
+});
+
+export const sheddingOverrideSchema = v.fields(v.optional({ enabled: v.flag, maxWait }));
+
+/** Off is `undefined`. */
+const loadShedding = z.preprocess(
+  (input) => (v.flag.safeParse(input).data ? {} : input),
+  v.unlessOff(
+    v.fields(
+      { maxWait: maxWait.default(SHEDDING_DEFAULTS.maxWait) },
+      { enabled: 'write loadShedding: true or loadShedding: false' },
+    ),
+  ),
+);
+
 const NOT_IN_ENTRY = v.misplaced('this goes at the top of the options, not in an entry of environments');
 
 export const moduleSchema = v.fields({
   limits: v.named(limitSchema).default({}),
   breakers: v.named(breakerSchema).default({}),
+  loadShedding: loadShedding.optional(),
   storage: v
     .value('a MemoryStorage or a RedisStorage', (input) =>
       input instanceof LimitStorage ? input : undefined,

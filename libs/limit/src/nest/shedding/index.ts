@@ -1,1 +1,3 @@
+export type { SheddingOptions, SheddingOverride } from '../../config/module-options.js';
 export { OverloadedException } from '../../exceptions.js';
+export { LoadShedding, type PriorityLevel, type SheddingStats } from '../../shedding/load-shedding.js';

@@ -1,0 +1,133 @@
+import type { Clock } from '../time/clock.js';
+import { LimitController } from './limit-controller.js';
+import { type Slot, Workload } from './workload.js';
+
+export type { Slot, Workload };
+
+const REVIEW_EVERY_MS = 250;
+/** A baseline from fewer answers may have been learned under overload. */
+const TRUSTED_ANSWERS = 200;
+/** So many prompt answers in a row, while others are delayed, show that a workload does not share their queue. */
+const TELLING_PROMPT_ANSWERS = 20;
+
+/**
+ * A concurrency limit that finds itself. There is none until a workload's calls queue at their dependency.
+ * Such workloads then share one, and the others are never held. It has no queue and no timer of its own.
+ */
+export class AdaptiveLimit {
+  /** The running calls of all workloads. */
+  inFlight = 0;
+  private readonly workloads: Workload[] = [];
+  private readonly limited = new Set<Workload>();
+  /** Present while any workload is limited. */
+  private controller: LimitController | undefined = undefined;
+  private reviewAt = -Infinity;
+
+  constructor(private readonly clock: Clock) {}
+
+  /** `Infinity` while there is none. */
+  get limit(): number {
+    this.liftIfUnused(this.clock.now());
+    return this.controller?.limit ?? Infinity;
+  }
+
+  /** Whether a limited workload could start a call. */
+  get hasRoom(): boolean {
+    return !this.controller || this.controller.inFlight < this.controller.limit;
+  }
+
+  addWorkload(): Workload {
+    const workload = new Workload();
+    this.workloads.push(workload);
+    return workload;
+  }
+
+  isLimited(workload: Workload): boolean {
+    return this.controller !== undefined && this.limited.has(workload);
+  }
+
+  /** Starts a call if there is room for it. Each slot must be given to `leave` or `cancel`, once. */
+  tryEnter(workload: Workload): Slot | undefined {
+    const now = this.clock.now();
+    const isReviewDue = now >= this.reviewAt;
+    if (isReviewDue) this.review(now);
+    // A stalled workload gets a call now and then, to find out when its dependency is back.
+    if (workload.isStalled && !isReviewDue) return undefined;
+    if (this.hasRoom || !this.limited.has(workload)) return this.enter(workload, now);
+    this.controller!.hold(now);
+    return undefined;
+  }
+
+  /** Starts a call, with or without room. */
+  enter(workload: Workload, now = this.clock.now()): Slot {
+    const slot = { workload, startedAt: now, concurrency: this.inFlight++ };
+    workload.running.add(slot);
+    if (this.isLimited(workload)) this.controller!.move(1, now);
+    return slot;
+  }
+
+  /** Ends a call that has had its answer, good or bad, and learns from its latency. */
+  leave(slot: Slot): void {
+    const { workload, startedAt, concurrency } = slot;
+    const { baseline } = workload;
+    const { controller } = this;
+    const now = this.clock.now();
+    const latencyMs = now - startedAt;
+    this.cancel(slot, now);
+    workload.answer(latencyMs, now);
+
+    if (controller && this.limited.has(workload)) {
+      controller.answer(baseline, now);
+      if (controller.isDone) this.lift();
+      else if (workload.promptAnswers >= TELLING_PROMPT_ANSWERS) this.freeIfBystander(workload, now);
+      return;
+    }
+    const isQueueing = controller
+      ? baseline.sharesQueue(latencyMs, now)
+      : baseline.showsQueue(latencyMs, concurrency, now);
+    if (isQueueing && workload.running.size > 0) this.impose(workload, now);
+  }
+
+  /** Ends a call that tells nothing of latency, such as one that never ran. */
+  cancel(slot: Slot, now = this.clock.now()): void {
+    if (!slot.workload.running.delete(slot)) return;
+    this.inFlight--;
+    if (this.isLimited(slot.workload)) this.controller!.move(-1, now);
+  }
+
+  private impose(workload: Workload, now: number): void {
+    this.controller ??= new LimitController(now, workload.baseline.answers >= TRUSTED_ANSWERS, (factor) => {
+      for (const { baseline } of this.limited) baseline.ms *= factor;
+    });
+    this.limited.add(workload);
+    this.controller.adopt(workload.running.size, now);
+  }
+
+  private freeIfBystander(workload: Workload, now: number): void {
+    workload.promptAnswers = 0;
+    const isDelayed = ({ baseline, running }: Workload): boolean =>
+      running.size > 0 && baseline.recentMs > baseline.ms + 0.75 * baseline.slackMs;
+    if (![...this.limited].some((other) => other !== workload && isDelayed(other))) return;
+    this.controller!.move(-workload.running.size, now);
+    this.limited.delete(workload);
+    workload.baseline.calm();
+  }
+
+  private lift(): void {
+    for (const { baseline } of this.limited) baseline.calm();
+    this.limited.clear();
+    this.controller = undefined;
+  }
+
+  /** With little or no traffic, no sample comes to say that the limit is done. */
+  private liftIfUnused(now: number): void {
+    if (this.controller?.inFlight === 0 && this.controller.isUnused(now)) this.lift();
+  }
+
+  /** Writes off the calls that may never end, or they would hold their slots for good. */
+  private review(now: number): void {
+    this.reviewAt = now + REVIEW_EVERY_MS;
+    for (const workload of this.workloads) for (const slot of workload.review(now)) this.cancel(slot, now);
+    this.liftIfUnused(now);
+  }
+}

@@ -1,0 +1,125 @@
+import { nextTick } from 'node:process';
+import { setImmediate } from 'node:timers';
+import type { Clock } from '../time/clock.js';
+import type { AdmissionQueue, Waiter } from './admission-queue.js';
+
+/** How long each turn of the event loop may go on starting handlers. */
+const SLICE_MS = 2;
+/** The slice grows to match the rest of the turn, up to this, so that reading a flood cannot crowd out all work. */
+const LONGEST_SLICE_MS = 50;
+const MOST_STARTS_A_TURN = 256;
+/** Messages from one read all reach the gate before any handler has run, so the clock cannot tell their cost. */
+const MOST_PASSES_A_TICK = 4;
+const MOST_TURNS_FOR_ACCEPTING = 64;
+
+/** Node's scheduling, which a simulation replaces. */
+export interface EventLoop {
+  /** Calls back once this turn has read its sockets. Microtasks run between two such callbacks. */
+  immediate(callback: () => void): void;
+  /** Calls back once the pending microtasks, and those that they lead to, have run. */
+  afterMicrotasks(callback: () => void): void;
+}
+
+const resolved = Promise.resolve();
+
+export const NODE_LOOP: EventLoop = {
+  immediate: (callback) => void setImmediate(callback),
+  afterMicrotasks: (callback) => void resolved.then(() => nextTick(callback)),
+};
+
+export interface GateWaiter extends Waiter {
+  pass(): void;
+}
+
+/**
+ * When CPU is short, requests wait in the kernel, where nothing can measure, order or refuse them.
+ * The gate starts handlers for a slice of each turn and then lets the loop read its sockets, so they wait here instead.
+ */
+export class EventLoopGate {
+  /** Steps that are scheduled and have not run. Each may start one waiter. */
+  private steps = 0;
+  private stepsNextTurn = 1;
+  private phase: 'idle' | 'reading' | 'starting' = 'idle';
+  /** When the loop was last free to read. */
+  private readingSince = 0;
+  private sliceEndsAt = 0;
+  private started = 0;
+  private passesThisTick = 0;
+  private hasAccepted = false;
+  private turnsGivenWay = 0;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly loop: EventLoop,
+    readonly queue: AdmissionQueue<GateWaiter>,
+    /** Called in each turn that may start handlers. */
+    private readonly onSlice: () => void,
+  ) {}
+
+  /** libuv accepts one connection a turn, so turns must stay short while connections keep coming. */
+  get isGivingWay(): boolean {
+    return this.hasAccepted || this.turnsGivenWay > 0;
+  }
+
+  noteConnection(): void {
+    this.hasAccepted = true;
+    this.watchTurn();
+  }
+
+  /** Whether a request may start at once. If not, it must `wait`. */
+  tryPass(): boolean {
+    if (this.queue.size > 0 || this.isGivingWay || this.passesThisTick >= MOST_PASSES_A_TICK) return false;
+    if (this.phase === 'idle') this.watchTurn();
+    else if (this.clock.now() - this.readingSince >= SLICE_MS) return false;
+    if (this.passesThisTick++ === 0) this.loop.afterMicrotasks(this.endTick);
+    return true;
+  }
+
+  wait(waiter: GateWaiter): void {
+    this.queue.add(waiter);
+    this.watchTurn();
+  }
+
+  private watchTurn(): void {
+    if (this.phase !== 'idle') return;
+    this.phase = 'reading';
+    this.readingSince = this.clock.now();
+    this.steps = Math.max(1, Math.min(this.queue.size, this.stepsNextTurn));
+    for (let i = 0; i < this.steps; i++) this.loop.immediate(this.step);
+  }
+
+  private readonly endTick = (): void => {
+    this.passesThisTick = 0;
+  };
+
+  /** A waiter's handler runs in the microtasks after its step, so the next step sees what it cost. */
+  private readonly step = (): void => {
+    const now = this.clock.now();
+    if (this.phase === 'reading') this.beginSlice(now);
+    const waiter = now < this.sliceEndsAt && this.queue.size > 0 ? this.queue.take() : undefined;
+    if (waiter) {
+      this.started++;
+      waiter.pass();
+    }
+    if (--this.steps > 0) return;
+    if (waiter) this.loop.afterMicrotasks(this.endTurn);
+    else this.endTurn();
+  };
+
+  private beginSlice(now: number): void {
+    const givesWay = this.hasAccepted && this.turnsGivenWay < MOST_TURNS_FOR_ACCEPTING;
+    const sliceMs = Math.min(Math.max(SLICE_MS, now - this.readingSince), LONGEST_SLICE_MS);
+    this.phase = 'starting';
+    this.started = 0;
+    this.hasAccepted = false;
+    this.turnsGivenWay = givesWay ? this.turnsGivenWay + 1 : 0;
+    this.sliceEndsAt = givesWay ? now : now + sliceMs;
+    if (!givesWay) this.onSlice();
+  }
+
+  private readonly endTurn = (): void => {
+    if (!this.isGivingWay) this.stepsNextTurn = Math.min(2 * this.started + 1, MOST_STARTS_A_TURN);
+    this.phase = 'idle';
+    if (this.queue.size > 0 || this.isGivingWay) this.watchTurn();
+  };
+}

@@ -1,0 +1,52 @@
+import { Baseline } from './baseline.js';
+
+const LEAST_PATIENCE_MS = 2000;
+/** A route is stalled when so many calls are overdue and none has been answered meanwhile. */
+const TELLING_OVERDUE = 8;
+/** Fewer answers than this do not tell what is overdue. */
+const FEWEST_ANSWERS = 20;
+
+/** One running call. */
+export interface Slot {
+  readonly workload: Workload;
+  readonly startedAt: number;
+  /** The calls that were running under the same limit when it began. */
+  readonly concurrency: number;
+}
+
+/** Calls that take about as long as each other, such as those of one route. */
+export class Workload {
+  readonly baseline = new Baseline();
+  /** Oldest first. */
+  readonly running = new Set<Slot>();
+  /** Its dependency has stopped answering altogether, so there is no latency to go by. */
+  isStalled = false;
+  /** How many answers in a row have come with next to no delay. */
+  promptAnswers = 0;
+  private answeredAt = 0;
+  private slowestMs = 0;
+
+  answer(latencyMs: number, now: number): void {
+    const { baseline } = this;
+    baseline.count(latencyMs);
+    this.promptAnswers = latencyMs <= baseline.ms + baseline.slackMs / 4 ? this.promptAnswers + 1 : 0;
+    this.slowestMs = Math.max(latencyMs, 0.99 * this.slowestMs);
+    this.answeredAt = now;
+    this.isStalled = false;
+  }
+
+  /** Notices a stall, and gives the calls that are so late that they may never end. */
+  review(now: number): Slot[] {
+    const patienceMs = Math.max(LEAST_PATIENCE_MS, 2 * this.slowestMs);
+    const overdue: Slot[] = [];
+    for (const slot of this.running) {
+      if (now - slot.startedAt < patienceMs) break;
+      overdue.push(slot);
+    }
+    this.isStalled =
+      overdue.length >= TELLING_OVERDUE &&
+      now - this.answeredAt >= patienceMs &&
+      this.baseline.answers >= FEWEST_ANSWERS;
+    return overdue.filter(({ startedAt }) => now - startedAt > 2.5 * patienceMs);
+  }
+}

@@ -72,7 +72,8 @@ export async function act({ url }: { url: string }, action: object, headers = {}
     headers: { 'content-type': 'application/json', ...headers },
     body: JSON.stringify(action),
   });
-  return { status: response.status, message: ((await response.json()) as any).message };
+  const { statusCode: _same, ...answer } = (await response.json()) as any;
+  return { status: response.status, ...answer };
 }
 
 /** Opens the event stream, and reads nothing of it. */

@@ -35,6 +35,29 @@ describe("the dashboard's actions", () => {
     expect([limit.settings.rate, limit.override]).toEqual(['2/min', undefined]);
   });
 
+  it('replace only the live change that they name, if they name one', async () => {
+    const app = await startDashboard();
+    const override = (rate: string, replaces?: string | null) =>
+      act(app, { ...login, action: 'override', fields: { rate }, duration: 30_000, replaces });
+    const limit = async () => (await app.limiters.get('login').peek('alice')).limit;
+
+    const { inForce } = await override('10/min', null);
+    expect(await override('20/min', null)).toMatchObject({
+      status: 409,
+      inForce: { fields: { rate: '10/min' }, endsInMs: 30_000, stamp: inForce.stamp },
+    });
+    expect(await limit()).toBe(10);
+    expect((await override('20/min', inForce.stamp)).status).toBe(200);
+    expect((await act(app, { ...login, action: 'restore', replaces: inForce.stamp })).status).toBe(409);
+    expect(await override('30/min')).toEqual({ status: 200, message: 'Done' });
+    expect(await limit()).toBe(30);
+
+    const force = (action: string) => act(app, { ...payments, action, duration: '1h', replaces: null });
+    expect((await force('reset')).status).toBe(200);
+    expect((await force('force-open')).status).toBe(200);
+    expect(await force('force-closed')).toMatchObject({ status: 409, inForce: { state: 'open' } });
+  });
+
   it('take back every setting as the page shows it', async () => {
     const limits = {
       paced: { algorithm: 'leaky-bucket', rate: '0.5/s', queue: 3, warmUp: '90s' },

@@ -1,19 +1,12 @@
 import { once } from 'node:events';
 import { get } from 'node:http';
 import { connect } from 'node:http2';
+import { text } from 'node:stream/consumers';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
-import { LimitStorage, MemoryStorage } from 'nestjs-limit';
-import { ManualClock } from 'nestjs-limit/testing';
 import { eventually } from '../support/eventually.js';
 import { type App, closeApps, openStream, startDashboard, watch } from './apps.js';
 
 afterEach(closeApps);
-
-function broadcastsOf(app: App) {
-  const messages: unknown[] = [];
-  app.nest.get(LimitStorage).bus.messages$.subscribe((message) => messages.push(message));
-  return messages;
-}
 
 const changesIn = ({ changes }) => changes.map(({ breaker, to, reason }) => `${breaker} ${to} ${reason}`);
 
@@ -46,9 +39,8 @@ describe("the dashboard's stream", () => {
     });
   });
 
-  it("names no client's key and no circuit's key, nor tells them to other replicas", async () => {
+  it("names no client's key and no circuit's key", async () => {
     const app = await startDashboard();
-    const broadcasts = broadcastsOf(app);
     const viewer = await watch(app);
     await app.take(5, 'login', 'secret-client');
     await app.fail(4, 'payments', 'secret-tenant');
@@ -57,8 +49,7 @@ describe("the dashboard's stream", () => {
       breakers: [{ keyed: { all: 1, open: 1 } }],
       changes: [{ isKeyed: true, to: 'open' }],
     });
-    expect(JSON.stringify(broadcasts)).toContain('payments');
-    expect(JSON.stringify([viewer.views, broadcasts])).not.toContain('secret');
+    expect(JSON.stringify(viewer.views)).not.toContain('secret');
   });
 
   it('keeps the start of an incident in sight through any number of probes and keyed circuits', async () => {
@@ -74,6 +65,34 @@ describe("the dashboard's stream", () => {
       'payments open probe-failed',
       'payments open failure-rate',
     ]);
+  });
+
+  it('shows each probe and its result, though no report saw the circuit half-open', async () => {
+    const app = await startDashboard();
+    await app.fail(3);
+    for (const probe of [app.fail, app.fail, app.succeed]) {
+      await app.clock.advance('10s');
+      await probe(1);
+    }
+    const view = await (await watch(app)).next();
+    expect(view.breakers[0].probes).toEqual([
+      { agoMs: 250, hasPassed: true },
+      { agoMs: 10_250, hasPassed: false },
+      { agoMs: 20_250, hasPassed: false },
+    ]);
+    expect(changesIn(view)).toEqual([
+      'payments closed probe-succeeded',
+      'payments open probe-failed',
+      'payments open failure-rate',
+    ]);
+  });
+
+  it('ends within a minute, and asks the page to connect again', async () => {
+    const app = await startDashboard();
+    const response = await openStream(app);
+    const body = text(response);
+    for (let second = 0; second < 59; second++) await app.clock.advance('1s');
+    expect(await body).toMatch(/\ndata: \{.*\n\nevent: renew\ndata:\n\n$/);
   });
 
   it('runs nothing before a page opens, or after the last one has gone', async () => {
@@ -145,57 +164,4 @@ describe("the dashboard's stream", () => {
       );
     });
   });
-});
-
-describe('the dashboards of several replicas', () => {
-  async function startFleet() {
-    const options = { storage: new MemoryStorage(), clock: new ManualClock() };
-    return [await startDashboard({ options }), await startDashboard({ options })];
-  }
-
-  it('add up, with each state counted and a common change shown once', async () => {
-    const [here, there] = await startFleet();
-    const viewer = await watch(here);
-    await here.take(1);
-    await there.take(3);
-    await there.fail(3);
-    await viewer.next();
-    const view = await viewer.next();
-    expect(view).toMatchObject({ replicas: 2, breakers: [{ states: { open: 1, closed: 1 } }] });
-    expect(view.limits[0].perSecond).toMatchObject({ allowed: 1, refused: 2 });
-
-    await there.breakers.get('payments').reset();
-    await there.breakers.get('payments').force('open', '1 min');
-    await viewer.next();
-    const { changes } = await viewer.next();
-    expect(changes.filter(({ reason }) => reason === 'forced')).toMatchObject([{ replicas: 2 }]);
-  });
-
-  it('drop a replica that has stopped', async () => {
-    const [here, there] = await startFleet();
-    const viewer = await watch(here);
-    expect((await viewer.next()).replicas).toBe(2);
-    await there.close();
-    for (let second = 0; second < 4; second++) await viewer.next();
-    expect((await viewer.next()).replicas).toBe(1);
-  });
-
-  it('all fall silent after the last page has gone', async () => {
-    const [here, there] = await startFleet();
-    const viewer = await watch(here);
-    await viewer.next();
-    viewer.response.destroy();
-    await eventually(async () => (await there.clock.advance('1s'), there.clock.pendingTimers === 0));
-  });
-
-  it.each([{ version: 2 }, { version: 1, replica: 'other', isWatched: false, report: { limits: 7 } }])(
-    'leave out the message %j, with a warning',
-    async (message) => {
-      const app = await startDashboard();
-      const viewer = await watch(app);
-      app.nest.get(LimitStorage).bus.send(message);
-      expect((await viewer.next()).replicas).toBe(1);
-      expect(app.warnings).toEqual([expect.stringContaining('cannot read')]);
-    },
-  );
 });

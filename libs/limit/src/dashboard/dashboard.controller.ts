@@ -10,11 +10,20 @@ import {
   VERSION_NEUTRAL,
 } from '@nestjs/common';
 import { extname } from 'node:path';
+import { StorageUnavailableException } from '../exceptions.js';
 import { Exempt } from '../nest/exempt.js';
 import { Actions } from './actions.js';
-import { type HttpRequest, type HttpResponse, isJson, isSameOrigin, send, sendMessage } from './http.js';
+import {
+  type Answer,
+  type HttpRequest,
+  type HttpResponse,
+  isJson,
+  isSameOrigin,
+  send,
+  sendJson,
+} from './http.js';
 import { PAGE_FILES } from './page-files.js';
-import { Viewers } from './viewers.js';
+import { type PageOptions, Viewers } from './viewers.js';
 
 const CONTENT_TYPES: Record<string, string> = {
   '.html': 'text/html',
@@ -29,8 +38,24 @@ function folderOf({ url }: HttpRequest): string {
   return lastSegment ? `./${lastSegment.replace(/[^\w%]/g, encodeURIComponent)}/` : './';
 }
 
+const forbidden = (message: string): Answer => ({ statusCode: 403, message });
+
+/** Never rejects: what went wrong is for the operator to read, and an app's exception filter might hide it. */
+async function answer(request: HttpRequest, handle: (body: unknown) => Promise<Answer>): Promise<Answer> {
+  if (!isSameOrigin(request)) return forbidden("An action must come from the dashboard's own origin");
+  if (!isJson(request)) return { statusCode: 415, message: 'An action must be sent as application/json' };
+  try {
+    if (request.body === undefined)
+      throw new Error("The action has no body. Is the app's JSON body parser off?");
+    return await handle(request.body);
+  } catch (error) {
+    const statusCode = error instanceof StorageUnavailableException ? error.getStatus() : 400;
+    return { statusCode, message: (error as Error).message };
+  }
+}
+
 /** The handlers take the bare request and response, which an app's pipes and interceptors cannot reshape. */
-export function dashboardController(path: string, guards: CanActivate[], readOnly: boolean): Type {
+export function dashboardController(path: string, guards: CanActivate[], options: PageOptions): Type {
   @Controller({ path, version: VERSION_NEUTRAL })
   @UseGuards(...guards)
   @Exempt()
@@ -48,26 +73,21 @@ export function dashboardController(path: string, guards: CanActivate[], readOnl
 
     @Get('events')
     events(@Req() request: HttpRequest, @Res() response: HttpResponse): void {
-      this.viewers.add(request, response, { readOnly });
+      this.viewers.add(request, response, options);
     }
 
     @Get(':file')
     file(@Req() request: HttpRequest, @Res() response: HttpResponse): void {
       const name = request.params.file;
       if (!Object.hasOwn(PAGE_FILES, name))
-        return sendMessage(response, 404, 'The dashboard has no such file');
+        return sendJson(response, { statusCode: 404, message: 'The dashboard has no such file' });
       send(response, 200, CONTENT_TYPES[extname(name)], PAGE_FILES[name]);
     }
 
     @Post('actions')
     async act(@Req() request: HttpRequest, @Res() response: HttpResponse): Promise<void> {
-      if (readOnly) return sendMessage(response, 403, 'This dashboard is read-only');
-      if (!isSameOrigin(request)) {
-        return sendMessage(response, 403, "An action must come from the dashboard's own origin");
-      }
-      if (!isJson(request)) return sendMessage(response, 415, 'An action must be sent as application/json');
-      const { status, message } = await this.actions.perform(request.body);
-      sendMessage(response, status, message);
+      if (options.readOnly) return sendJson(response, forbidden('This dashboard is read-only'));
+      sendJson(response, await answer(request, (body) => this.actions.perform(body)));
     }
   }
   return LimitDashboardController;

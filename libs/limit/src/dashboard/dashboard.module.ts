@@ -4,10 +4,12 @@ import { parse } from '../config/problems.js';
 import type { Flag } from '../config/value-types.js';
 import { fields, flag, value } from '../config/values.js';
 import { Counters } from '../metrics/counters.js';
-import { needsRegister } from '../nest/slips.js';
+import { needsRegister } from '../nest/config-mistakes.js';
 import { Actions } from './actions.js';
+import { ChangeLog } from './change-log.js';
 import { dashboardController } from './dashboard.controller.js';
 import { Feed } from './feed.js';
+import { Peers } from './peers.js';
 import { Reporter } from './reporter.js';
 import { Viewers } from './viewers.js';
 
@@ -21,6 +23,8 @@ export interface LimitDashboardOptions {
   imports?: ModuleMetadata['imports'];
   /** Shows everything, and refuses every action. Default `false`. */
   readOnly?: Flag;
+  /** Shows clients' keys, which are personal data, and lets an operator look one up. Default `false`. */
+  showKeys?: Flag;
   /** Starts with no guard: for a laptop, or an app whose global guards cover it. Default `false`. */
   unprotected?: Flag;
 }
@@ -38,6 +42,7 @@ const optionsSchema = fields({
   guards: z.array(guard, { error: 'expected a list of guards' }).default([]),
   imports: z.array(z.custom<DynamicModule>(), { error: 'expected a list of modules' }).default([]),
   readOnly: flag.default(false),
+  showKeys: flag.default(false),
   unprotected: flag.default(false),
 }).refine(({ guards, unprotected }) => guards.length > 0 || unprotected, {
   path: ['guards'],
@@ -46,7 +51,10 @@ const optionsSchema = fields({
 });
 
 /** One for each app, however many dashboards it serves. */
-@Module({ providers: [Counters, Reporter, Feed, Viewers, Actions], exports: [Viewers, Actions] })
+@Module({
+  providers: [Counters, ChangeLog, Reporter, Peers, Feed, Viewers, Actions],
+  exports: [Viewers, Actions],
+})
 class LimitFeedModule {}
 
 /** Serves a live page of the limits and breakers of every replica, with the means to change them. */
@@ -54,11 +62,15 @@ class LimitFeedModule {}
 export class LimitDashboardModule {
   /** Adds the page's routes to the app. Every replica that should appear on the page needs the module. */
   static register(options: LimitDashboardOptions): DynamicModule {
-    const { path, guards, imports, readOnly } = parse(optionsSchema, options, 'LimitDashboardModule');
+    const { path, guards, imports, readOnly, showKeys } = parse(
+      optionsSchema,
+      options,
+      'LimitDashboardModule',
+    );
     return {
       module: LimitDashboardModule,
       imports: [LimitFeedModule, ...imports],
-      controllers: [dashboardController(path, guards, readOnly)],
+      controllers: [dashboardController(path, guards, { readOnly, showKeys })],
       // Nest 10 tells modules apart by their metadata, in which a controller is only its name.
       providers: [{ provide: 'path', useValue: path }],
     };

@@ -33,8 +33,15 @@ export function send(response: HttpResponse, status: number, type: string, body:
   begin(response, status, type).end(body);
 }
 
-export function sendMessage(response: HttpResponse, statusCode: number, message: string): void {
-  send(response, statusCode, 'application/json', JSON.stringify({ statusCode, message }));
+/** A JSON answer, which has the shape of Nest's own errors. */
+export interface Answer {
+  readonly statusCode: number;
+  readonly message?: string;
+  readonly [field: string]: unknown;
+}
+
+export function sendJson(response: HttpResponse, answer: Answer): void {
+  send(response, answer.statusCode, 'application/json', JSON.stringify(answer));
 }
 
 /** Browsers send `Sec-Fetch-Site` only over HTTPS and to localhost. A client that sends neither header is no browser. */

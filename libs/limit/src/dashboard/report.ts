@@ -1,41 +1,64 @@
 import { z } from 'zod';
 
-const numbers = <Name extends string>(...names: Name[]) => z.record(z.enum(names), z.number());
-/** Settings by field, written as an override would take them. */
+/** Another release may lack a count, which is then 0, or have one more, which is dropped. */
+const counts = <Name extends string>(...names: Name[]) =>
+  z.object(
+    Object.fromEntries(names.map((name) => [name, z.number().default(0)])) as Record<
+      Name,
+      z.ZodDefault<z.ZodNumber>
+    >,
+  );
+/** Settings by field, written as the options would take them. */
 const settings = z.record(z.string(), z.string());
-const override = z.object({ fields: settings, endsInMs: z.number() }).optional();
+const liveChange = { endsInMs: z.number(), stamp: z.string().optional() };
+const override = z.object({ fields: settings, ...liveChange }).optional();
 
 const limitReport = z.object({
   name: z.string(),
   algorithm: z.string().optional(),
+  /** Those that an override can change. */
   settings: settings.optional(),
   override,
-  perSecond: numbers('allowed', 'delayed', 'refused', 'dry_run_refused'),
+  perSecond: counts('allowed', 'delayed', 'refused', 'dry_run_refused'),
 });
+
+const probe = z.object({ agoMs: z.number(), hasPassed: z.boolean() });
 
 const breakerReport = z.object({
   name: z.string(),
   settings,
   override,
-  force: z.object({ state: z.string(), endsInMs: z.number() }).optional(),
+  force: z.object({ state: z.string(), ...liveChange }).optional(),
   /** How many replicas are in each state. */
-  states: numbers('closed', 'open', 'half-open'),
+  states: counts('closed', 'open', 'half-open'),
+  /** Why the circuit is open. */
+  reason: z.string().optional(),
   probeInMs: z.number().optional(),
+  /** Newest first. */
+  probes: z.array(probe).default([]),
   /** How many keyed circuits there are, and how many of them are not closed. */
-  keyed: numbers('all', 'open'),
-  window: numbers('calls', 'failures', 'slowCalls'),
+  keyed: counts('all', 'open'),
+  window: counts('calls', 'failures', 'slowCalls'),
   inFlight: z.number(),
-  latencyMs: numbers('p50', 'p95', 'p99'),
-  perSecond: numbers('success', 'failure', 'timeout', 'ignored', 'rejected', 'retry', 'fallback'),
+  latencyMs: counts('p50', 'p95', 'p99'),
+  perSecond: counts('success', 'failure', 'timeout', 'ignored', 'rejected', 'retry', 'hedge', 'fallback'),
 });
 
 const change = z.object({
   agoMs: z.number(),
-  /** Absent for the storage. */
+  /** What changed is named by one of these three, or else it is the storage. */
   breaker: z.string().optional(),
+  limit: z.string().optional(),
+  isShedding: z.boolean().optional(),
   isKeyed: z.boolean().optional(),
+  /** A state, or what an operator did. */
   to: z.string(),
   reason: z.string().optional(),
+  /** Of the live change, if it was one. */
+  stamp: z.string().optional(),
+  fields: settings.optional(),
+  /** How long it is to last or, after a probe, how long the circuit was half-open. */
+  durationMs: z.number().optional(),
 });
 
 /** What one replica tells the others. It holds no key, and no time of day: replicas' clocks may differ. */
@@ -48,19 +71,32 @@ export const reportSchema = z.object({
 export type Report = z.output<typeof reportSchema>;
 export type LimitReport = z.output<typeof limitReport>;
 export type BreakerReport = z.output<typeof breakerReport>;
+export type Probe = z.output<typeof probe>;
 export type Change = z.output<typeof change>;
 
-/** How many changes of state a report, and the page, hold. */
+/** How many changes a report, and the page, hold. */
 export const MOST_CHANGES = 20;
+/** How many probes they hold of each breaker. */
+export const MOST_PROBES = 8;
 
 const hasAny = (counts: Record<string, number>): boolean => Object.values(counts).some(Boolean);
 
 /** Leaves out what would add nothing to the fleet's figures, which in a large app is most of it. */
-export const withoutIdle = ({ limits, breakers, changes }: Report): Report => ({
+export const withoutIdle = ({ limits, breakers, ...rest }: Report): Report => ({
+  ...rest,
   limits: limits.filter(({ perSecond }) => hasAny(perSecond)),
   breakers: breakers.filter(
     ({ states, inFlight, perSecond, window, latencyMs, keyed }) =>
       !states.closed || inFlight > 0 || [perSecond, window, latencyMs, keyed].some(hasAny),
   ),
-  changes,
+});
+
+/** Version 1.0 refuses a count that it does not know, and would take any other kind of change for the storage's. */
+export const forVersion1 = ({ limits, breakers, changes }: Report): unknown => ({
+  limits,
+  breakers: breakers.map(({ perSecond: { hedge: _hedge, ...perSecond }, ...rest }) => ({
+    ...rest,
+    perSecond,
+  })),
+  changes: changes.filter(({ limit, isShedding, stamp }) => limit === undefined && !isShedding && !stamp),
 });

@@ -2,6 +2,7 @@
 import type { BreakerSettings } from '../config/breaker-schema.js';
 import type { LimitSettings } from '../config/limit-schema.js';
 import { MILLION } from '../config/values.js';
+import { mapValues } from './map-values.js';
 
 const UNITS = Object.entries({ d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000 });
 const OFF = 'false';
@@ -41,3 +42,6 @@ export const breakerSettingsText = (settings: BreakerSettings): Record<string, s
   maxConcurrent: count(settings.maxConcurrent),
   maxQueued: count(settings.maxQueued),
 });
+
+/** An override's fields, as they were given. */
+export const fieldsText = (fields: unknown): Record<string, string> => mapValues(fields as object, String);

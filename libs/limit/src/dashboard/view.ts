@@ -1,5 +1,13 @@
 import { mapValues } from './map-values.js';
-import { type BreakerReport, type Change, type LimitReport, MOST_CHANGES, type Report } from './report.js';
+import type { HeardReport } from './peers.js';
+import {
+  type BreakerReport,
+  type Change,
+  type LimitReport,
+  MOST_CHANGES,
+  MOST_PROBES,
+  type Report,
+} from './report.js';
 
 /** Replicas that make the same change within this time of each other are shown as one change. */
 const TOGETHER_MS = 1500;
@@ -10,16 +18,13 @@ export interface FleetView extends Report {
   changes: (Change & { replicas: number })[];
 }
 
-interface Heard {
-  readonly report: Report;
-  readonly heardAt: number;
-}
-
 /** Settings, overrides and forced states are those of the first report that has the name. */
-export function combine(heard: readonly Heard[], now: number): FleetView {
+export function combine(heard: readonly HeardReport[], now: number): FleetView {
   const replicas = heard.length;
   const breakers = byName(
-    heard.flatMap(({ report }) => report.breakers),
+    heard.flatMap(({ report, heardAt }) =>
+      report.breakers.map((breaker) => ({ ...breaker, probes: older(breaker.probes, now - heardAt) })),
+    ),
     addBreakers,
   );
   return {
@@ -33,7 +38,10 @@ export function combine(heard: readonly Heard[], now: number): FleetView {
       ...breaker,
       states: { ...states, closed: replicas - states.open - states['half-open'] },
     })),
-    changes: latestChanges(heard, now),
+    changes: together(
+      heard.map(({ report, heardAt }) => older(report.changes, now - heardAt)),
+      isSameChange,
+    ).slice(0, MOST_CHANGES),
   };
 }
 
@@ -57,7 +65,11 @@ const addLimits = (a: LimitReport, b: LimitReport): LimitReport => ({
 const addBreakers = (a: BreakerReport, b: BreakerReport): BreakerReport => ({
   ...a,
   states: sum(a.states, b.states),
+  reason: a.reason ?? b.reason,
   probeInMs: a.probeInMs ?? b.probeInMs,
+  probes: together([a.probes, b.probes], (x, y) => x.hasPassed === y.hasPassed && isAtOnce(x, y))
+    .slice(0, MOST_PROBES)
+    .map(({ agoMs, hasPassed }) => ({ agoMs, hasPassed })),
   keyed: sum(a.keyed, b.keyed),
   window: sum(a.window, b.window),
   inFlight: a.inFlight + b.inFlight,
@@ -66,23 +78,32 @@ const addBreakers = (a: BreakerReport, b: BreakerReport): BreakerReport => ({
   perSecond: sum(a.perSecond, b.perSecond),
 });
 
-const isSame = (a: Change, b: Change): boolean =>
-  a.breaker === b.breaker &&
-  a.isKeyed === b.isKeyed &&
-  a.to === b.to &&
-  a.reason === b.reason &&
-  Math.abs(a.agoMs - b.agoMs) <= TOGETHER_MS;
+type Aged = { agoMs: number };
 
-function latestChanges(heard: readonly Heard[], now: number): FleetView['changes'] {
-  const all: FleetView['changes'] = [];
-  for (const { report, heardAt } of heard) {
+const older = <T extends Aged>(events: T[], byMs: number): T[] =>
+  events.map((event) => ({ ...event, agoMs: event.agoMs + Math.round(byMs) }));
+
+const isAtOnce = (a: Aged, b: Aged): boolean => Math.abs(a.agoMs - b.agoMs) <= TOGETHER_MS;
+
+const isSameChange = (a: Change, b: Change): boolean =>
+  (['breaker', 'limit', 'isShedding', 'isKeyed', 'to', 'reason', 'stamp'] as const).every(
+    (field) => a[field] === b[field],
+  ) &&
+  (a.stamp !== undefined || isAtOnce(a, b));
+
+/** Each replica's events as one list, newest first, in which an event that several replicas saw comes once. */
+function together<T extends Aged>(
+  lists: T[][],
+  isSame: (a: T, b: T) => boolean,
+): (T & { replicas: number })[] {
+  const all: (T & { replicas: number })[] = [];
+  for (const events of lists) {
     const unmatched = new Set(all);
-    for (const reported of report.changes) {
-      const change = { ...reported, agoMs: reported.agoMs + Math.round(now - heardAt), replicas: 1 };
-      const match = [...unmatched].find((other) => isSame(change, other));
-      if (!match) all.push(change);
+    for (const event of events) {
+      const match = [...unmatched].find((other) => isSame(event, other));
+      if (!match) all.push({ ...event, replicas: 1 });
       else if (unmatched.delete(match)) match.replicas++;
     }
   }
-  return all.sort((a, b) => a.agoMs - b.agoMs).slice(0, MOST_CHANGES);
+  return all.sort((a, b) => a.agoMs - b.agoMs);
 }

@@ -1,38 +1,66 @@
-import { element, find } from './dom.js';
-import { timeOfDay } from './format.js';
-import { post } from './server.js';
+import { element, find, setText } from './dom.js';
+import { describeLiveChange, timeOfDay } from './format.js';
+import { post } from './requests.js';
 
+/** `changes` is the live change of an entry that the action replaces. */
 export const ACTIONS = {
   'force-open': {
     label: 'Force open',
     effect: 'Every replica will refuse all calls, and send no probe.',
     done: 'Forced open',
+    changes: 'force',
     lasts: true,
   },
   'force-closed': {
     label: 'Force closed',
     effect: 'Every replica will let calls through, however many of them fail.',
     done: 'Forced closed',
+    changes: 'force',
     lasts: true,
   },
   reset: {
     label: 'Reset',
     effect: 'Every replica will end any forced state, close the circuit and forget its failures.',
     done: 'Reset',
+    changes: 'force',
   },
   override: {
     label: 'Override',
     effect:
       'Every replica will use what you fill in. An empty field stays as configured; false turns one off.',
     done: 'Overridden',
+    changes: 'override',
     lasts: true,
   },
   restore: {
     label: 'Restore',
     effect: 'Every replica will go back to the configured settings.',
     done: 'Restored',
+    changes: 'override',
+  },
+  block: {
+    label: 'Block',
+    effect: 'Every replica will refuse this key.',
+    done: 'Blocked',
+    lasts: true,
+  },
+  unblock: {
+    label: 'Unblock',
+    effect: 'Every replica will end the block of this key. What it has spent stays spent.',
+    done: 'Unblocked',
   },
 };
+
+const DURATION_FIELDS = [
+  'window',
+  'openFor',
+  'timeout',
+  'slowCall',
+  'maxRetryAfter',
+  'maxWait',
+  'warmUp',
+  'blockFor',
+];
 
 const dialog = find('dialog');
 const form = find('form', dialog);
@@ -42,17 +70,42 @@ find('#action-cancel').addEventListener('click', () => dialog.close());
 /** An override replaces the one before it, so the form starts with that one's fields. */
 function overrideInputs({ settings, override }) {
   return Object.keys({ ...settings, ...override?.fields }).map((name) => {
-    const value = override?.fields[name] ?? '';
+    const given = override?.fields[name] ?? '';
+    const value = lacksUnit(name, given) ? `${given}ms` : given;
     const placeholder = value ? 'as configured' : settings[name] || 'default';
     const input = element('input', { name, value, placeholder, autocomplete: 'off', autocapitalize: 'off' });
     return element('label', {}, element('span', {}, name), input);
   });
 }
 
-/** Asks for an action's details and sends it. An error stays in the dialog, beside what was typed. */
-export function ask(action, kind, entry, onResult) {
-  const { label, effect, done, lasts } = ACTIONS[action];
-  find('#action-title').textContent = `${label}: ${entry.name}`;
+/** The app would take a bare number for milliseconds, which nobody who types one means. */
+const lacksUnit = (field, text) =>
+  (field === 'duration' || DURATION_FIELDS.includes(field)) && Number(text) > 0 && Number(text) < Infinity;
+
+function missingUnit(values) {
+  const [field, text] = Object.entries(values).find((entry) => lacksUnit(...entry)) ?? [];
+  const number = Number(text);
+  return (
+    field &&
+    `Give ${field === 'duration' ? 'the duration' : field} a unit, such as ${number}s or ${number} min.`
+  );
+}
+
+const conflict = (inForce, label) =>
+  `This has changed since you opened the form. ${inForce ? describeLiveChange(inForce) : 'No live change is in force now.'}\n` +
+  `Press ${label} again to go ahead all the same.`;
+
+const typedFields = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
+
+/**
+ * Asks for an action's details and sends it. An error stays in the dialog, beside what was typed.
+ * `stamp` is that of the live change which the operator sees, if any, and `key` the client's, for a block.
+ */
+export function ask(action, { type, entry, stamp, key }, onResult) {
+  const { label, effect, done, changes, lasts } = ACTIONS[action];
+  let replaces = changes && (stamp ?? null);
+  find('#action-title').textContent =
+    `${label}: ${key === undefined ? entry.name : `${key} in ${entry.name}`}`;
   find('#action-effect').textContent = effect;
   find('#action-fields').replaceChildren(...(action === 'override' ? overrideInputs(entry) : []));
   find('#action-duration').hidden = !lasts;
@@ -60,23 +113,29 @@ export function ask(action, kind, entry, onResult) {
   error.textContent = '';
   submit.ariaBusy = null;
 
+  form.oninput = () => setText(find('#action-caution'), type.caution?.(action, entry, typedFields()) ?? '');
+  form.oninput();
   form.onsubmit = async function send(event) {
     event.preventDefault();
     if (submit.ariaBusy) return;
-    const duration = lasts ? find('#action-duration input').value : undefined;
-    const fields = Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
-    error.textContent = '';
+    const duration = lasts ? find('#action-duration input').value.trim() : undefined;
+    const fields = typedFields();
+    error.textContent = missingUnit({ ...fields, duration }) ?? '';
+    if (error.textContent) return;
+
     submit.ariaBusy = 'true';
-    const problem = await post({ kind, name: entry.name, action, duration, fields });
+    const request = { kind: type.kind, name: entry.name, action, duration, fields, replaces, key };
+    const { statusCode, problem, inForce } = await post('actions', request);
     // The operator may have cancelled meanwhile, or begun another action.
-    const isAsking = dialog.open && form.onsubmit === send;
-    if (isAsking) {
+    if (dialog.open && form.onsubmit === send) {
       submit.ariaBusy = null;
-      if (problem) return void (error.textContent = problem);
+      if (statusCode === 409) replaces = inForce?.stamp ?? null;
+      if (problem) return void (error.textContent = statusCode === 409 ? conflict(inForce, label) : problem);
       dialog.close();
     }
-    const span = lasts ? ` for ${/[a-z]/i.test(duration) ? duration : `${duration} ms`}` : '';
-    onResult(problem ? `${label} failed: ${problem}` : `${done}${span} at ${timeOfDay(Date.now())}.`);
+    if (problem) return onResult({ text: `${label} failed: ${problem}` });
+    const text = `${done}${lasts ? ` for ${duration}` : ''} at ${timeOfDay(Date.now())}.`;
+    onResult({ text, changes, stamp: inForce?.stamp });
   };
   dialog.showModal();
 }

@@ -1,23 +1,66 @@
 import { element } from './dom.js';
 import { latency, number, plural, timeSpan } from './format.js';
 
-function status({ states, force, probeInMs, keyed }, [, failed, refused], replicas) {
+function forcedStatus({ force, window }, [succeeded, failed]) {
+  const label = `Forced ${force.state}`;
+  const note = `Held ${force.state} for another ${timeSpan(force.endsInMs)}, whatever the calls do.`;
+  if (force.state === 'open') return { tone: 'bad', label, note, trouble: ['circuit', 'forced open'] };
+  const share = succeeded + failed > 0 ? failed / (succeeded + failed) : window.failures / window.calls;
+  if (!(share > 0)) return { tone: 'held', label, note, trouble: ['circuit', 'forced closed'] };
+  const detail = `${number(100 * share)}% of calls fail`;
+  const trouble = ['circuit', 'forced closed while calls fail'];
+  return { tone: 'bad', label, note: `${detail}. ${note}`, trouble, detail };
+}
+
+function status(breaker, rates, replicas) {
+  const { states, force, reason, probeInMs, keyed, window, settings } = breaker;
+  const [, failed, refused] = rates;
   const where = (count) => (count < replicas ? ` on ${count} of ${replicas}` : '');
-  if (force) {
-    const note = `Held ${force.state} for another ${timeSpan(force.endsInMs)}, whatever the calls do.`;
-    return { tone: force.state === 'open' ? 'bad' : 'held', label: `Forced ${force.state}`, note };
-  }
+  if (force) return forcedStatus(breaker, rates);
   if (states.open > 0) {
-    const note = probeInMs > 0 ? `Next probe in ${timeSpan(probeInMs)}.` : 'The next call is a probe.';
-    return { tone: 'bad', label: `Open${where(states.open)}`, note: `Calls are refused. ${note}` };
+    const next = probeInMs > 0 ? `Next probe in ${timeSpan(probeInMs)}.` : 'The next call is a probe.';
+    const [label, why, matter] =
+      reason === 'retry-after'
+        ? ['Paused', 'The dependency asked for a pause.', 'paused']
+        : ['Open', 'Calls are refused.', 'open'];
+    return {
+      tone: 'bad',
+      label: label + where(states.open),
+      note: `${why} ${next}`,
+      trouble: ['circuit', matter],
+    };
   }
   if (states['half-open'] > 0) {
     const note = 'A probe decides whether the circuit closes.';
-    return { tone: 'bad', label: `Half-open${where(states['half-open'])}`, note };
+    return {
+      tone: 'bad',
+      label: `Half-open${where(states['half-open'])}`,
+      note,
+      trouble: ['circuit', 'open'],
+    };
   }
-  if (keyed.open > 0) return { tone: 'warn', label: `Open for ${plural(keyed.open, 'key')}` };
-  if (refused > 0) return { tone: 'warn', label: 'Closed, refusing' };
+  const trouble = ['breaker', 'refusing some calls'];
+  if (keyed.open > 0) return { tone: 'warn', label: `Open for ${plural(keyed.open, 'key')}`, trouble };
+  if (refused > 0) return { tone: 'warn', label: 'Closed, refusing', trouble };
+  // A circuit can stay closed through this: below `minimumCalls`, or on a minority of the replicas.
+  if (failed >= 1 && (100 * window.failures) / window.calls >= parseFloat(settings.failureRate))
+    return { tone: 'warn', label: 'Closed, failing', trouble: ['breaker', 'failing'] };
   return { tone: 'good', label: 'Closed', isShaky: failed > 0 };
+}
+
+const resultOf = ({ hasPassed }) => (hasPassed ? 'succeeded' : 'failed');
+
+/** A dot for each of the latest probes, oldest first, and the last one's result in words. */
+function probeFigure(probes) {
+  const dots = probes
+    .map((probe) => element('i', { className: probe.hasPassed ? 'good' : 'bad' }))
+    .toReversed();
+  const ariaLabel = probes.map(resultOf).toReversed().join(', ');
+  return [
+    'Probes',
+    element('span', { className: 'probes', role: 'img', ariaLabel }, ...dots),
+    `${resultOf(probes[0])} ${timeSpan(probes[0].agoMs)} ago`,
+  ];
 }
 
 /** The share of failures in the window, as a bar with a notch at the threshold. */
@@ -35,6 +78,8 @@ function failureRate({ window: { calls, failures }, settings }) {
 /** How the page shows a breaker. */
 export const breakers = {
   kind: 'breaker',
+  noun: 'breaker',
+  entries: (view) => view.breakers,
   series: [
     { label: 'Succeeded', tone: 'good', outcomes: ['success'] },
     { label: 'Failed', tone: 'bad', outcomes: ['failure', 'timeout'] },
@@ -48,12 +93,7 @@ export const breakers = {
       : failureRate(breaker),
     ...Object.entries(breaker.latencyMs).map(([percentile, ms]) => [percentile, latency(ms)]),
     ['In flight', number(breaker.inFlight)],
+    breaker.probes.length > 0 && probeFigure(breaker.probes),
   ],
-  actions: ({ override }) => [
-    'force-open',
-    'force-closed',
-    'reset',
-    'override',
-    ...(override ? ['restore'] : []),
-  ],
+  actions: () => ['force-open', 'force-closed', 'reset', 'override'],
 };

@@ -1,13 +1,17 @@
 import { ACTIONS, ask } from './actions.js';
 import { Chart } from './chart.js';
-import { element, find, setChildren, setText, wrappable } from './dom.js';
-import { perSecond, timeSpan } from './format.js';
+import { element, figure, find, setChildren, setText, wrappable } from './dom.js';
+import { describeLiveChange, perSecond } from './format.js';
 import { History } from './history.js';
 import { drawSparkline } from './sparkline.js';
 
 const RANKS = { bad: 0, warn: 1, held: 2, shaky: 3, busy: 4, idle: 5 };
 /** A card stays high for this long after things get better, though below whatever is wrong now. */
 const KEEPS_RANK_MS = 20_000;
+/** The result of an action shows for this long at most. */
+const RESULT_SHOWN_MS = 30_000;
+/** A view that was made before an action can arrive for this long after it. */
+const VIEW_LAG_MS = 1500;
 
 /** One limit or breaker: a line that unfolds into its chart, figures and actions. */
 export class Card {
@@ -18,13 +22,14 @@ export class Card {
   #rankedAt = 0;
   #pointedSecond = null;
   #chart;
+  #result;
 
   /** `type` is `breakers` or `limits`. */
   constructor(type, name) {
     Object.assign(this, { type, name, history: new History(type.series) });
     this.#part('h3').append(...wrappable(name));
     this.#part('summary').addEventListener('click', () => (this.isPinned = true));
-    this.#part('.actions').addEventListener('click', ({ target }) => target.value && this.#act(target.value));
+    this.root.addEventListener('click', ({ target }) => target.matches('.action') && this.#act(target.value));
     this.root.addEventListener('toggle', () => this.draw());
   }
 
@@ -35,6 +40,7 @@ export class Card {
     const status = this.type.status(entry, rates, view.replicas);
     Object.assign(this, { entry, status, readOnly: view.readOnly });
     this.#rerank(traffic);
+    if (this.#result && !this.#resultHolds()) this.#result = undefined;
 
     this.root.className = `card ${status.tone}`;
     setText(this.#part('.badge'), status.label);
@@ -62,7 +68,7 @@ export class Card {
   }
 
   remove() {
-    this.#chart?.destroy();
+    this.#chart = this.#chart?.destroy();
     this.root.remove();
   }
 
@@ -89,12 +95,16 @@ export class Card {
     this.#chart.draw(this.history);
     this.#showLegend();
     setText(this.#part('.note'), this.status.note ?? '');
-    setText(this.#part('.override'), entry.override ? describeOverride(entry.override) : '');
-    setChildren(this.#part('.figures'), type.figures(entry).map(figure));
-    const hadFocus = this.root.contains(document.activeElement);
+    setChildren(this.#part('.figures'), type.figures(entry).filter(Boolean).map(figure));
     setChildren(this.#part('.actions'), this.readOnly ? [] : type.actions(entry).map(button));
+    setText(this.#part('output'), this.#result?.text ?? '');
+
+    const override = this.#part('.override');
     // Restore, once used, takes its own button away.
-    if (hadFocus && !this.root.contains(document.activeElement)) this.#part('summary').focus();
+    if (!entry.override && override.contains(document.activeElement)) this.#part('summary').focus();
+    override.hidden = !entry.override;
+    find('button', override).hidden = this.readOnly;
+    setText(find('span', override), entry.override ? describeLiveChange(entry.override) : '');
   }
 
   #showLegend() {
@@ -114,15 +124,22 @@ export class Card {
 
   #act(action) {
     this.isPinned = true;
-    ask(action, this.type.kind, this.entry, (result) => setText(this.#part('output'), result));
+    const { type, entry } = this;
+    const { changes } = ACTIONS[action];
+    const isAhead = this.#result?.changes === changes && Date.now() - this.#result.at < VIEW_LAG_MS;
+    const stamp = (isAhead ? this.#result : entry[changes])?.stamp;
+    ask(action, { type, entry, stamp }, (result) => {
+      this.#result = { ...result, at: Date.now() };
+      this.draw();
+    });
+  }
+
+  /** A result holds while the live change that it left is the one in force. */
+  #resultHolds() {
+    const { at, changes, stamp } = this.#result;
+    const age = Date.now() - at;
+    return age < VIEW_LAG_MS || (age < RESULT_SHOWN_MS && this.entry[changes]?.stamp === stamp);
   }
 }
 
-function describeOverride({ fields, endsInMs }) {
-  const settings = Object.entries(fields).map(([field, value]) => `${field} ${value}`);
-  return `Overridden for another ${timeSpan(endsInMs)}: ${settings.join(', ')}.`;
-}
-
-const figure = ([label, ...value]) =>
-  element('div', {}, element('dt', {}, label), element('dd', {}, ...value));
-const button = (action) => element('button', { value: action }, ACTIONS[action].label);
+const button = (action) => element('button', { className: 'action', value: action }, ACTIONS[action].label);

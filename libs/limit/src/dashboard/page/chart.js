@@ -2,7 +2,6 @@ import { number } from './format.js';
 import { SECONDS } from './history.js';
 import uPlot from './uplot.js';
 
-const HEIGHT = 104;
 const AGES = Array.from({ length: SECONDS }, (_, index) => index + 1 - SECONDS);
 /** A new page's chart spans this many seconds, and widens as it fills. */
 const FIRST_SPAN = 30;
@@ -10,6 +9,8 @@ const FIRST_SPAN = 30;
 /** Read at each drawing, so that the chart follows a change between light and dark. */
 const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 const axis = { stroke: colour('muted'), font: '11px system-ui, sans-serif', ticks: { show: false } };
+
+const sizeOf = ({ clientWidth, clientHeight }) => ({ width: clientWidth, height: clientHeight });
 
 /** A round number at or above the highest bar. */
 function ceiling(highest) {
@@ -30,8 +31,7 @@ export class Chart {
       points: { show: false },
     }));
     const options = {
-      width: container.clientWidth,
-      height: HEIGHT,
+      ...sizeOf(container),
       padding: [8, 0, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { x: false } },
@@ -63,9 +63,7 @@ export class Chart {
       hooks: { setCursor: [({ cursor }) => onPoint(cursor.idx)] },
     };
     this.plot = new uPlot(options, [AGES, ...series.map(() => [])], container);
-    this.resizing = new ResizeObserver(() =>
-      this.plot.setSize({ width: container.clientWidth, height: HEIGHT }),
-    );
+    this.resizing = new ResizeObserver(() => this.plot.setSize(sizeOf(container)));
     this.resizing.observe(container);
   }
 

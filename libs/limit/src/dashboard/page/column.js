@@ -8,6 +8,7 @@ const alphabet = new Intl.Collator(undefined, { numeric: true });
 /** The cards of all limits, or of all breakers, worst first. */
 export class Column {
   #cards = new Map();
+  #shown = [];
   #filter = '';
   #showsAll = false;
 
@@ -23,16 +24,19 @@ export class Column {
     return [...this.#cards.values()].sort((a, b) => a.rank - b.rank || alphabet.compare(a.name, b.name));
   }
 
-  update(entries, view, missedSeconds) {
-    const gone = new Map(this.#cards);
-    for (const entry of entries) {
-      if (!gone.delete(entry.name)) this.#cards.set(entry.name, new Card(this.type, entry.name));
-      this.#cards.get(entry.name).update(entry, view, missedSeconds);
+  /** Moves nothing: a card that has gone stays in its place until the list is arranged. */
+  update(view, missedSeconds) {
+    const before = this.#cards;
+    this.#cards = new Map();
+    for (const entry of this.type.entries(view)) {
+      const card = before.get(entry.name) ?? new Card(this.type, entry.name);
+      card.update(entry, view, missedSeconds);
+      this.#cards.set(entry.name, card);
     }
-    for (const [name, card] of gone) {
-      card.remove();
-      this.#cards.delete(name);
-    }
+  }
+
+  draw() {
+    for (const card of this.#cards.values()) card.draw();
   }
 
   arrange(filter) {
@@ -44,7 +48,7 @@ export class Column {
         index < SHORT_LIST || card.needsAttention || card.root.contains(document.activeElement),
     );
     this.#place(this.#showsAll ? found : short, found.length > SHORT_LIST / 2 ? 1 : 2);
-    for (const card of all) card.draw();
+    this.draw();
 
     const more = find('.more', this.root);
     more.hidden = short.length === found.length;
@@ -59,7 +63,8 @@ export class Column {
   #place(shown, unfolded) {
     const list = find('.cards', this.root);
     const focused = document.activeElement;
-    for (const card of this.#cards.values()) if (!shown.includes(card)) card.root.remove();
+    for (const card of this.#shown) if (!shown.includes(card)) card.remove();
+    this.#shown = shown;
     shown.forEach(({ root, isPinned }, index) => {
       if (list.children[index] !== root) list.insertBefore(root, list.children[index] ?? null);
       if (!isPinned) root.open = index < unfolded || (root.contains(focused) && root.open);

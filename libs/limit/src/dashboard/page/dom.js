@@ -24,3 +24,7 @@ export function setChildren(parent, children) {
   });
   while (parent.children.length > children.length) parent.lastElementChild.remove();
 }
+
+/** A labelled value, for a description list. */
+export const figure = ([label, ...value]) =>
+  element('div', {}, element('dt', {}, label), element('dd', {}, ...value));

@@ -18,3 +18,14 @@ export function timeSpan(ms) {
   if (seconds < 100 * 60) return `${Math.round(seconds / 60)} min`;
   return seconds < 48 * 3600 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86_400)} days`;
 }
+
+export const fieldList = (fields) =>
+  Object.entries(fields)
+    .map(([field, value]) => `${field} ${value}`)
+    .join(', ');
+
+/** An override, or a forced state. */
+export const describeLiveChange = ({ fields, state, endsInMs }) =>
+  fields
+    ? `Overridden for another ${timeSpan(endsInMs)}: ${fieldList(fields)}.`
+    : `Forced ${state} for another ${timeSpan(endsInMs)}.`;

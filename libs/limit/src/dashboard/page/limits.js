@@ -10,7 +10,7 @@ const LABELS = {
 };
 
 function status({ settings }, [, delayed, refused, wouldRefuse]) {
-  if (refused > 0) return { tone: 'warn', label: 'Refusing' };
+  if (refused > 0) return { tone: 'warn', label: 'Refusing', trouble: ['limit', 'refusing'] };
   if (settings?.dryRun === 'true') return { tone: 'held', label: 'Dry run', isShaky: wouldRefuse > 0 };
   return { tone: 'good', label: delayed > 0 ? 'Pacing' : 'Admitting' };
 }
@@ -24,6 +24,8 @@ function figures({ algorithm, settings }) {
 /** How the page shows a limit. */
 export const limits = {
   kind: 'limit',
+  noun: 'limit',
+  entries: (view) => view.limits,
   series: [
     { label: 'Admitted', tone: 'good', outcomes: ['allowed'] },
     { label: 'After a wait', tone: 'held', outcomes: ['delayed'], isRare: true },
@@ -32,5 +34,5 @@ export const limits = {
   ],
   status,
   figures,
-  actions: ({ settings, override }) => (settings ? ['override', ...(override ? ['restore'] : [])] : []),
+  actions: ({ settings }) => (settings ? ['override'] : []),
 };

@@ -1,0 +1,96 @@
+import { element, find, setChildren, setText } from './dom.js';
+import { plural, timeOfDay } from './format.js';
+
+const TITLE = document.title;
+const MOST_LINKS = 6;
+/** Worst first. */
+const TONES = ['bad', 'warn', 'held'];
+
+export const STORAGES = { memory: 'In memory', redis: 'Redis' };
+
+const text = (content) => element('span', {}, content);
+
+/** Says what is wrong now, in the banner and in the tab's title and icon. */
+export class Banner {
+  #linked = [];
+
+  constructor(onLink) {
+    find('#detail').addEventListener('click', ({ target }) => {
+      const link = target.closest('button');
+      if (link) onLink(this.#linked[link.value]);
+    });
+  }
+
+  show(view, cards) {
+    const troubled = TONES.flatMap((tone) =>
+      cards.filter(({ status }) => status.trouble && status.tone === tone),
+    );
+    const troubles = [...fleetTroubles(view), ...cardTroubles(troubled)];
+    this.#linked = troubled.slice(0, MOST_LINKS);
+    if (troubles.length === 0)
+      return say('good', 'All clear', [text('No circuit is open, and no limit is refusing.')]);
+    say(
+      TONES.find((tone) => troubles.some((trouble) => trouble.tone === tone)),
+      troubles.map(({ headline }) => headline).join(', '),
+      [
+        ...this.#linked.map(link),
+        troubled.length > MOST_LINKS && text(`and ${troubled.length - MOST_LINKS} more`),
+        ...troubles.map(({ detail }) => detail && text(detail)),
+      ].filter(Boolean),
+    );
+  }
+
+  showLost(lastViewAt) {
+    const age = lastViewAt ? `The figures below are from ${timeOfDay(lastViewAt)}. ` : '';
+    say('bad', 'Connection lost', [text(`${age}Trying again; if you were signed out, reload.`)]);
+  }
+}
+
+const link = ({ name, type, status }, index) =>
+  element(
+    'button',
+    { value: index },
+    text(name),
+    type.noun && element('small', {}, ` ${[type.noun, status.detail].filter(Boolean).join(', ')}`),
+  );
+
+function fleetTroubles({ enabled, storage, silentAt, replicas }) {
+  return [
+    !enabled && { tone: 'warn', headline: 'Limits and breakers are switched off' },
+    !storage.isUp && {
+      tone: 'bad',
+      headline: `${STORAGES[storage.kind]} is down`,
+      detail: 'Other replicas may be missing from this page, and actions may fail.',
+    },
+    silentAt.length > 0 && {
+      tone: 'warn',
+      headline: `${plural(silentAt.length, 'replica')} went silent`,
+      detail: `Last heard at ${timeOfDay(Math.max(...silentAt))}. The figures are from ${plural(replicas, 'replica')}.`,
+    },
+  ].filter(Boolean);
+}
+
+/** A card's `trouble` is a noun and what is the matter with it. Cards with the same trouble are counted together. */
+function cardTroubles(cards) {
+  const troubles = new Map();
+  for (const { status } of cards) {
+    const [noun, matter] = status.trouble;
+    const count = (troubles.get(matter + noun)?.count ?? 0) + 1;
+    const headline = noun ? `${plural(count, noun)} ${matter}` : matter;
+    troubles.set(matter + noun, { tone: status.tone, count, headline });
+  }
+  return troubles.values();
+}
+
+function say(tone, headline, details) {
+  const banner = find('#verdict');
+  banner.className = `steady ${tone}`;
+  setText(find('#headline'), headline);
+  setChildren(find('#detail'), details);
+  document.title = `${headline} · ${TITLE}`;
+  // A tab in the background shows little but its icon.
+  const fill = getComputedStyle(banner).getPropertyValue('--fill');
+  const dot = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="-8 -8 16 16"><circle r="7" fill="${fill}"/></svg>`;
+  const [icon, href] = [find('link[rel=icon]'), `data:image/svg+xml,${encodeURIComponent(dot)}`];
+  if (icon.href !== href) icon.href = href;
+}

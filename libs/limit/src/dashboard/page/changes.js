@@ -1,0 +1,63 @@
+import { element, find, setChildren, wrappable } from './dom.js';
+import { fieldList, latency, plural, timeSpan, words } from './format.js';
+
+const TONES = {
+  open: 'bad',
+  down: 'bad',
+  started: 'bad',
+  'forced-open': 'bad',
+  'half-open': 'warn',
+  'went-silent': 'warn',
+  'forced-closed': 'held',
+  overridden: 'held',
+  'blocked-a-key': 'held',
+};
+/** The live change that caused these has a line of its own. */
+const BY_OPERATOR = ['forced', 'force-ended', 'reset'];
+const PROBE_RESULTS = ['probe-failed', 'probe-succeeded'];
+
+export function showChanges({ changes, silentForMs, replicas }) {
+  const silence = {
+    title: plural(silentForMs.length, 'replica'),
+    to: 'went-silent',
+    agoMs: Math.min(...silentForMs),
+  };
+  const shown = [...changes, ...(silentForMs.length > 0 ? [silence] : [])]
+    .filter(({ reason, isKeyed }) => isKeyed || !BY_OPERATOR.includes(reason))
+    .sort((a, b) => a.agoMs - b.agoMs);
+  setChildren(
+    find('#changes'),
+    shown.map((change) => item(change, replicas)),
+  );
+}
+
+function item(change, fleetSize) {
+  const { title, breaker, limit, isShedding, isKeyed, agoMs, to, reason, fields, durationMs, replicas } =
+    change;
+  const isProbe = PROBE_RESULTS.includes(reason);
+  const details = [
+    reason && words(reason) + (durationMs >= 1 ? ` after ${latency(durationMs)}` : ''),
+    fields && fieldList(fields),
+    !reason && durationMs && `for ${timeSpan(durationMs)}`,
+    isKeyed && 'one key',
+    fleetSize > 1 && replicas && plural(replicas, 'replica'),
+  ];
+  return element(
+    'li',
+    { className: TONES[to] ?? 'good' },
+    element(
+      'span',
+      {},
+      element('b', {}, ...wrappable(title ?? breaker ?? limit ?? (isShedding ? 'Load shedding' : 'Storage'))),
+      (breaker ?? limit) && element('small', {}, breaker ? ' breaker' : ' limit'),
+    ),
+    element('time', {}, `${timeSpan(agoMs)} ago`),
+    element(
+      'p',
+      {},
+      isProbe && 'half-open, then ',
+      element('em', {}, to === 'half-open' ? to : words(to)),
+      ...details.map((detail) => detail && ` · ${detail}`),
+    ),
+  );
+}

@@ -1,0 +1,123 @@
+import { inflateSync } from 'node:zlib';
+import { LimitStorage, MemoryStorage } from 'nestjs-limit';
+import { ManualClock } from 'nestjs-limit/testing';
+import { eventually } from '../support/eventually.js';
+import { type App, closeApps, startDashboard, watch } from './apps.js';
+
+afterEach(closeApps);
+
+function startFleet(size = 2) {
+  const options = { storage: new MemoryStorage(), clock: new ManualClock() };
+  return Promise.all(Array.from({ length: size }, () => startDashboard({ options })));
+}
+
+function heardBy(app: App, topic: string) {
+  const messages: any[] = [];
+  app.nest
+    .get(LimitStorage)
+    .bus.listen(topic)
+    .subscribe((message) => messages.push(message));
+  return messages;
+}
+
+describe('the dashboards of several replicas', () => {
+  it('add up, with each state counted and a common change shown once', async () => {
+    const [here, there] = await startFleet();
+    const viewer = await watch(here);
+    await here.take(1);
+    await there.take(3);
+    await there.fail(3);
+    await viewer.next();
+    const view = await viewer.next();
+    expect(view).toMatchObject({ replicas: 2, breakers: [{ states: { open: 1, closed: 1 } }] });
+    expect(view.limits[0].perSecond).toMatchObject({ allowed: 1, refused: 2 });
+
+    await there.breakers.get('payments').reset();
+    await there.breakers.get('payments').force('open', '1 min');
+    await viewer.next();
+    const { changes } = await viewer.next();
+    expect(changes.filter(({ reason }) => reason === 'forced')).toMatchObject([{ replicas: 2 }]);
+  });
+
+  it('list an override once, with its fields and duration, and how it ended', async () => {
+    const [here, there] = await startFleet();
+    const viewer = await watch(here);
+    const latest = async () => (await viewer.next(), await viewer.next()).changes[0];
+
+    await there.limiters.get('login').override({ rate: '9/min' }, '1h');
+    expect(await latest()).toMatchObject({
+      limit: 'login',
+      to: 'overridden',
+      fields: { rate: '9/min' },
+      durationMs: 3_600_000,
+      replicas: 2,
+    });
+    await there.limiters.get('login').restore();
+    expect(await latest()).toMatchObject({ limit: 'login', to: 'restored', replicas: 2 });
+    await there.breakers.get('payments').override({ openFor: '1s' }, 100);
+    expect(await latest()).toMatchObject({ breaker: 'payments', to: 'override-ended', replicas: 2 });
+  });
+
+  it('say since when a replica has been silent, also on a page that opens later, for five minutes', async () => {
+    const [here, there, third] = await startFleet(3);
+    const viewer = await watch(here);
+    expect(await viewer.next()).toMatchObject({ replicas: 3, silentForMs: [] });
+    await there.close();
+    for (let second = 0; second < 4; second++) await viewer.next();
+    expect(await viewer.next()).toMatchObject({ replicas: 2, silentForMs: [4250] });
+
+    const later = await watch(third);
+    await here.clock.advance('1s');
+    expect(await later.next()).toMatchObject({ replicas: 2, silentForMs: [7000] });
+    await here.clock.advance('5 min');
+    expect((await (await watch(here)).next()).silentForMs).toEqual([]);
+  });
+
+  it('take no replica for silent because nobody was watching', async () => {
+    const [here] = await startFleet();
+    (await watch(here)).response.destroy();
+    await eventually(async () => (await here.clock.advance('1s'), here.clock.pendingTimers === 0));
+    await here.clock.advance('1 min');
+    expect(await (await watch(here)).next()).toMatchObject({ replicas: 2, silentForMs: [] });
+  });
+
+  it('show the whole fleet from the first view, to a page that moves to another replica', async () => {
+    const [here, there] = await startFleet(3);
+    await (await watch(here)).next();
+    const moved = await watch(there);
+    await here.clock.advance('1s');
+    await moved.next();
+    expect(moved.views[0].replicas).toBe(3);
+  });
+
+  it('tell each other no key', async () => {
+    const [here, there] = await startFleet();
+    const reports = heardBy(here, 'reports');
+    const viewer = await watch(here);
+    await there.take(5, 'login', 'secret-client');
+    await there.fail(4, 'payments', 'secret-tenant');
+    await viewer.next();
+    const text = reports.map(({ report }) => inflateSync(Buffer.from(report, 'base64'))).join();
+    expect(text).toContain('payments');
+    expect(text).not.toContain('secret');
+  });
+
+  it('all fall silent after the last page has gone', async () => {
+    const [here, there] = await startFleet();
+    const viewer = await watch(here);
+    await viewer.next();
+    viewer.response.destroy();
+    await eventually(async () => (await there.clock.advance('1s'), there.clock.pendingTimers === 0));
+  });
+
+  it.each([{ version: 2 }, { version: 1, replica: 'other', isWatched: false, report: { limits: 7 } }])(
+    'leave out the message %j, with a warning',
+    async (message) => {
+      const app = await startDashboard();
+      const viewer = await watch(app);
+      app.nest.get(LimitStorage).bus.send('broadcast', message);
+      expect((await viewer.next()).replicas).toBe(1);
+      expect(app.warnings).toEqual([expect.stringContaining('cannot read')]);
+    },
+  );
+});

@@ -34,8 +34,17 @@ afterEach(async () => {
 
 /** A Nest app on a `RedisStorage`, until the test ends. `GET /:limit?key=k` is guarded by that limit. */
 export async function startApp(connection, limits, options: Record<string, any> = {}) {
-  const { namespace = randomUUID(), timeout = PATIENT, testClock, middleware, ...moduleOptions } = options;
-  const storage = Object.assign(new RedisStorage(connection, { namespace, timeout }), { testClock });
+  const {
+    namespace = randomUUID(),
+    timeout = PATIENT,
+    heartbeat,
+    testClock,
+    middleware,
+    ...moduleOptions
+  } = options;
+  const storage = Object.assign(new RedisStorage(connection, { namespace, timeout, heartbeat }), {
+    testClock,
+  });
   const key = (request) => request.query.key ?? 'key';
   const keyed = Object.entries<object>(limits).map(([name, limit]) => [name, { key, ...limit }]);
 

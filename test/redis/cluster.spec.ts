@@ -54,7 +54,9 @@ describe('in a healthy Cluster', () => {
     await passes(100, (key) => app.take(key));
 
     for (const keys of await keysOnEach(app)) expect(keys[0]).toMatch(/^shop:limit:/);
-    proxy.disconnect();
+    proxy.cut();
+    await app.until('down');
+    proxy.restore();
     await app.until('down', 'up');
   });
 
@@ -75,7 +77,7 @@ describe('in a healthy Cluster', () => {
 
     const advice = 'must be given as an ioredis Cluster';
     expect(logged).toContainEqual(expect.stringMatching(`The storage is down.*MOVED.*${advice}`));
-    expect(logged).toContainEqual(expect.stringMatching(`some decisions with CROSSSLOT.*${advice}`));
+    expect(logged).toContainEqual(expect.stringMatching(`some decisions with MOVED.*${advice}`));
   });
 
   test('a key keeps its count while its slot moves and after, with no more than the ACL in the manual', async () => {

@@ -1,6 +1,6 @@
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
-import { fields, positiveDuration, value } from '../config/values.js';
+import { fields, flag, positiveDuration, value } from '../config/values.js';
 import { LimitStorage } from '../storage/limit-storage.js';
 import type { LimitStore } from '../storage/limit-store.js';
 import type { Clock } from '../time/clock.js';
@@ -18,6 +18,8 @@ export interface RedisStorageOptions {
   namespace: string;
   /** How long Redis may owe an answer in silence before that is an outage. Default `'250ms'`. */
   timeout?: Duration;
+  /** Set `false` for a Redis that is billed by the command: an idle replica then sends nothing. Default `true`. */
+  heartbeat?: boolean;
 }
 
 const START_UP_MS = 2000;
@@ -28,6 +30,7 @@ const optionsSchema = fields({
     (input) => (typeof input === 'string' ? input.trim() : undefined),
   ),
   timeout: positiveDuration.default(250),
+  heartbeat: flag.default(true),
 });
 
 /** Shares limits and circuits among replicas, through connections of its own to Redis or Valkey. */
@@ -47,7 +50,7 @@ export class RedisStorage extends LimitStorage {
 
   // These are private in earnest, so that logging the storage shows no password.
   readonly #target: RedisConnection | undefined;
-  readonly #options: { namespace: string; timeout: number };
+  readonly #options: { namespace: string; timeout: number; heartbeat: boolean };
   #connection!: Connection;
   #dispatcher!: Dispatcher;
 
@@ -66,11 +69,11 @@ export class RedisStorage extends LimitStorage {
   /** @internal */
   open(): Promise<void> {
     const settings = readSettings(this.#target);
-    const { namespace, timeout } = this.#options;
-    const prefix = prefixOf(settings.keyPrefix, namespace);
+    const { namespace, timeout, heartbeat } = this.#options;
+    const options = { prefix: prefixOf(settings.keyPrefix, namespace), timeoutMs: timeout, heartbeat };
     const connection = settings.isCluster
-      ? new ClusterConnection(settings, prefix, timeout)
-      : new SingleConnection(settings.endpoints[0], prefix, timeout);
+      ? new ClusterConnection(settings, options)
+      : new SingleConnection(settings, options);
     this.#connection = connection;
     this.#dispatcher = new Dispatcher(connection, this.testClock);
     connection.failed$.subscribe(() => this.status.errors++);
@@ -79,7 +82,7 @@ export class RedisStorage extends LimitStorage {
 
   /** @internal */
   close(): Promise<void> {
-    // The turns of callers who were waiting have just been handed back.
+    // The reservations of callers who were waiting have just been handed back.
     this.#dispatcher.flush();
     this.fleet.close();
     return this.#connection.close();

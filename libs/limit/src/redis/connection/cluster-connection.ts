@@ -1,33 +1,37 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import keySlot from 'cluster-key-slot';
-import type { RedisOptions } from 'ioredis';
 import type { Timer } from '../../time/timer-heap.js';
-import { Connection } from './connection.js';
-import type { Link } from './link.js';
+import { Connection, type ConnectionOptions } from './connection.js';
+import type { ReconnectingSocket } from './reconnecting-socket.js';
 import { RedisError } from './redis-error.js';
+import { CLOSED } from './redis-socket.js';
 import type { ScriptCall } from './script.js';
-import type { Settings } from './settings.js';
+import type { Endpoint, Settings } from './settings.js';
 import { SlotMap } from './slot-map.js';
+import { deadlineOf } from './timing.js';
 
 const REMAP_MS = 250;
 const TRY_AGAIN_MS = 10;
 const MOST_REDIRECTIONS = 16;
-/** Enough to find a key on each of a hundred masters. One that is missed is linked when a call needs it. */
+/** Enough to find a key on each of a hundred masters. One that is missed is connected when a call needs it. */
 const PROBE_KEYS = 1000;
 const REDIRECTION = /^(MOVED|ASK) (\d+) (.*):(\d+)$/;
 
-/** A link for each master, so that one's outage leaves the others alone. ioredis's own Cluster queues and resends. */
+/** A socket for each master, so that one's outage leaves the others alone. ioredis's own Cluster queues and resends. */
 export class ClusterConnection extends Connection {
   readonly isCluster = true;
   private readonly map: SlotMap;
-  private readonly links = new Map<string, Link>();
+  private readonly sockets = new Map<string, ReconnectingSocket>();
   private probeKeys = new Map<string, string>();
   /** Set until some node has given the map. */
   private unmapped: RedisError | undefined;
   private remapping?: Timer;
 
-  constructor(settings: Settings, prefix: string, timeoutMs: number) {
-    super(prefix, timeoutMs);
+  constructor(
+    private readonly settings: Settings,
+    options: ConnectionOptions,
+  ) {
+    super(options);
     this.map = new SlotMap(settings, this);
     this.unmapped = new RedisError(settings.endpoints[0], 'no answer yet');
     // A replica may take the place of a master that is down.
@@ -36,7 +40,7 @@ export class ClusterConnection extends Connection {
   }
 
   get outage(): RedisError | undefined {
-    return this.unmapped ?? this.masters().find((link) => link.outage)?.outage;
+    return this.unmapped ?? this.masters().find((master) => master.outage)?.outage;
   }
 
   slotOf(key: string): number {
@@ -44,19 +48,21 @@ export class ClusterConnection extends Connection {
   }
 
   isSlotUp(slot: number): boolean {
-    return !this.unmapped && !this.links.get(this.map.owners[slot])?.outage;
+    return !this.unmapped && !this.sockets.get(this.map.owners[slot])?.outage;
   }
 
   /** A call that was redirected has not run, so it is still sent only once. */
   async run(call: ScriptCall): Promise<unknown> {
     if (this.unmapped) throw this.unmapped;
     const slot = keySlot(call.keys[0]);
-    const deadline = this.clock.now() + this.timeoutMs;
+    const now = this.clock.now();
+    const deadline = deadlineOf(this, now);
+    const tryAgainUntil = call.isSplittable ? now : now + this.timeoutMs;
     let asked: string | undefined;
     for (let redirections = 0; ; redirections++) {
       const address = asked ?? this.map.owners[slot];
       try {
-        return await this.linkAt(address).run(call, asked !== undefined);
+        return await this.masterAt(address).run(call, asked !== undefined, deadline);
       } catch (error) {
         if (redirections === MOST_REDIRECTIONS) throw error;
         const { reply = '' } = error as RedisError;
@@ -65,7 +71,8 @@ export class ClusterConnection extends Connection {
         if (kind === 'MOVED') {
           this.map.owners[slot] = this.map.add(host, Number(port), address);
           this.remapIn(REMAP_MS);
-        } else if (reply.startsWith('TRYAGAIN') && this.clock.now() < deadline) await sleep(TRY_AGAIN_MS);
+        } else if (reply.startsWith('TRYAGAIN') && this.clock.now() < tryAgainUntil)
+          await sleep(TRY_AGAIN_MS);
         else if (!asked) throw error;
       }
     }
@@ -77,34 +84,35 @@ export class ClusterConnection extends Connection {
     return super.close();
   }
 
-  protected masters(): Link[] {
-    return [...this.links.values()];
+  protected masters(): ReconnectingSocket[] {
+    return [...this.sockets.values()];
   }
 
   /** Every node of a Cluster hears every message. */
-  protected anyMaster(): RedisOptions {
-    return this.map.nodes.get(this.bestFirst()[0])!;
+  protected anyMaster(): Endpoint {
+    return { ...this.map.nodes.get(this.bestFirst()[0]), ...this.settings.rotated() };
   }
 
-  private linkAt(address: string): Link {
-    let link = this.links.get(address);
-    if (link) return link;
+  private masterAt(address: string): ReconnectingSocket {
+    let master = this.sockets.get(address);
+    if (master) return master;
     const endpoint = this.map.nodes.get(address)!;
-    if (this.isClosed) throw new RedisError(endpoint, 'the connection was closed');
-    link = this.linkTo(endpoint, (wire) =>
-      this.probe(wire, this.probeKeys.get(address)).catch((error: RedisError) => {
-        if (!REDIRECTION.test(error.reply ?? '')) throw error;
+    if (this.isClosed) throw new RedisError(endpoint, CLOSED);
+    const server = { label: address, locate: () => ({ ...endpoint, ...this.settings.rotated() }) };
+    master = this.connectTo(server, (socket) =>
+      this.probe(socket, [this.probeKeys.get(address) ?? this.probeKey(0)]).catch((error: RedisError) => {
+        if (!error.isRedirection) throw error;
       }),
     );
-    this.links.set(address, link);
-    return link;
+    this.sockets.set(address, master);
+    return master;
   }
 
   /** Nodes that are up, then those not tried, then those that are down; in any order among equals. */
   private bestFirst(): string[] {
-    const rankOf = (link: Link | undefined): number =>
-      (link?.isUp ? 0 : link?.outage ? 2 : 1) + Math.random();
-    const ranks = new Map([...this.map.nodes.keys()].map((node) => [node, rankOf(this.links.get(node))]));
+    const rankOf = (master: ReconnectingSocket | undefined): number =>
+      (master?.isUp ? 0 : master?.outage ? 2 : 1) + Math.random();
+    const ranks = new Map([...this.map.nodes.keys()].map((node) => [node, rankOf(this.sockets.get(node))]));
     return [...ranks.keys()].sort((a, b) => ranks.get(a)! - ranks.get(b)!);
   }
 
@@ -119,7 +127,7 @@ export class ClusterConnection extends Connection {
       if (this.isClosed) return;
       if (!error) {
         this.unmapped = undefined;
-        this.relink();
+        this.followMap();
         break;
       }
       this.unmapped &&= error;
@@ -129,18 +137,18 @@ export class ClusterConnection extends Connection {
     this.changed$.next();
   }
 
-  private relink(): void {
+  private followMap(): void {
     const { owners } = this.map;
     this.probeKeys = new Map();
     for (let number = 0; number < PROBE_KEYS; number++) {
       const key = this.probeKey(number);
       this.probeKeys.set(owners[keySlot(key)], key);
     }
-    for (const address of this.probeKeys.keys()) this.linkAt(address);
-    for (const [address, link] of this.links) {
+    for (const address of this.probeKeys.keys()) this.masterAt(address);
+    for (const [address, master] of this.sockets) {
       if (owners.includes(address)) continue;
-      this.links.delete(address);
-      void link.close();
+      this.sockets.delete(address);
+      void master.close();
     }
   }
 }

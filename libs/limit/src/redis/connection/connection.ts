@@ -1,10 +1,13 @@
-import type { RedisOptions } from 'ioredis';
 import { distinctUntilChanged, map, type Observable, startWith, Subject } from 'rxjs';
 import { Clock } from '../../time/clock.js';
-import { Link } from './link.js';
+import { FreezeDetector } from './freeze-detector.js';
+import { type Purpose, ReconnectingSocket } from './reconnecting-socket.js';
 import type { RedisError } from './redis-error.js';
+import type { RedisSocket } from './redis-socket.js';
 import { Script, type ScriptCall } from './script.js';
-import type { Timing, Wire } from './wire.js';
+import type { Endpoint, Server } from './settings.js';
+import { type Listener, Subscriber } from './subscriber.js';
+import type { Timing } from './timing.js';
 
 /** It writes, so that a full or read-only server stays down, and uses each command that a decision needs. */
 const PROBE = new Script(`
@@ -14,11 +17,11 @@ const PROBE = new Script(`
   redis.call('PEXPIRE', KEYS[1], 1000)
   return redis.call('DEL', KEYS[1])`);
 
-/** Hears the messages of some channels. */
-export interface Listener {
-  message(channel: string, text: string): void;
-  /** The subscription stands, first or again, or with an `outage` was lost. Messages in between are gone. */
-  changed(outage: RedisError | undefined): void;
+export interface ConnectionOptions {
+  /** Begins every key and channel: the user's `keyPrefix`, the namespace and the format version. */
+  readonly prefix: string;
+  readonly timeoutMs: number;
+  readonly heartbeat: boolean;
 }
 
 /** The way to Redis, from one start of a storage to its stop. */
@@ -29,15 +32,22 @@ export abstract class Connection implements Timing {
   readonly changed$ = new Subject<void>();
   /** A command or an attempt to connect failed. */
   readonly failed$ = new Subject<void>();
+  /** Without a heartbeat: decisions are being sent, so the replica is not idle. At most once a second. */
+  readonly used$ = new Subject<void>();
+  readonly freezes = new FreezeDetector(this.clock);
+  readonly prefix: string;
+  readonly timeoutMs: number;
+  readonly heartbeat: boolean;
+  /** Whether the keys of one script must share a hash slot. */
   abstract readonly isCluster: boolean;
   isClosed = false;
-  private readonly subscribers: Link[] = [];
+  protected readonly subscriber = new Subscriber({ label: 'pub/sub', locate: () => this.anyMaster() }, this);
 
-  constructor(
-    /** Begins every key and channel: the user's `keyPrefix`, the namespace and the format version. */
-    readonly prefix: string,
-    readonly timeoutMs: number,
-  ) {}
+  constructor({ prefix, timeoutMs, heartbeat }: ConnectionOptions) {
+    this.prefix = prefix;
+    this.timeoutMs = timeoutMs;
+    this.heartbeat = heartbeat;
+  }
 
   /** Why some master is down, if any is. */
   abstract get outage(): RedisError | undefined;
@@ -60,7 +70,7 @@ export abstract class Connection implements Timing {
         resolve();
       };
       const timer = this.clock.setTimer(this.clock.now() + withinMs, finish, true);
-      const next = (): unknown => !this.outage && this.masters().every((link) => link.isUp) && finish();
+      const next = (): unknown => !this.outage && this.masters().every(({ isUp }) => isUp) && finish();
       const subscription = this.changed$.subscribe({ next, complete: finish });
     });
   }
@@ -79,47 +89,46 @@ export abstract class Connection implements Timing {
     );
   }
 
-  /** Subscribes on a socket of its own, which reconnects until `close`. Its troubles are no outage of the storage. */
-  subscribe(channels: readonly string[], listener: Listener): void {
-    const link: Link = new Link(this, {
-      endpoint: () => this.anyMaster(),
-      check: (wire) => {
-        if (wire.client.listenerCount('message') === 0) {
-          wire.client.on('message', (channel, text) => listener.message(channel, text));
-        }
-        return wire.send(wire.client.subscribe(...channels));
-      },
-      changed: () => listener.changed(link.outage),
-    });
-    this.subscribers.push(link);
+  /** Listens until the result is called, on a socket for pub/sub. Its troubles are no outage of the storage. */
+  subscribe(channels: readonly string[], listener: Listener): () => void {
+    return this.isClosed ? () => {} : this.subscriber.subscribe(channels, listener);
   }
 
   /** Calls that were sent get their answers first. */
   async close(): Promise<void> {
     this.isClosed = true;
     this.changed$.complete();
-    await Promise.all([...this.subscribers, ...this.masters()].map((link) => link.close()));
+    this.subscriber.close();
+    await Promise.all(this.masters().map((master) => master.close()));
+    this.freezes.stop();
     this.clock.release();
   }
 
-  protected abstract masters(): Link[];
+  protected abstract masters(): ReconnectingSocket[];
 
-  protected abstract anyMaster(): RedisOptions;
+  protected abstract anyMaster(): Endpoint | Promise<Endpoint>;
 
-  protected linkTo(endpoint: RedisOptions, check: (wire: Wire) => Promise<unknown>): Link {
-    return new Link(this, {
-      endpoint: () => endpoint,
+  protected connectTo(server: Server, check: Purpose['check']): ReconnectingSocket {
+    let last: RedisSocket | undefined;
+    const master: ReconnectingSocket = new ReconnectingSocket(server, this, {
+      isOnDemand: true,
       check,
-      changed: () => this.changed$.next(),
+      changed: () => {
+        // What ended one socket may have ended the other, without a word.
+        if (last && master.socket && master.socket !== last) this.subscriber.verify();
+        last = master.socket ?? last;
+        this.changed$.next();
+      },
       failed: () => this.failed$.next(),
     });
+    return master;
   }
 
-  protected probeKey(number = 0): string {
+  protected probeKey(number: number): string {
     return `${this.prefix}probe:${number}`;
   }
 
-  protected probe(wire: Wire, key = this.probeKey()): Promise<unknown> {
-    return wire.evaluate({ script: PROBE, keys: [key], args: [] });
+  protected probe(socket: RedisSocket, keys: string[]): Promise<unknown> {
+    return socket.probe({ script: PROBE, keys });
   }
 }

@@ -18,4 +18,6 @@ export interface ScriptCall {
   readonly script: Script;
   readonly keys: readonly string[];
   readonly args: readonly (string | number)[];
+  /** Whether its caller can send the keys one by one. It is then told at once that their slot is moving. */
+  readonly isSplittable?: boolean;
 }

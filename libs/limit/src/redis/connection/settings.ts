@@ -4,6 +4,15 @@ import { isUnset } from '../../config/values.js';
 /** A URL, ioredis options (Sentinel included), or an ioredis client whose settings are copied. */
 export type RedisConnection = string | RedisOptions | Redis | Cluster;
 
+/** How to reach one server. Its `label`, if it has one, names it in errors. */
+export type Endpoint = RedisOptions & { readonly label?: string };
+
+/** A server whose address and credentials are looked up anew for each attempt to connect. */
+export interface Server {
+  readonly label: string;
+  locate(): Endpoint | Promise<Endpoint>;
+}
+
 /** Where Redis is. */
 export interface Settings {
   /** The one master or, for a Cluster, the nodes to ask for the masters. */
@@ -11,7 +20,18 @@ export interface Settings {
   readonly isCluster: boolean;
   readonly natMap?: NatMap;
   readonly keyPrefix: string;
+  /** The credentials that the user has changed since, as token authentication does. They override all others. */
+  rotated(): RedisOptions;
 }
+
+const CREDENTIALS = [
+  'username',
+  'password',
+  'tls',
+  'sentinelUsername',
+  'sentinelPassword',
+  'sentinelTLS',
+] as const;
 
 const EXPECTED =
   "a URL such as 'redis://user:password@host:6379/0', ioredis options with a host, a path or sentinels, " +
@@ -29,19 +49,50 @@ export function readSettings(connection: RedisConnection | undefined): Settings 
   const { isCluster, options } = connection as Redis;
   if (isCluster) return readCluster(connection as Cluster);
   const endpoint = typeof connection === 'string' ? readUrl(connection) : readOptions(options ?? connection);
-  return { endpoints: [endpoint], isCluster: false, keyPrefix: String(endpoint.keyPrefix ?? '') };
+  const rotated = watchCredentials(() =>
+    typeof connection === 'string' ? undefined : ((connection as Redis).options ?? connection),
+  );
+  return { endpoints: [endpoint], isCluster: false, keyPrefix: String(endpoint.keyPrefix ?? ''), rotated };
+}
+
+/** Where a server that names itself `host:port` can be reached from here. */
+export function translate(
+  { natMap }: Pick<Settings, 'natMap'>,
+  host: string,
+  port: number,
+): { host: string; port: number } {
+  const key = `${host}:${port}`;
+  return (typeof natMap === 'function' ? natMap(key) : natMap?.[key]) ?? { host, port };
+}
+
+function watchCredentials(read: () => RedisOptions | undefined): () => RedisOptions {
+  const first = { ...read() };
+  return () => {
+    const now = read() ?? {};
+    return Object.fromEntries(
+      CREDENTIALS.filter((name) => now[name] !== first[name]).map((name) => [name, now[name]]),
+    );
+  };
 }
 
 function readCluster(cluster: Cluster): Settings {
   const { redisOptions, natMap, keyPrefix } = cluster.options;
   const nodes = (cluster as unknown as { startupNodes: ClusterNode[] }).startupNodes;
   if (!Array.isArray(nodes) || nodes.length === 0) throw invalid('is a Cluster with no nodes');
+  // What a URL leaves out, ioredis fills with defaults, which must not replace the user's options.
+  const defaults = new Map<string, unknown>(Object.entries(new Redis({ lazyConnect: true }).options));
+  defaults.delete('host');
+  defaults.delete('port');
   const endpoints = nodes.map((node) => {
     const given = typeof node === 'string' ? readUrl(node) : typeof node === 'number' ? { port: node } : node;
-    const set = Object.entries(given).filter(([, field]) => field);
-    return readOptions({ host: '127.0.0.1', ...redisOptions, ...Object.fromEntries(set), db: 0 });
+    const set = Object.entries(given).filter(([name, field]) => field && field !== defaults.get(name));
+    const own: RedisOptions = Object.fromEntries(set);
+    // A `rediss://` URL only says `tls: true`.
+    const tls = typeof own.tls === 'object' ? own.tls : redisOptions?.tls || own.tls;
+    return readOptions({ host: '127.0.0.1', ...redisOptions, ...own, tls, db: 0 });
   });
-  return { endpoints, isCluster: true, natMap, keyPrefix: String(keyPrefix ?? '') };
+  const rotated = watchCredentials(() => cluster.options.redisOptions);
+  return { endpoints, isCluster: true, natMap, keyPrefix: String(keyPrefix ?? ''), rotated };
 }
 
 function readUrl(input: string): RedisOptions {

@@ -1,7 +1,8 @@
 import type { RedisOptions } from 'ioredis';
 import { addressOf } from './redis-error.js';
-import type { Settings } from './settings.js';
-import { type Timing, Wire } from './wire.js';
+import { CLOSED, RedisSocket } from './redis-socket.js';
+import { type Settings, translate } from './settings.js';
+import type { Timing } from './timing.js';
 
 const SLOTS = 16_384;
 
@@ -14,7 +15,7 @@ export class SlotMap {
   owners: string[] = [];
   /** Every node that can be asked for the map, replicas included. */
   nodes: Map<string, RedisOptions>;
-  private wire?: Wire;
+  private socket?: RedisSocket;
 
   constructor(
     private readonly settings: Settings,
@@ -25,13 +26,14 @@ export class SlotMap {
 
   /** Asks one node. Rejects with a `RedisError`. */
   async read(address: string): Promise<void> {
-    const wire = (this.wire = new Wire(this.nodes.get(address)!, this.timing));
+    const endpoint = this.nodes.get(address)!;
+    const socket = (this.socket = new RedisSocket({ ...endpoint, ...this.settings.rotated() }, this.timing));
     try {
-      await wire.connect();
-      const ranges = (await wire.send(wire.client.call('cluster', 'slots'))) as SlotRange[];
-      // The node that was asked stands in for a slot with no owner, and will say so when it is sent a key.
+      await socket.connect();
+      const ranges = (await socket.send(socket.client.call('cluster', 'slots'))) as SlotRange[];
+      // The node that was asked is taken as the owner of a slot with none, and will say so when it is sent a key.
       this.owners = Array.from({ length: SLOTS }, () => address);
-      this.nodes = this.seeds().set(address, wire.endpoint);
+      this.nodes = this.seeds().set(address, endpoint);
       for (const [first, last, ...nodes] of ranges) {
         const [master] = nodes.map(([host, port]) => this.add(host, port, address));
         this.owners.fill(master, first, last + 1);
@@ -43,20 +45,16 @@ export class SlotMap {
 
   /** Notes a node that `informant` named, and gives its address as seen from here. No host means the informant's. */
   add(host: string | null, port: number, informant: string): string {
-    const { natMap, endpoints } = this.settings;
-    const named = { host: host || (this.nodes.get(informant) ?? endpoints[0]).host, port };
-    const key = addressOf(named);
-    const endpoint = {
-      ...endpoints[0],
-      ...((typeof natMap === 'function' ? natMap(key) : natMap?.[key]) ?? named),
-    };
+    const [first] = this.settings.endpoints;
+    const named = host || (this.nodes.get(informant) ?? first).host!;
+    const endpoint = { ...first, ...translate(this.settings, named, port) };
     const address = addressOf(endpoint);
     if (!this.nodes.has(address)) this.nodes.set(address, endpoint);
     return address;
   }
 
   stop(): void {
-    this.wire?.end('the connection was closed');
+    this.socket?.end(CLOSED);
   }
 
   private seeds(): Map<string, RedisOptions> {

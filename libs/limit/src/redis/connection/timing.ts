@@ -1,0 +1,37 @@
+import { setImmediate } from 'node:timers';
+import type { Clock } from '../../time/clock.js';
+import type { FreezeDetector } from './freeze-detector.js';
+
+/** What the sockets of one storage go by. */
+export interface Timing {
+  /** Real time, whatever the app's clock. */
+  readonly clock: Clock;
+  readonly timeoutMs: number;
+  /** Whether an idle socket is tested now and then. */
+  readonly heartbeat: boolean;
+  readonly freezes: FreezeDetector;
+}
+
+/** The manual promises that no call waits over eight timeouts. One is left for the way to the socket and back. */
+const TIMEOUTS_PER_CALL = 7;
+
+/** When a call that begins now is given up, however steadily Redis answers those before it. */
+export function deadlineOf(
+  { clock, timeoutMs }: Pick<Timing, 'clock' | 'timeoutMs'>,
+  now = clock.now(),
+): number {
+  return now + TIMEOUTS_PER_CALL * timeoutMs;
+}
+
+/**
+ * A timer for judging a server, and the function that cancels it. Node reads sockets between timers and immediates,
+ * so an answer that waited out a stall of the event loop is heard first.
+ */
+export function judgeAt(clock: Clock, dueAt: number, judge: () => void): () => void {
+  let isCancelled = false;
+  const timer = clock.setTimer(dueAt, () => setImmediate(() => isCancelled || judge()));
+  return () => {
+    isCancelled = true;
+    clock.clearTimer(timer);
+  };
+}

@@ -25,15 +25,8 @@ export const isKafkaContext = (context: unknown): context is KafkaContext =>
  * Holds a refused event for `delayMs`, and gives whether to decide on it again. An error would have it delivered again
  * too, but kafkajs counts those, and every sixth restarts the consumer and rebalances its group.
  */
-export async function holdEvent(
-  kafka: KafkaContext,
-  refusal: Refusal,
-  isEventHandler: boolean,
-  delayMs: number,
-): Promise<boolean> {
+export async function holdEvent(kafka: KafkaContext, refusal: Refusal, delayMs: number): Promise<boolean> {
   const { exception, runtime } = refusal;
-  const { headers } = kafka.getMessage();
-  if (!isEventHandler && headers?.kafka_correlationId && headers.kafka_replyTopic) return false;
   if (delayMs === Infinity) {
     skip(kafka, refusal);
     return false;

@@ -33,17 +33,11 @@ export const isRmqContext = (context: unknown): context is RmqContext =>
 
 /**
  * Settles a refused delivery in its handler's place, as it would otherwise use up `prefetchCount` for good.
- * `isEventHandler` and `delayMs` are the handler's kind and the time until the refusal is worth repeating.
+ * An event is requeued after `delayMs`.
  */
-export function settleDelivery(
-  rmq: RmqContext,
-  refusal: Refusal,
-  isEventHandler: boolean,
-  delayMs: number,
-): void {
+export function settleDelivery(rmq: RmqContext, refusal: Refusal, isEvent: boolean, delayMs: number): void {
   const { exception, runtime } = refusal;
   const [delivery, channel] = [rmq.getMessage(), rmq.getChannelRef()];
-  const isEvent = isEventHandler || !delivery.properties.replyTo;
   const warn = (consequence: string): void =>
     runtime.warnings.once(`RabbitMQ messages that ${show(exception.policy)} refuses ${consequence}`);
 

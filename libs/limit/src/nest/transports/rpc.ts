@@ -1,11 +1,13 @@
+import type { ExecutionContext } from '@nestjs/common';
 import type { EventEmitter } from 'node:events';
+import type { Socket } from 'node:net';
 import { throwError } from 'rxjs';
 import type { LimitException } from '../../exceptions.js';
 import { show } from '../../log.js';
 import { never } from '../maybe-async.js';
 import { holdEvent, isKafkaContext } from './kafka.js';
 import { isRmqContext, settleDelivery } from './rabbitmq.js';
-import type { Transport } from './transport.js';
+import type { Connection, Transport } from './transport.js';
 
 interface GrpcMetadata {
   set(key: string, value: string): void;
@@ -49,6 +51,22 @@ function endStreamCall([call, callback]: unknown[], payload: object): Promise<ne
   return never();
 }
 
+/** Whether a message is an event, whose sender awaits no answer. */
+export function isEvent(context: ExecutionContext): boolean {
+  if (Reflect.getMetadata('microservices:handler_type', context.getHandler()) === EVENT_HANDLER) return true;
+  const source: unknown = context.getArgByIndex(1);
+  if (isRmqContext(source)) return !source.getMessage().properties.replyTo;
+  if (!isKafkaContext(source)) return false;
+  const { headers } = source.getMessage();
+  return !(headers?.kafka_correlationId && headers.kafka_replyTopic);
+}
+
+/** The socket of a TCP message. It is not the transport's `connection`, as an event is still wanted once its sender has left. */
+export function tcpConnectionOf(args: unknown[]): Connection | undefined {
+  const socket = (args[1] as { getSocketRef?(): { socket: Socket } } | undefined)?.getSocketRef?.().socket;
+  return socket && { isClosed: socket.destroyed, emitter: socket, closeEvent: 'close' };
+}
+
 export const rpc: Transport = {
   isLimitedByDefault: false,
   request: (args) => grpcCallOf(args)?.metadata ?? args[1],
@@ -64,12 +82,10 @@ export const rpc: Transport = {
   onRefusal(refusal) {
     const { exception, context, runtime } = refusal;
     const source: unknown = context.getArgByIndex(1);
-    const isEventHandler =
-      Reflect.getMetadata('microservices:handler_type', context.getHandler()) === EVENT_HANDLER;
     const delayMs = exception.retryAfterMs || DEFAULT_DELAY_MS;
-    if (isKafkaContext(source)) return holdEvent(source, refusal, isEventHandler, delayMs);
-    if (isRmqContext(source)) settleDelivery(source, refusal, isEventHandler, delayMs);
-    else if (isEventHandler) {
+    if (isKafkaContext(source)) return isEvent(context) && holdEvent(source, refusal, delayMs);
+    if (isRmqContext(source)) settleDelivery(source, refusal, isEvent(context), delayMs);
+    else if (isEvent(context)) {
       runtime.warnings.once(
         `Events that ${show(exception.policy)} refuses are dropped, as their transport cannot deliver them again`,
       );

@@ -4,7 +4,7 @@ const REQUIRED_ESM = '(middie/node_modules/path-to-regexp|static/node_modules/co
 export default {
   roots: ['<rootDir>/libs', '<rootDir>/test'],
   testRegex: '\\.spec\\.ts$',
-  modulePathIgnorePatterns: ['<rootDir>/test/package/'],
+  modulePathIgnorePatterns: ['<rootDir>/test/(package|prometheus|stacks)/'],
   extensionsToTreatAsEsm: ['.ts'],
   transform: {
     '\\.ts$': ['ts-jest', { useESM: true, tsconfig: 'test/tsconfig.json' }],

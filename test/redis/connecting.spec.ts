@@ -2,7 +2,7 @@ import { inspect } from 'node:util';
 import { Cluster, Redis } from 'ioredis';
 import { RedisStorage } from 'nestjs-limit/redis';
 import { eventually } from '../support/eventually.js';
-import { freePort, LEAST_ACL, startRedis, startTlsRedis } from '../support/redis.js';
+import { freePort, LEAST_ACL, startRedis, startSlotEnforcer, startTlsRedis } from '../support/redis.js';
 import { forThisTest, logged, startApp } from './apps.js';
 
 const LIMITS = { limit: { rate: '5/day' } };
@@ -69,6 +69,45 @@ describe('the connection', () => {
     await expectToWork({ host: secure.host, port: secure.tlsPort, tls: { ca: secure.ca } }, secure);
   });
 
+  test('can be a Cluster from rediss:// URLs, which keeps its TLS options and alone means TLS', async () => {
+    const tlsOnly = 'tls-cluster yes\ntls-ca-cert-file tls.pem\ncluster-announce-ip 127.0.0.1';
+    const start = ({ config }) => startTlsRedis({ config: `${config}\n${tlsOnly}`, names: 'DNS:cache.test' });
+    const secure = await forThisTest(startSlotEnforcer(start));
+    const clusterWith = (redisOptions) => new Cluster([secure.tlsUrl], { lazyConnect: true, redisOptions });
+
+    await expectToWork(clusterWith({ tls: { ca: secure.ca, servername: 'cache.test' } }), secure);
+
+    const { events } = await startApp(clusterWith({}), LIMITS);
+    await eventually(() => expect(events[0].error.message).toMatch(/self.signed certificate/));
+  });
+
+  test.each(['Redis', 'Cluster', 'options'])(
+    'takes the present password of its %s for each socket',
+    async (kind) => {
+      const server = await forThisTest(kind === 'Cluster' ? startSlotEnforcer() : startRedis());
+      const setPassword = (password) =>
+        server.call('ACL', 'SETUSER', 'app', 'reset', 'on', `>${password}`, '~*', '&*', '+@all');
+      await setPassword('first');
+      const options = { host: server.host, port: server.port, username: 'app', password: 'first' };
+      const lent: any = {
+        Redis: new Redis({ ...options, lazyConnect: true }),
+        Cluster: new Cluster([server.url], { lazyConnect: true, redisOptions: { ...options } }),
+        options,
+      }[kind];
+      const app = await startApp(lent, LIMITS, { onStorageError: 'deny' });
+      await app.take();
+
+      await setPassword('second');
+      (lent.options?.redisOptions ?? lent.options ?? lent).password = 'second';
+      await server.call('CLIENT', 'KILL', 'USER', 'app');
+
+      await eventually(async () => expect(await app.limiter().peek('key')).toMatchObject({ remaining: 4 }));
+      await eventually(async () =>
+        expect(await server.call('CLIENT', 'LIST')).toMatch(/ sub=[1-9].* user=app/),
+      );
+    },
+  );
+
   test('needs no more than the ACL in the manual', async () => {
     const app = await expectToWork(await addUser('least', LEAST_ACL));
 
@@ -119,6 +158,7 @@ describe('a mistake', () => {
     ['no options', undefined, 'RedisStorage.namespace is missing'],
     ['a blank namespace', { namespace: ' ' }, 'RedisStorage.namespace'],
     ['a vague timeout', { namespace: 'a', timeout: 'soon' }, "RedisStorage.timeout is 'soon'"],
+    ['a vague heartbeat', { namespace: 'a', heartbeat: '5s' }, "RedisStorage.heartbeat is '5s'"],
     ['a password among the options', { namespace: 'a', password: PASSWORD }, 'no such field'],
     ['a URL in place of the options', `redis://:${ENCODED}@127.0.0.1:${port}`, 'expected an object'],
   ])('such as %s throws at once, and does not show the password', (_, options: any, cause) => {

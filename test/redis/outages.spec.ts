@@ -201,6 +201,28 @@ describe('with Redis running', () => {
     expect(app.events).toEqual([]);
   });
 
+  test('on a link that is too slow for the traffic, no call waits over eight times the timeout', async () => {
+    const proxy = await forThisTest(startProxy(redis));
+    const app = await startApp(proxy.url, { limit: { rate: '30/day' } }, { timeout: '500ms' });
+    await eventually(
+      async () => (await app.take('warm')) && (await redis.call('KEYS', `*${app.namespace}*`)).length > 0,
+    );
+    proxy.throttle(20_000);
+    const pending: Promise<unknown>[] = [];
+
+    // Twenty seconds of that link, in pieces that are each answered well within the timeout.
+    for (const round of range(400)) {
+      pending.push(passes(6, (index) => app.take(`${round} ${index} `.padEnd(100, '.'))));
+      await new Promise(setImmediate);
+    }
+    const late = sleep(8 * 500).then(() => new Promise((resolve) => setImmediate(resolve, 'late')));
+
+    expect(await Promise.race([Promise.all(pending), late])).not.toBe('late');
+    expect(app.events.findLast(({ error }) => error).error.message).toContain(
+      'answers are over 3500 ms behind',
+    );
+  });
+
   test('an answer that comes after middleware has ended the response troubles nobody', async () => {
     const proxy = await forThisTest(startProxy(redis));
     const middleware = (_, response, next) => {

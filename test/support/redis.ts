@@ -45,12 +45,18 @@ export async function startSentinel({ downAfterMs = 1000 } = {}) {
   // Sentinel looks for replicas at its start, and then only every ten seconds.
   await eventually(async () => (await replica.call('INFO', 'replication')).includes('master_link_status:up'));
 
-  const sentinel = await startRedis({
-    args: ['--sentinel'],
-    config: `sentinel monitor ${name} ${master.host} ${master.port} 1
-             sentinel down-after-milliseconds ${name} ${downAfterMs}
-             sentinel failover-timeout ${name} 3000`,
-  });
+  const servers = [master, replica];
+  async function addSentinel() {
+    const server = await startRedis({
+      args: ['--sentinel'],
+      config: `sentinel monitor ${name} ${master.host} ${master.port} 1
+               sentinel down-after-milliseconds ${name} ${downAfterMs}
+               sentinel failover-timeout ${name} 3000`,
+    });
+    servers.push(server);
+    return server;
+  }
+  const sentinel = await addSentinel();
   await eventually(async () =>
     (await sentinel.call('SENTINEL', 'REPLICAS', name)).flat().includes(master.host),
   );
@@ -59,6 +65,7 @@ export async function startSentinel({ downAfterMs = 1000 } = {}) {
     master,
     replica,
     sentinel,
+    addSentinel,
     /** For `new Redis(options)`. */
     options: { name, sentinels: [{ host: sentinel.host, port: sentinel.port }] },
     /** Resolves once Sentinel names the replica as the master. */
@@ -67,20 +74,28 @@ export async function startSentinel({ downAfterMs = 1000 } = {}) {
         const [, port] = await sentinel.call('SENTINEL', 'GET-MASTER-ADDR-BY-NAME', name);
         return Number(port) === replica.port;
       }),
-    stop: () => stopAll([sentinel, replica, master]),
+    stop: () => stopAll(servers),
   };
 }
 
-/** A server that also listens at `tlsUrl`, with a new self-signed certificate, `ca`, for 127.0.0.1. */
-export async function startTlsRedis() {
+/** A Cluster of one node: a single address that enforces hash slots, as serverless and proxied offerings do. */
+export async function startSlotEnforcer(start: (options: { config: string }) => Promise<any> = startRedis) {
+  const server = await start({ config: 'cluster-enabled yes' });
+  await server.call('CLUSTER', 'ADDSLOTS', ...Array.from({ length: SLOTS }, (_, slot) => slot));
+  await eventually(async () => (await server.call('CLUSTER', 'INFO')).includes('cluster_state:ok'));
+  return server;
+}
+
+/** A server that also listens at `tlsUrl`, with a new self-signed certificate, `ca`, for `names`. */
+export async function startTlsRedis({ config = '', names = 'IP:127.0.0.1,DNS:localhost' } = {}) {
   const request =
     'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout - -days 1 ' +
-    '-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1,DNS:localhost';
+    `-subj /CN=localhost -addext subjectAltName=${names}`;
   const pem = execFileSync('openssl', request.split(' '), { encoding: 'utf8', stdio: 'pipe' });
   const tlsPort = await freePort();
   const server = await startRedis({
     files: { 'tls.pem': pem },
-    config: `tls-port ${tlsPort}\ntls-cert-file tls.pem\ntls-key-file tls.pem\ntls-auth-clients no`,
+    config: `tls-port ${tlsPort}\ntls-cert-file tls.pem\ntls-key-file tls.pem\ntls-auth-clients no\n${config}`,
   });
   return Object.assign(server, {
     tlsPort,

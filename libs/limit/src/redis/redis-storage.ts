@@ -8,9 +8,9 @@ import { ClusterConnection } from './connection/cluster-connection.js';
 import type { Connection } from './connection/connection.js';
 import { readSettings, type RedisConnection } from './connection/settings.js';
 import { SingleConnection } from './connection/single-connection.js';
-import { Dispatcher } from './dispatcher.js';
 import { RedisFleet } from './fleet/redis-fleet.js';
 import { prefixOf } from './keys.js';
+import { RedisLimitStore } from './redis-limit-store.js';
 
 /** The options of `RedisStorage`. */
 export interface RedisStorageOptions {
@@ -52,7 +52,7 @@ export class RedisStorage extends LimitStorage {
   readonly #target: RedisConnection | undefined;
   readonly #options: { namespace: string; timeout: number; heartbeat: boolean };
   #connection!: Connection;
-  #dispatcher!: Dispatcher;
+  #limits!: RedisLimitStore;
 
   /** Connects only when an app starts with it. A missing `connection` is an error then. */
   constructor(connection: RedisConnection | undefined, options: RedisStorageOptions) {
@@ -63,11 +63,11 @@ export class RedisStorage extends LimitStorage {
 
   /** @internal */
   get limits(): LimitStore {
-    return this.#dispatcher;
+    return this.#limits;
   }
 
   /** @internal */
-  open(): Promise<void> {
+  open(clock: Clock): Promise<void> {
     const settings = readSettings(this.#target);
     const { namespace, timeout, heartbeat } = this.#options;
     const options = { prefix: prefixOf(settings.keyPrefix, namespace), timeoutMs: timeout, heartbeat };
@@ -75,15 +75,14 @@ export class RedisStorage extends LimitStorage {
       ? new ClusterConnection(settings, options)
       : new SingleConnection(settings, options);
     this.#connection = connection;
-    this.#dispatcher = new Dispatcher(connection, this.testClock);
+    this.#limits = new RedisLimitStore(connection, clock, this.testClock);
     connection.failed$.subscribe(() => this.status.errors++);
     return this.fleet.open(connection, this.#reportOutages(connection));
   }
 
   /** @internal */
   close(): Promise<void> {
-    // The reservations of callers who were waiting have just been handed back.
-    this.#dispatcher.flush();
+    this.#limits.close();
     this.fleet.close();
     return this.#connection.close();
   }

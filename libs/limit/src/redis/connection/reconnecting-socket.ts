@@ -71,11 +71,10 @@ export class ReconnectingSocket implements SocketOwner {
         return this.socket.evaluate(call, now, due, isAsked);
       this.verify();
     }
-    return this.wait!.over.then(
-      () =>
-        this.socket?.evaluate(call, this.timing.clock.now(), due, isAsked) ??
-        Promise.reject(this.outage ?? this.error(CLOSED)),
-    );
+    return this.wait!.over.then(() => {
+      if (this.outage || !this.socket) return this.run(call, isAsked, due);
+      return this.socket.evaluate(call, this.timing.clock.now(), due, isAsked);
+    });
   }
 
   /** Holds calls until the socket has passed a check, or a new one has. A dead socket may not say so, hence both. */

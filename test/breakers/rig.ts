@@ -1,13 +1,10 @@
 import { Logger } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { BreakerRegistry } from '../../libs/limit/src/breakers/breaker-registry.js';
-import { Call } from '../../libs/limit/src/breakers/call.js';
+import { PromiseCall } from '../../libs/limit/src/breakers/promise-call.js';
 import { StreamCall } from '../../libs/limit/src/breakers/stream-call.js';
-import {
-  breakerSchema,
-  DEFAULT_TIMEOUT_MS,
-  retrySchema,
-} from '../../libs/limit/src/config/breaker-schema.js';
+import { policyOf } from '../../libs/limit/src/breakers/work.js';
+import { breakerSchema, hedgeSchema, retrySchema } from '../../libs/limit/src/config/breaker-schema.js';
 import { Runtime } from '../../libs/limit/src/runtime.js';
 import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';
 import { ManualClock } from '../../libs/limit/src/testing/manual-clock.js';
@@ -54,9 +51,9 @@ export function breakerRig(kind: string, fields = {}, { enabled = true } = {}) {
   runtime.events.calls$.subscribe((event) => events.push(event));
 
   /** Starts a call. `onRun` sees each run of its work as it starts; the other options are a method's. */
-  function call({ key, signal, fallback, pace, retry, onRun, ...own }: any = {}): Caller {
+  function call({ key, signal, fallback, pace, retry, hedge, onRun, ...own }: any = {}): Caller {
     const caller = newCaller();
-    const policy = { ...own, retry: retrySchema.parse(retry), defaultTimeoutMs: DEFAULT_TIMEOUT_MS };
+    const policy = policyOf({ ...own, retry: retrySchema.parse(retry), hedge: hedgeSchema.parse(hedge) });
     const begin = (attempt, resolve, reject) => {
       const run = {
         at: clock.now(),
@@ -72,7 +69,7 @@ export function breakerRig(kind: string, fields = {}, { enabled = true } = {}) {
 
     if (kind === 'promise') {
       const run = (attempt) => new Promise((resolve, reject) => begin(attempt, resolve, reject));
-      new Call(core, core.laneFor(key), policy, { signal, run, fallback, pace })
+      new PromiseCall(core, core.circuits.get(key), policy, { signal, run, fallback, pace })
         .start()
         .then(onValue, onError);
       return caller;
@@ -88,7 +85,7 @@ export function breakerRig(kind: string, fields = {}, { enabled = true } = {}) {
     const subscription = new Observable((subscriber) =>
       new StreamCall(
         core,
-        core.laneFor(key),
+        core.circuits.get(key),
         policy,
         { signal, run, fallback, pace },
         subscriber,

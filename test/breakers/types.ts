@@ -20,6 +20,12 @@ export class Accepted {
     return value;
   }
 
+  @CircuitBreaker({ isFailureResult: async (chunk: string) => chunk === '', deadline: '5s' })
+  @Pace('api')
+  async *generator() {
+    yield 'chunk';
+  }
+
   @Outgoing()
   async composed() {}
 
@@ -34,9 +40,9 @@ export class Refused {
     return 1;
   }
 
-  // @ts-expect-error Nor does this.
+  // @ts-expect-error Nor is a synchronous generator a stream.
   @Pace('api')
-  async *generator() {}
+  *generator() {}
 
   // @ts-expect-error A named breaker's fields are set in the module.
   @CircuitBreaker('api', { openFor: '5s' })

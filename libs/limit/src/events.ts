@@ -42,9 +42,14 @@ export interface CallEvent {
   /** Present for a keyed circuit. */
   key?: string;
   type: CallType;
-  /** How long the attempt ran; for an Observable, until its first value. */
+  /** How long the attempt ran; for a stream, until its first value. */
   durationMs?: number;
+  /** For a retry, the error or the failed value that it follows. */
   error?: unknown;
+  /** For a retry, the attempt that failed; for a hedge, the one that starts. The first is 1. */
+  attempt?: number;
+  /** For a retry, the milliseconds until it starts. */
+  delayMs?: number;
 }
 
 /** A limit refused a call, or would have but for `dryRun`. */
@@ -91,7 +96,7 @@ export interface TraceEvent {
 export abstract class LimitEvents {
   /** Each change of a circuit's state. */
   abstract readonly breakers$: Observable<BreakerEvent>;
-  /** Each outcome, retry and fallback of a protected call. */
+  /** Each outcome, retry, hedge and fallback of a protected call. */
   abstract readonly calls$: Observable<CallEvent>;
   /** Each refusal by a limit. */
   abstract readonly refusals$: Observable<RefusalEvent>;

@@ -51,14 +51,22 @@ export class RateLimitException extends LimitException {
   }
 }
 
-/** 503 `CIRCUIT_OPEN`: the circuit is open, or its probes are taken. */
+/** 503 `CIRCUIT_OPEN`: the circuit is open, or its probes are taken. Its `cause` is the last failure. */
 export class CircuitOpenException extends LimitException {
-  constructor(policy: string, retryAfterMs?: number) {
+  constructor(policy: string, retryAfterMs?: number, cause?: unknown) {
     super(503, 'CIRCUIT_OPEN', 'The service is temporarily unavailable', policy, retryAfterMs);
+    // Not enumerable, like any error's cause, so that a filter which sends the whole exception leaves it out.
+    if (cause !== undefined)
+      Object.defineProperty(this, 'cause', {
+        value: cause,
+        enumerable: false,
+        writable: true,
+        configurable: true,
+      });
   }
 }
 
-/** 503 `BULKHEAD_FULL`: every place and waiting place of the bulkhead is taken. */
+/** 503 `BULKHEAD_FULL`: every slot of the bulkhead is taken, and its queue is full. */
 export class BulkheadFullException extends LimitException {
   constructor(policy: string, retryAfterMs?: number) {
     super(503, 'BULKHEAD_FULL', 'Too many calls are in progress', policy, retryAfterMs);
@@ -72,7 +80,7 @@ export class PaceExceededException extends LimitException {
   }
 }
 
-/** 503 `STORAGE_UNAVAILABLE`: the storage is away, and the call cannot do without it. */
+/** 503 `STORAGE_UNAVAILABLE`: the storage is unavailable, and the call cannot do without it. */
 export class StorageUnavailableException extends LimitException {
   constructor(policy: string, retryAfterMs?: number) {
     super(503, 'STORAGE_UNAVAILABLE', 'The limit storage is unavailable', policy, retryAfterMs);
@@ -86,7 +94,7 @@ export class OverloadedException extends LimitException {
   }
 }
 
-/** 504 `CALL_TIMEOUT`: an attempt outlasted its `timeout`. */
+/** 504 `CALL_TIMEOUT`: an attempt outlasted its `timeout`, or a call its `deadline`. */
 export class CallTimeoutException extends LimitException {
   constructor(policy: string, retryAfterMs?: number) {
     super(504, 'CALL_TIMEOUT', 'The call timed out', policy, retryAfterMs);

@@ -1,201 +1,205 @@
-import type { CallType } from '../events.js';
-import { CallTimeoutException, LimitException, ShuttingDownException } from '../exceptions.js';
-import { onAbort } from '../time/abort.js';
+import { CallTimeoutException } from '../exceptions.js';
 import type { Timer } from '../time/timer-heap.js';
-import { admit } from './admission.js';
-import type { Call } from './call.js';
-import { followSignal } from './follow-signal.js';
-import type { Permit } from './gate.js';
+import { Admission, type Candidate } from './admission/admission.js';
+import { AttemptSignal } from './attempt-signal.js';
+import { isTimeout, judgeError, judgeRefusal, judgeValue } from './judge.js';
+import { IGNORED, Outcome, SUCCESS, TIMEOUT, type Verdict } from './outcome.js';
+import { type CallSetup, type RunningAttempt, timeoutOf } from './work.js';
 
-const NOW = Promise.resolve();
+/** The call that an attempt belongs to. */
+export interface AttemptOwner extends CallSetup {
+  /** Whether something other than a timeout may end an attempt before its work does. */
+  readonly canInterrupt: boolean;
+  /** Runs the work, and tells the attempt how it goes. */
+  onStart(attempt: Attempt): void;
+  /** After a value the attempt goes on until the owner ends it. After an error it has ended. */
+  onOutcome(attempt: Attempt, outcome: Outcome): void;
+}
 
-const isRefusal = (error: unknown): boolean =>
-  error instanceof LimitException && !(error instanceof CallTimeoutException);
+/** The subscription of an attempt that gives a stream. */
+export interface Feed {
+  /** Lets its values through to the caller. */
+  open(): void;
+  close(reason: unknown): void;
+}
 
-/** At shutdown a waiting caller is rejected, whatever fallback it has. */
-const isAnswerable = (error: unknown): boolean =>
-  isRefusal(error) && !(error instanceof ShuttingDownException);
-
-/** One try of a call, from its admission to its end, which is counted exactly once. */
-export class Attempt {
-  hasEnded = false;
-  permit: Permit | undefined = undefined;
-  isPlaced = false;
-  isPaced = false;
-  /** Set if the attempt failed and another is to follow. */
-  retryInMs: number | undefined = undefined;
-  /** Whether its error is one that a fallback answers. */
-  deservesFallback = false;
-
-  private onEnd: (() => void) | undefined = undefined;
-  private isCounted = false;
-  private startedAt: number | undefined = undefined;
-  private answeredAt: number | undefined = undefined;
-  private timer: Timer | undefined = undefined;
-  private controller: AbortController | undefined = undefined;
-  private isJoined = false;
-  private abortion: { reason: unknown } | undefined = undefined;
-  private stopListening: (() => void) | undefined = undefined;
-  private resolve!: (value: unknown) => void;
-  private reject!: (error: unknown) => void;
+/** Times an attempt to its first value. */
+class Stopwatch {
+  private stoppedAt: number | undefined = undefined;
 
   constructor(
-    readonly call: Call,
-    /** 1 for a call's first attempt. */
-    readonly number: number,
+    readonly startedAt: number,
+    readonly weight: number,
   ) {}
 
-  /** For the work itself. It stays joined with the caller's signal after the attempt, as a body may still be read. */
+  /** Gives the milliseconds until it was first stopped. */
+  stop(now: number): number {
+    return (this.stoppedAt ??= now) - this.startedAt;
+  }
+}
+
+/** One try of a call, from its admission to its end. It is counted exactly once. */
+export class Attempt implements RunningAttempt, Candidate {
+  /** A stream is `counted` before its end if its first value already decides how it counts. */
+  private phase: 'waiting' | 'running' | 'answered' | 'counted' | 'ended' = 'waiting';
+  private readonly admission: Admission;
+  private stopwatch: Stopwatch | undefined = undefined;
+  private timeout: Timer | undefined = undefined;
+  private ownSignal: AttemptSignal | undefined = undefined;
+  private feed: Feed | undefined = undefined;
+
+  constructor(
+    private readonly call: AttemptOwner,
+    readonly number: number,
+  ) {
+    this.admission = new Admission(call, this);
+  }
+
   get signal(): AbortSignal {
-    const { ownSignal, call } = this;
-    if (call.work.signal && !this.isJoined) followSignal(call.work.signal, this.controller!);
-    this.isJoined = true;
-    return ownSignal;
+    return (this.ownSignal ??= new AttemptSignal()).joinedWith(this.call.work.signal);
   }
 
-  run(delayMs: number): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      this.resolve = resolve;
-      this.reject = reject;
-      const { work, breaker } = this.call;
-      const { signal } = work;
-      if (signal?.aborted) return this.cancel(signal.reason);
-      if (signal) this.stopListening = onAbort(signal, () => this.cancel(signal.reason));
-      if (delayMs > 0) this.waitFor(breaker.runtime.waits.sleep(breaker.name, delayMs, this.ownSignal));
-      else this.proceed();
-    });
+  get isWaiting(): boolean {
+    return this.phase === 'waiting';
   }
 
-  /** Takes the work's first value. Gives whether it goes to the caller, and is not retried. */
-  receive(value: unknown): boolean {
-    if (this.hasEnded) return false;
-    if (this.answeredAt !== undefined) return true;
-    const { clock } = this.call.breaker.runtime;
-    this.answeredAt = clock.now();
-    clock.clearTimer(this.timer);
-    if (this.call.isFailureResult(value)) {
-      this.count('failure', undefined);
-      this.retryInMs = this.call.planRetry(this.number, value);
-      if (this.retryInMs === undefined) return true;
-      this.abandon('failure', new DOMException('The attempt is being retried', 'AbortError'));
-      return false;
-    }
-    // A stream may never end, so its first value settles a probe.
-    if (this.permit?.isProbe) this.count('success', undefined);
-    return true;
+  get hasEnded(): boolean {
+    return this.phase === 'ended';
   }
 
-  /** Gives whether that was in time. */
-  succeed(value: unknown): boolean {
-    if (!this.end('success', undefined)) return false;
-    this.resolve(value);
-    return true;
+  get isProbe(): boolean {
+    return this.admission.isProbe;
   }
 
-  fail(error: unknown): void {
-    if (this.hasEnded) return;
-    const isFailure = !isRefusal(error) && this.call.isFailure(error);
-    this.deservesFallback = isFailure || isAnswerable(error);
-    this.end(isFailure ? 'failure' : 'ignored', error);
-    if (isFailure && this.answeredAt === undefined) this.retryInMs = this.call.planRetry(this.number, error);
-    this.reject(error);
+  /** Whether anything but its own work can end it. */
+  get canBeInterrupted(): boolean {
+    return this.timeout !== undefined || this.call.canInterrupt;
   }
 
-  /** The caller has gone. If it had a value by then, the dependency did its part. */
-  cancel(reason: unknown): void {
-    this.abandon(this.answeredAt === undefined ? 'ignored' : 'success', reason);
+  /** Asks for admission, after `delayMs` if that is given. */
+  begin(delayMs?: number): void {
+    const { admission } = this;
+    const { runtime, name } = this.call.breaker;
+    if (delayMs) admission.proceedAfter(runtime.waits.sleep(name, delayMs, admission.signal));
+    else admission.proceed();
   }
 
-  /** For a stream, whose subscription must end with the attempt. */
-  whenEnded(stop: () => void): void {
-    if (this.hasEnded) stop();
-    else this.onEnd = stop;
-  }
-
-  /** Aborts when the attempt is given up. */
-  get ownSignal(): AbortSignal {
-    this.controller ??= new AbortController();
-    if (this.abortion) this.controller.abort(this.abortion.reason);
-    return this.controller.signal;
-  }
-
-  refuse(error: unknown): void {
-    if (!this.end(isRefusal(error) ? 'rejected' : 'ignored', error)) return;
-    this.deservesFallback = isAnswerable(error);
-    // Rejecting before the caller has attached its handler sends Node down its slow unhandled-rejection path.
-    void NOW.then(() => this.reject(error));
-  }
-
-  /** Asks for admission again after `turn`. A promise, unlike a callback, carries the caller's async context across the wait. */
-  waitFor(turn: Promise<unknown>): false {
-    turn.then(
-      () => this.proceed(),
-      (error) => this.refuse(error),
-    );
-    return false;
-  }
-
-  private proceed(): void {
-    if (!this.hasEnded && admit(this)) this.start();
-  }
-
-  private start(): void {
-    const { breaker, timeoutMs } = this.call;
+  onAdmitted(): void {
+    const { call } = this;
+    const { breaker } = call;
     const { clock } = breaker.runtime;
-    const now = (this.startedAt = clock.now());
+    const timeoutMs = timeoutOf(call);
+    const weight = breaker.weighDuration(timeoutMs > 0 || call.canInterrupt);
+    const now = weight > 0 ? clock.now() : undefined;
+    this.phase = 'running';
     breaker.inFlight++;
     if (this.number === 1) breaker.retryBudget.earn(now);
-    if (timeoutMs > 0) this.timer = clock.setTimer(now + timeoutMs, () => this.timeOut(), true);
+    if (now !== undefined) this.stopwatch = new Stopwatch(now, weight);
+    if (timeoutMs > 0) this.setTimeout(now! + timeoutMs);
     try {
-      this.call.perform(this);
+      call.onStart(this);
     } catch (error) {
       this.fail(error);
     }
   }
 
-  private timeOut(): void {
-    const error = new CallTimeoutException(this.call.breaker.name);
-    this.deservesFallback = true;
-    this.abandon('timeout', error);
-    this.retryInMs = this.call.planRetry(this.number, error);
+  onRefused(error: unknown): void {
+    if (this.isWaiting) this.conclude(judgeRefusal(error), error);
   }
 
-  private abandon(type: CallType, reason: unknown): void {
-    if (!this.end(type, type === 'success' ? undefined : reason)) return;
-    this.abortion = { reason };
-    this.controller?.abort(reason);
-    this.reject(reason);
+  /** Takes the work's value, or the first of a stream. */
+  answer(value: unknown): void {
+    if (!this.hasEnded) this.conclude(judgeValue(this.call, value), value);
   }
 
-  /** Gives whether this was the attempt's first end, the one that counts. */
-  private end(type: CallType, error: unknown): boolean {
-    if (this.hasEnded) return false;
-    this.hasEnded = true;
-    const { breaker, lane } = this.call;
-    breaker.runtime.clock.clearTimer(this.timer);
-    this.stopListening?.();
-    if (this.startedAt !== undefined) breaker.inFlight--;
-    if (this.isPlaced) lane.bulkhead.leave();
-    this.count(type, error);
-    this.onEnd?.();
-    return true;
+  fail(error: unknown): void {
+    if (!this.hasEnded) this.conclude(judgeError(this.call, error), error);
   }
 
-  /** A stream is counted when it ends, but timed to its first value. */
-  private count(type: CallType, error: unknown): void {
-    if (this.isCounted) return;
-    this.isCounted = true;
-    const { breaker, lane } = this.call;
-    const { startedAt, answeredAt, permit } = this;
-    if (startedAt === undefined) {
-      if (permit) lane.circuit.record(permit, 'ignored', false, 0);
-      return breaker.note(lane, type, undefined, undefined, error);
-    }
-    const now = (this.onEnd ? undefined : answeredAt) ?? breaker.runtime.clock.now();
-    const durationMs = (answeredAt ?? now) - startedAt;
-    const { slowCall } = breaker.settings;
-    const outcome = type === 'success' || type === 'ignored' ? type : 'failure';
-    if (permit) lane.circuit.record(permit, outcome, slowCall > 0 && durationMs > slowCall, now);
-    breaker.note(lane, type, now, durationMs, error);
+  /** The work has begun to answer its client, which is as good as a stream's first value. */
+  respond(isGood: boolean): void {
+    if (this.phase === 'running') this.markAnswered(this.outcome(isGood ? SUCCESS : IGNORED, undefined));
+  }
+
+  attach(feed: Feed): void {
+    if (this.hasEnded) feed.close(undefined);
+    else this.feed = feed;
+  }
+
+  openFeed(): void {
+    this.feed?.open();
+  }
+
+  /** Gives the attempt up, and tells its work to stop. */
+  abandon(reason: unknown): void {
+    if (this.hasEnded) return;
+    // If it had answered by then, the dependency did its part.
+    const verdict = this.isWaiting ? IGNORED : this.phase === 'running' ? this.blame(reason) : SUCCESS;
+    this.end(this.outcome(verdict, reason), true);
+  }
+
+  /** Ends the attempt, by default as a success. */
+  end(outcome = this.outcome(SUCCESS, undefined), abortsWork = false): void {
+    const { phase } = this;
+    if (phase === 'ended') return;
+    this.phase = 'ended';
+    const { breaker } = this.call;
+    breaker.runtime.clock.clearTimer(this.timeout);
+    if (phase !== 'waiting') breaker.inFlight--;
+    this.admission.release();
+    if (phase !== 'counted') this.count(outcome);
+    if (abortsWork) (this.ownSignal ??= new AttemptSignal()).abort(outcome.result);
+    this.feed?.close(abortsWork ? outcome.result : undefined);
+  }
+
+  /** Someone else's timeout counts, unless it was so short that a healthy dependency would have missed it too. */
+  private blame(reason: unknown): Verdict {
+    if (!this.stopwatch || !isTimeout(reason)) return IGNORED;
+    const { runtime, latency } = this.call.breaker;
+    const ranMs = runtime.clock.now() - this.stopwatch.startedAt;
+    return ranMs < (latency.successes.median ?? 0) ? IGNORED : TIMEOUT;
+  }
+
+  private setTimeout(dueAt: number): void {
+    const { breaker } = this.call;
+    this.timeout = breaker.runtime.clock.setTimeLimit(dueAt, () =>
+      this.conclude(TIMEOUT, new CallTimeoutException(breaker.name)),
+    );
+  }
+
+  /** The timeout runs on while an async rule judges, as such a rule may be reading the body. */
+  private conclude(verdict: Verdict | Promise<Verdict>, result: unknown): void {
+    if (verdict instanceof Promise) return this.concludeLater(verdict, result);
+    const outcome = this.outcome(verdict, result);
+    if (verdict.gives !== 'value') this.end(outcome, verdict === TIMEOUT);
+    // The owner ends a promise's success at once. Any other value leaves the attempt running for now.
+    else if (this.feed || verdict !== SUCCESS) this.markAnswered(outcome);
+    this.call.onOutcome(this, outcome);
+  }
+
+  private concludeLater(verdict: Promise<Verdict>, result: unknown): void {
+    void verdict.then((known) => this.hasEnded || this.conclude(known, result));
+  }
+
+  private markAnswered(outcome: Outcome): void {
+    if (this.hasEnded || this.phase === 'counted') return;
+    this.call.breaker.runtime.clock.clearTimer(this.timeout);
+    this.admission.onFirstValue();
+    const { counts } = outcome.verdict;
+    // A stream may never end, so its first value settles a probe.
+    const isDecided = counts === 'failure' || (counts === 'success' && this.isProbe);
+    this.phase = isDecided ? 'counted' : 'answered';
+    if (isDecided) this.count(outcome);
+  }
+
+  private count(outcome: Outcome): void {
+    this.admission.record(outcome);
+    this.call.breaker.count(this.call.partition, outcome);
+  }
+
+  private outcome(verdict: Verdict, result: unknown): Outcome {
+    const { stopwatch } = this;
+    const now = this.call.breaker.runtime.clock.now();
+    return new Outcome(verdict, result, now, stopwatch?.stop(now), stopwatch?.weight ?? 0);
   }
 }

@@ -5,14 +5,18 @@ import {
   type BreakerSettings,
 } from '../config/breaker-schema.js';
 import { parse } from '../config/problems.js';
-import type { CallType } from '../events.js';
+import type { CallEvent, CallType, TraceEvent } from '../events.js';
+import type { LimitException } from '../exceptions.js';
 import { LiveOverride } from '../live-override.js';
 import type { Runtime } from '../runtime.js';
 import { BreakerCircuits } from './breaker-circuits.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
 import { Latency } from './latency.js';
+import type { Outcome } from './outcome.js';
 import { Partition } from './partition.js';
-import { RetryBudget } from './retry.js';
+import { RetryBudget } from './retry-budget.js';
+
+type Details = Pick<CallEvent, 'durationMs' | 'error' | 'attempt' | 'delayMs'>;
 
 /** What all the calls under one breaker's name have in common: its settings, its circuits and its counters. */
 export class BreakerCore {
@@ -55,8 +59,15 @@ export class BreakerCore {
     if (!passive) this.override.follow();
   }
 
-  get lane(): Partition {
-    return this.circuits.own;
+  get hasRoomForFallback(): boolean {
+    return !this.enforces || this.fallbacksInFlight < this.settings.maxConcurrentFallbacks;
+  }
+
+  /** The calls that wait for a slot, over all keys. */
+  get queued(): number {
+    let queued = 0;
+    for (const partition of this.circuits.partitions()) queued += partition.queued;
+    return queued;
   }
 
   /** The settings that these override fields would give. Throws if they are bad. */
@@ -72,52 +83,85 @@ export class BreakerCore {
 
   use(settings: BreakerSettings): void {
     this.settings = settings;
-    for (const { bulkhead } of this.circuits.partitions()) bulkhead.fill();
+    for (const { bulkhead, adaptive } of this.circuits.partitions()) {
+      bulkhead.fill();
+      adaptive?.fill();
+    }
   }
 
   snapshot(): BreakerSnapshot {
-    const { lane, circuits, latency, runtime, settings } = this;
+    const { circuits, latency, runtime, settings } = this;
+    const { circuit, adaptive } = circuits.own;
+    const limit = adaptive?.limit ?? Infinity;
     return {
       name: this.name,
       settings,
       override: this.override.current,
       force: circuits.forced,
-      state: lane.circuit.state,
-      probeInMs: lane.circuit.state === 'open' ? lane.circuit.retryAfterMs() : undefined,
-      window: lane.circuit.totals(),
+      state: circuit.state,
+      probeInMs: circuit.state === 'open' ? circuit.retryAfterMs() : undefined,
+      window: circuit.totals(),
       calls: { ...this.calls },
       transitions: { ...circuits.transitions },
       inFlight: this.inFlight,
+      queued: this.queued,
+      adaptiveLimit: settings.maxConcurrent === 'auto' && limit < Infinity ? limit : undefined,
       keyed: () => ({ all: circuits.keyCount, open: circuits.openKeys().length }),
       openKeys: () => circuits.openKeys(),
       latency: () => latency.percentiles(runtime.clock.now(), settings),
     };
   }
 
-  laneFor(key: string | undefined): Partition {
-    return this.circuits.get(key);
+  trySpendRetry(partition: Partition): boolean {
+    return !this.enforces || this.retryBudget.trySpend(partition, this.runtime.clock.now());
   }
 
-  /** Counts what happened to a call, and tells those who listen. */
-  note(
-    lane: Partition,
-    type: CallType,
-    now: number | undefined,
-    durationMs: number | undefined,
-    error: unknown,
-  ): void {
+  /** How many attempts the duration of one that starts now will stand for. 0 if it need not be timed. */
+  weighDuration(isTimedAnyway: boolean): number {
+    if (this.passive) return 0;
+    const isNeeded = isTimedAnyway || this.settings.slowCall > 0 || this.runtime.events.calls.observed;
+    return isNeeded ? 1 : this.latency.sample();
+  }
+
+  /** Counts an attempt, and tells those who listen. */
+  count(partition: Partition, { verdict, result, at, durationMs, weight }: Outcome): void {
+    if (this.passive) return;
+    this.calls[verdict.event]++;
+    if (durationMs !== undefined && verdict.counts !== 'ignored')
+      this.latency.record(at, durationMs, this.settings, verdict.counts === 'success', weight);
+    if (!this.runtime.events.calls.observed) return;
+    this.emit(partition, verdict.event, at, {
+      durationMs,
+      error: verdict.gives === 'value' ? undefined : result,
+    });
+  }
+
+  /** The same for something that begins. To be called in the caller's async context, like `refuse` and `trace`. */
+  announce(partition: Partition, type: 'retry' | 'hedge' | 'fallback', details: Details): void {
+    this.trace(type, { attempt: details.attempt, delayMs: details.delayMs });
     if (this.passive) return;
     this.calls[type]++;
-    if (durationMs !== undefined && type !== 'ignored') this.latency.record(now!, durationMs, this.settings);
-    const { events, clock } = this.runtime;
-    if (!events.calls.observed) return;
-    events.calls.next({
-      at: now ?? clock.now(),
-      name: this.name,
-      ...(lane.key !== undefined && { key: lane.key }),
-      type,
-      ...(durationMs !== undefined && { durationMs }),
-      ...(error !== undefined && { error }),
-    });
+    if (this.runtime.events.calls.observed) this.emit(partition, type, this.runtime.clock.now(), details);
+  }
+
+  refuse<T extends LimitException>(refusal: T): T {
+    this.trace('refusal', { code: refusal.code, retryAfterMs: refusal.retryAfterMs });
+    return refusal;
+  }
+
+  trace(type: TraceEvent['type'], attributes: TraceEvent['attributes']): void {
+    const { traces } = this.runtime.events;
+    if (traces.observed) traces.next({ type, policy: this.name, attributes });
+  }
+
+  private emit({ key }: Partition, type: CallType, at: number, details: Details): void {
+    const { durationMs, error, attempt, delayMs } = details;
+    const event: CallEvent = { at, name: this.name, type };
+    if (key !== undefined) event.key = key;
+    if (durationMs !== undefined) event.durationMs = durationMs;
+    if (error !== undefined) event.error = error;
+    if (attempt !== undefined) event.attempt = attempt;
+    if (delayMs !== undefined) event.delayMs = delayMs;
+    this.runtime.events.calls.next(event);
   }
 }

@@ -1,41 +1,37 @@
 import type { BreakerOverride } from '../config/breaker-options.js';
-import { DEFAULT_TIMEOUT_MS, retrySchema } from '../config/breaker-schema.js';
-import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
 import type { CircuitState } from '../events.js';
-import { show } from '../log.js';
-import type { Attempt } from './attempt.js';
 import type { AttemptContext, Breaker, BreakerStats, ExecuteOptions, FleetStats } from './breaker.js';
 import type { BreakerCore } from './breaker-core.js';
-import { Call, type CallPolicy, Work } from './call.js';
-
-const WITHOUT_RETRY: CallPolicy = { defaultTimeoutMs: DEFAULT_TIMEOUT_MS };
-const NO_OPTIONS: ExecuteOptions = {};
-
-/** By hand, since a schema would cost several times the rest of a call. */
-function checkOptions(options: ExecuteOptions<unknown>): void {
-  const { fallback, signal } = options;
-  if (fallback && typeof fallback !== 'function')
-    throw new TypeError(`The fallback of execute must be a function, but is ${show(fallback)}`);
-  if (signal && typeof signal.addEventListener !== 'function')
-    throw new TypeError(`The signal of execute must be an AbortSignal, but is ${show(signal)}`);
-  for (const field in options) {
-    if (field !== 'fallback' && field !== 'retry' && field !== 'signal')
-      throw new TypeError(`execute has no option ${show(field)}; its options are fallback, retry and signal`);
-  }
-}
+import { policyFor } from './execute-options.js';
+import { PromiseCall } from './promise-call.js';
+import type { RunningAttempt, Work } from './work.js';
 
 class Context implements AttemptContext {
   readonly attempt: number;
-  readonly #source: Attempt;
+  readonly #source: RunningAttempt;
 
-  constructor(source: Attempt) {
+  constructor(source: RunningAttempt) {
     this.attempt = source.number;
     this.#source = source;
   }
 
   get signal(): AbortSignal {
     return this.#source.signal;
+  }
+}
+
+/** A class for the same reason as `Timer`: some calls are long, and most are short. */
+class FunctionWork implements Work {
+  constructor(
+    private readonly work: (context: AttemptContext) => unknown,
+    readonly signal: Work['signal'],
+    readonly fallback: Work['fallback'],
+  ) {}
+
+  run(attempt: RunningAttempt): unknown {
+    const { work } = this;
+    return work(new Context(attempt));
   }
 }
 
@@ -60,16 +56,10 @@ export class BreakerHandle implements Breaker {
   ): Promise<T | Fallback> {
     try {
       if (typeof work !== 'function') throw new TypeError('execute takes a function that starts the call');
-      if (options) checkOptions(options);
-      const { fallback, retry, signal } = options ?? NO_OPTIONS;
-      const policy = retry ? { retry: parse(retrySchema, retry, 'retry'), ...WITHOUT_RETRY } : WITHOUT_RETRY;
-      const run = (attempt: Attempt): unknown => work(new Context(attempt));
-      const call = new Call(
-        this.core,
-        this.core.circuits.get(this.key),
-        policy,
-        new Work(run, signal, fallback),
-      );
+      const { core } = this;
+      const policy = policyFor(options);
+      const given = new FunctionWork(work, options?.signal || undefined, options?.fallback);
+      const call = new PromiseCall(core, core.circuits.get(this.key), policy, given);
       return call.start() as Promise<T | Fallback>;
     } catch (error) {
       return Promise.reject(error);
@@ -78,11 +68,12 @@ export class BreakerHandle implements Breaker {
 
   stats(): BreakerStats {
     const { core } = this;
-    const { circuit, bulkhead } = this.core.circuits.peek(this.key);
+    const { circuit, bulkhead, queued } = core.circuits.peek(this.key);
     return {
       state: circuit.state,
       ...circuit.totals(),
       inFlight: this.key === undefined ? core.inFlight : bulkhead.inFlight,
+      queued: this.key === undefined ? core.queued : queued,
       latency: core.latency.percentiles(core.runtime.clock.now(), core.settings),
     };
   }

@@ -25,6 +25,11 @@ export class BreakerRegistry extends CircuitBreakers {
     return new BreakerHandle(this.core(name), readCircuitKey(key));
   }
 
+  list(): Breaker[] {
+    this.declareTheRest();
+    return [...this.breakers.values()].map((core) => new BreakerHandle(core, undefined));
+  }
+
   snapshots(): BreakerSnapshot[] {
     return [...this.breakers.values()].map((core) => core.snapshot());
   }

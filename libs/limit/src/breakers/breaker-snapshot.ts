@@ -18,7 +18,11 @@ export interface BreakerSnapshot {
   /** Since start-up, like `transitions`. */
   readonly calls: Record<CallType, number>;
   readonly transitions: Record<CircuitState, number>;
+  /** Over all keys, like `queued`, the calls that wait for a slot. */
   readonly inFlight: number;
+  readonly queued: number;
+  /** What `maxConcurrent: 'auto'` has found for calls without a key. `undefined` while there is no limit. */
+  readonly adaptiveLimit: number | undefined;
   /** How many keyed circuits are kept, and how many of them are not closed. */
   keyed(): { all: number; open: number };
   /** The keys of those that are not closed. */

@@ -1,21 +1,19 @@
-import type { BreakerOverride, RetryOptions } from '../config/breaker-options.js';
+import type { BreakerOverride, CallOptions } from '../config/breaker-options.js';
 import type { Duration } from '../config/value-types.js';
 import type { CircuitState } from '../events.js';
 
 /** What `execute` tells the function that it runs. */
 export interface AttemptContext {
-  /** Aborts on a timeout, or with the caller's signal. Made only if it is read. */
+  /** Aborts when the attempt is given up, as at a timeout, or with the caller's signal. Made only if it is read. */
   readonly signal: AbortSignal;
   /** 1 for the first attempt. */
   readonly attempt: number;
 }
 
 /** The options of one `execute`. */
-export interface ExecuteOptions<Fallback = never> {
+export interface ExecuteOptions<Fallback = never> extends CallOptions {
   /** Answers in place of a failure or a refusal. */
   fallback?: (error: unknown) => Fallback | PromiseLike<Fallback>;
-  /** Repeats a failed attempt. Default off. */
-  retry?: RetryOptions | false;
   /** Cancels the call, which then rejects with the signal's reason. */
   signal?: AbortSignal;
 }
@@ -27,6 +25,8 @@ export interface BreakerStats {
   failures: number;
   slowCalls: number;
   inFlight: number;
+  /** Calls that wait for a slot under `maxConcurrent`. */
+  queued: number;
   /** Milliseconds, over `latencyWindow` and all keys; 0 when there were no calls. */
   latency: { p50: number; p95: number; p99: number };
 }
@@ -70,4 +70,6 @@ export interface Breaker {
 export abstract class CircuitBreakers {
   /** Gives the breaker of that name, or its circuit for `key`. An unknown name throws, and lists the known ones. */
   abstract get(name: string, key?: string | number): Breaker;
+  /** Gives every breaker: those of the module, of decorators and of interceptors. */
+  abstract list(): Breaker[];
 }

@@ -7,28 +7,33 @@ export class Bulkhead {
 
   constructor(private readonly breaker: { readonly settings: BreakerSettings }) {}
 
+  get queued(): number {
+    return this.queue.size;
+  }
+
   get canQueue(): boolean {
     return this.queue.size < this.breaker.settings.maxQueued;
   }
 
   tryEnter(): boolean {
-    if (this.inFlight >= this.breaker.settings.maxConcurrent) return false;
+    const { maxConcurrent } = this.breaker.settings;
+    if (typeof maxConcurrent === 'number' && this.inFlight >= maxConcurrent) return false;
     this.inFlight++;
     return true;
   }
 
-  /** Calls `onEntered` once a place is the caller's. Gives the way to leave the queue before that. */
+  /** Calls `onEntered` once a slot is the caller's. Gives the way to leave the queue before that. */
   enqueue(onEntered: () => void): () => void {
     this.queue.add(onEntered);
     return () => this.queue.delete(onEntered);
   }
 
-  leave(): void {
+  release(): void {
     this.inFlight--;
     if (this.queue.size > 0) this.fill();
   }
 
-  /** Hands free places to the queue. */
+  /** Hands free slots to the queue. */
   fill(): void {
     for (const onEntered of this.queue) {
       if (!this.tryEnter()) return;

@@ -179,7 +179,7 @@ describe.each(KINDS)('a bulkhead (%s)', (kind) => {
     const callers = [call(), call(), call()];
     await callers[0].runs[0].fail(DOWN);
     expect(callers.map(({ result }) => result)).toEqual([DOWN, 'CIRCUIT_OPEN', 'CIRCUIT_OPEN']);
-    expect(core.lane.bulkhead.inFlight).toBe(0);
+    expect(core.circuits.own.bulkhead.inFlight).toBe(0);
   });
 
   it('lets the queue in when an override makes room', async () => {
@@ -194,7 +194,9 @@ describe.each(KINDS)('a bulkhead (%s)', (kind) => {
 describe.each(KINDS)('the parts of a breaker together (%s)', (kind) => {
   it('ask the pace only after the circuit and the bulkhead, and start the timeout after it', async () => {
     const { breaker, clock, runtime, call } = breakerRig(kind, { maxConcurrent: 1, timeout: 100 });
-    const pace = jest.fn((signal: AbortSignal) => runtime.waits.sleep('carrier', 500, signal));
+    const pace = jest.fn(({ signal }: { signal: AbortSignal }) =>
+      runtime.waits.sleep('carrier', 500, signal),
+    );
     const [paced, crowdedOut] = [call({ pace }), call({ pace })];
     await clock.advance(599);
     expect([paced.runs[0].at, paced.result, crowdedOut.result]).toEqual([500, 'pending', 'BULKHEAD_FULL']);

@@ -1,116 +1,212 @@
-import type { BreakerFields, RetrySettings } from '../config/breaker-schema.js';
-import { show } from '../log.js';
-import { Attempt } from './attempt.js';
+import { AsyncResource } from 'node:async_hooks';
+import { CallTimeoutException } from '../exceptions.js';
+import { onAbort } from '../time/abort.js';
+import type { Timer } from '../time/timer-heap.js';
+import { Attempt, type AttemptOwner } from './attempt.js';
 import type { BreakerCore } from './breaker-core.js';
-import { isDependencyFault } from './failures.js';
-import type { Lane } from './lanes.js';
-import { retryDelay } from './retry.js';
+import { Hedging } from './hedging.js';
+import { IGNORED, type Outcome, SUCCESS, type Verdict } from './outcome.js';
+import type { Partition } from './partition.js';
+import { mayRetry, planRetry } from './retry.js';
+import type { CallPolicy, Work } from './work.js';
 
-/** What is the same for every call of one method. A field that is set takes the place of the breaker's. */
-export interface CallPolicy extends Pick<BreakerFields, 'timeout' | 'isFailure' | 'isFailureResult'> {
-  readonly retry?: RetrySettings;
-  /** Applies where neither the method nor the breaker sets a timeout. 0 is off. */
-  readonly defaultTimeoutMs: number;
-}
+const SUPERSEDED = new DOMException('Another attempt has taken the place of this one', 'AbortError');
+const NONE: readonly Attempt[] = [];
 
-/** What is particular to one call. A class for the same reason as `Timer`: some calls are long, and most are short. */
-export class Work {
-  constructor(
-    readonly run: (attempt: Attempt) => unknown,
-    readonly signal?: AbortSignal,
-    readonly fallback?: (error: unknown) => unknown,
-    /** Resolves when it is this attempt's turn. */
-    readonly pace?: (signal: AbortSignal) => Promise<void>,
-  ) {}
-}
-
-/** One protected call that gives a promise: its attempts, and then its fallback. */
-export class Call {
-  protected current!: Attempt;
-  protected isCancelled = false;
+/**
+ * One protected call: its attempts, one after another or side by side, and then its fallback.
+ * A subclass runs the work and hands the result over, as a promise or as a stream.
+ */
+export abstract class Call implements AttemptOwner {
+  /** Once the caller has a value no attempt can follow. Once the work has `responded`, no fallback can either. */
+  private stage: 'unanswered' | 'answered' | 'responded' | 'over' = 'unanswered';
+  /** The latest attempt, and those that it hedges. */
+  private attempts = NONE;
+  private attemptsMade = 0;
+  private lastRetry: { number: number; cause: unknown } | undefined = undefined;
+  private deadline: Timer | undefined = undefined;
+  private stopListening: (() => void) | undefined = undefined;
+  private readonly hedging: Hedging | undefined;
+  /** The caller's async context, for what follows an attempt that a timer or another's event has ended. */
+  private readonly context: AsyncResource | undefined;
 
   constructor(
     readonly breaker: BreakerCore,
-    readonly lane: Lane,
-    private readonly policy: CallPolicy,
+    readonly partition: Partition,
+    readonly policy: CallPolicy,
     readonly work: Work,
-  ) {}
-
-  get timeoutMs(): number {
-    return this.policy.timeout ?? this.breaker.settings.timeout ?? this.policy.defaultTimeoutMs;
+  ) {
+    this.hedging = policy.hedge && this.newHedging();
+    this.context = policy.retry || policy.hedge || work.fallback ? new AsyncResource('LimitCall') : undefined;
   }
 
-  start(): Promise<unknown> {
-    return this.attempt(1, 0);
+  get canInterrupt(): boolean {
+    return this.stopListening !== undefined || this.deadline !== undefined || this.hedging !== undefined;
+  }
+
+  onStart(attempt: Attempt): void {
+    if (this.hedging && !attempt.isProbe) this.hedging.arm();
+    this.perform(attempt);
+  }
+
+  onOutcome(attempt: Attempt, outcome: Outcome): void {
+    const { verdict } = outcome;
+    if (this.stage === 'over') return;
+    if (this.hedging && !this.settleRace(attempt, verdict)) return;
+    if (verdict === SUCCESS) this.accept(attempt, outcome);
+    else this.inContext(() => this.recover(attempt, outcome));
   }
 
   /** Runs the work, and tells the attempt how it goes. */
-  perform(attempt: Attempt): void {
-    Promise.resolve(this.work.run(attempt)).then(
-      (value) => attempt.receive(value) && attempt.succeed(value),
-      (error) => attempt.fail(error),
-    );
+  protected abstract perform(attempt: Attempt): void;
+  /** Gives the caller what this attempt has to give, and sees to it that `complete` is called. */
+  protected abstract deliver(attempt: Attempt, outcome: Outcome): void;
+  /** Gives the caller the fallback's answer. Settles when that is complete. */
+  protected abstract deliverFallback(answer: unknown): Promise<void>;
+  protected abstract reject(error: unknown): void;
+
+  protected begin(): void {
+    const first = this.addAttempt();
+    const { signal, watchResponse } = this.work;
+    if (signal?.aborted) return this.cancel(signal.reason);
+    if (signal || watchResponse || this.policy.deadline > 0) this.watch();
+    first.begin();
   }
 
-  isFailure(error: unknown): boolean {
-    return this.judge(
-      'isFailure',
-      this.policy.isFailure ?? this.breaker.settings.isFailure ?? isDependencyFault,
-      error,
-    );
+  /** The caller has had all that it wants of the attempt that answered. */
+  protected complete(outcome?: Outcome): void {
+    const { attempts } = this;
+    this.finish();
+    for (const attempt of attempts) attempt.end(outcome);
   }
 
-  isFailureResult(value: unknown): boolean {
-    const rule = this.policy.isFailureResult ?? this.breaker.settings.isFailureResult;
-    return rule !== undefined && this.judge('isFailureResult', rule, value);
+  /** Nobody waits for the attempts any more. */
+  protected abandon(reason: unknown): void {
+    const { attempts } = this;
+    this.finish();
+    for (const attempt of attempts) attempt.abandon(reason);
   }
 
-  /** Milliseconds until the next attempt, or `undefined` if there is to be none. */
-  planRetry(attempt: number, cause: unknown): number | undefined {
-    const { breaker, policy } = this;
-    if (!policy.retry) return undefined;
-    const now = breaker.runtime.clock.now();
-    const delayMs = retryDelay(policy.retry, attempt, cause, now);
-    if (delayMs === undefined || (breaker.enforces && !breaker.retryBudget.trySpend(now))) return undefined;
-    breaker.note(this.lane, 'retry', now, undefined, undefined);
-    return delayMs;
+  private watch(): void {
+    const { work, policy } = this;
+    const { signal } = work;
+    const { clock } = this.breaker.runtime;
+    if (signal) this.stopListening = onAbort(signal, () => this.cancel(signal.reason));
+    if (policy.deadline > 0)
+      this.deadline = clock.setTimeLimit(clock.now() + policy.deadline, () => this.expire());
+    work.watchResponse?.((isGood) => this.onResponse(isGood));
   }
 
-  /** Settles when the fallback's answer is complete. */
-  protected deliver(answer: unknown): unknown {
-    return answer;
+  private newHedging(): Hedging {
+    return new Hedging(this, () => this.inContext(() => this.hedge()));
   }
 
-  private attempt(number: number, delayMs: number): Promise<unknown> {
-    const result = (this.current = new Attempt(this, number)).run(delayMs);
-    return this.policy.retry || this.work.fallback ? result.catch((error) => this.recover(error)) : result;
+  private addAttempt(): Attempt {
+    const attempt = new Attempt(this, ++this.attemptsMade);
+    this.attempts = this.attempts.length === 0 ? [attempt] : [...this.attempts, attempt];
+    return attempt;
   }
 
-  private async recover(error: unknown): Promise<unknown> {
-    const { breaker, current, work } = this;
-    if (this.isCancelled) throw error;
-    if (current.retryInMs !== undefined) return this.attempt(current.number + 1, current.retryInMs);
+  /** Gives whether this attempt's outcome is the one to go on with. Either it or its rivals are dropped. */
+  private settleRace(attempt: Attempt, verdict: Verdict): boolean {
+    const rivals = this.attempts.filter((other) => other !== attempt);
+    // An error that blames the request is an answer too: every attempt would get the same.
+    const decides = verdict === SUCCESS || verdict === IGNORED || rivals.every(({ isWaiting }) => isWaiting);
+    if (decides) this.hedging!.reset();
+    this.drop(decides ? rivals : [attempt]);
+    return decides;
+  }
 
-    const isCrowded =
-      breaker.enforces && breaker.fallbacksInFlight >= breaker.settings.maxConcurrentFallbacks;
-    if (!work.fallback || !current.deservesFallback || isCrowded) throw error;
+  private drop(losers: readonly Attempt[]): void {
+    this.attempts = this.attempts.filter((attempt) => !losers.includes(attempt));
+    for (const loser of losers) loser.abandon(SUPERSEDED);
+  }
+
+  private accept(attempt: Attempt, outcome: Outcome): void {
+    if (this.stage === 'over') return;
+    if (this.stage === 'unanswered') this.stage = 'answered';
+    this.breaker.runtime.clock.clearTimer(this.deadline);
+    this.deliver(attempt, outcome);
+  }
+
+  private hedge(): void {
+    this.breaker.announce(this.partition, 'hedge', { attempt: this.attemptsMade + 1 });
+    if (this.stage === 'unanswered') this.addAttempt().begin();
+  }
+
+  /**
+   * Decides what follows an attempt that did not succeed. It always waits a tick: rejecting before the caller has
+   * attached its handler would send Node down its slow path for unhandled rejections.
+   */
+  private async recover(attempt: Attempt, outcome: Outcome): Promise<void> {
+    const { verdict, result } = outcome;
+    const number = (this.lastRetry?.number ?? 0) + 1;
+    const isWanted = await (this.stage === 'unanswered' && mayRetry(this, number, outcome));
+    if (this.stage === 'over') return;
+    const delayMs =
+      isWanted && this.stage === 'unanswered'
+        ? planRetry(this, number, result, this.deadline?.dueAt ?? Infinity)
+        : undefined;
+    if (delayMs !== undefined) {
+      this.lastRetry = { number, cause: result };
+      this.drop([attempt]);
+      const retry = this.addAttempt();
+      this.breaker.announce(this.partition, 'retry', { error: result, attempt: attempt.number, delayMs });
+      if (retry.isWaiting) retry.begin(delayMs);
+    } else if (verdict.gives === 'value') this.accept(attempt, outcome);
+    else this.giveUp(result, verdict.gives === 'fallback');
+  }
+
+  private onResponse(isGood: boolean): void {
+    if (this.stage === 'over') return;
+    this.stage = 'responded';
+    this.breaker.runtime.clock.clearTimer(this.deadline);
+    const [attempt] = this.attempts;
+    // The writer is then an attempt that has timed out, and a retry would write it all again.
+    if (attempt.isWaiting && this.lastRetry) this.cancel(this.lastRetry.cause);
+    else attempt.respond(isGood);
+  }
+
+  private cancel(reason: unknown): void {
+    this.abandon(reason);
+    queueMicrotask(() => this.reject(reason));
+  }
+
+  private expire(): void {
+    this.inContext(() => this.giveUp(new CallTimeoutException(this.breaker.name), true));
+  }
+
+  private giveUp(error: unknown, mayFallBack: boolean): void {
+    const { breaker, work } = this;
+    const hasResponded = this.stage === 'responded';
+    this.abandon(error);
+    if (mayFallBack && work.fallback && !hasResponded && breaker.hasRoomForFallback)
+      void this.fallBack(error);
+    else this.reject(error);
+  }
+
+  private async fallBack(error: unknown): Promise<void> {
+    const { breaker } = this;
     breaker.fallbacksInFlight++;
     try {
-      breaker.note(this.lane, 'fallback', undefined, undefined, error);
-      return await this.deliver(work.fallback(error));
+      breaker.announce(this.partition, 'fallback', { error });
+      await this.deliverFallback(this.work.fallback!(error));
+    } catch (fallbackError) {
+      this.reject(fallbackError);
     } finally {
       breaker.fallbacksInFlight--;
     }
   }
 
-  private judge(name: string, rule: (subject: unknown) => unknown, subject: unknown): boolean {
-    try {
-      return Boolean(rule(subject));
-    } catch {
-      this.breaker.runtime.warnings.once(
-        `The ${name} of ${show(this.breaker.name)} threw; such calls are failures`,
-      );
-      return true;
-    }
+  private finish(): void {
+    this.stage = 'over';
+    this.breaker.runtime.clock.clearTimer(this.deadline);
+    this.hedging?.reset();
+    this.stopListening?.();
+  }
+
+  private inContext(step: () => unknown): void {
+    if (this.context) this.context.runInAsyncScope(step);
+    else step();
   }
 }

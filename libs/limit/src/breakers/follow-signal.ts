@@ -1,6 +1,6 @@
 import { onAbort } from '../time/abort.js';
 
-/** A stand-in for each caller's signal, so that no listener is left on the signal itself. */
+/** A proxy for each caller's signal, so that no listener is left on the signal itself. */
 const relays = new WeakMap<AbortSignal, AbortSignal>();
 /** Keeps a follower's controller, and its source, for as long as its signal is held. */
 const kept = new WeakMap<AbortSignal, object>();

@@ -73,7 +73,7 @@ describe.each(KINDS)('a breaker under random use (%s)', (kind) => {
             fallback: step.start.falls
               ? () => runtime.waits.sleep('spare', 30, undefined).then(() => 'spare')
               : undefined,
-            pace: step.start.paced ? (signal) => runtime.waits.sleep('pace', 40, signal) : undefined,
+            pace: step.start.paced ? ({ signal }) => runtime.waits.sleep('pace', 40, signal) : undefined,
             onRun: (run) => running.push(run),
           });
           callers.push({ caller, controller });
@@ -103,7 +103,7 @@ describe.each(KINDS)('a breaker under random use (%s)', (kind) => {
         callers.map(({ hasLeft }) => (hasLeft ? 0 : 1)),
       );
       expect(callers.flatMap(({ controller }) => getEventListeners(controller.signal, 'abort'))).toEqual([]);
-      expect([core.inFlight, core.lane.bulkhead.inFlight, core.fallbacksInFlight]).toEqual([0, 0, 0]);
+      expect([core.inFlight, core.circuits.own.bulkhead.inFlight, core.fallbacksInFlight]).toEqual([0, 0, 0]);
 
       // The clock stands still while half-open, so a probe's place that leaked would keep it from closing.
       if (breaker.state === 'open') await clock.advance(fields.maxOpenFor);

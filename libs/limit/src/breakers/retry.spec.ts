@@ -45,10 +45,10 @@ describe.each(KINDS)('retry (%s)', (kind) => {
     expect(types()).toEqual(['ignored']);
   });
 
-  it('ends when the circuit opens', async () => {
+  it('ends with the real error when the circuit opens', async () => {
     const caller = breakerRig(kind, TOUCHY).call({ retry: { attempts: 9, delay: 0 }, onRun: failWith(DOWN) });
     await settled();
-    expect([caller.runs.length, caller.result]).toEqual([3, 'CIRCUIT_OPEN']);
+    expect([caller.runs.length, caller.result]).toEqual([3, DOWN]);
   });
 
   it('holds no place in the bulkhead between attempts, and can be aborted there', async () => {

@@ -15,8 +15,8 @@ import {
   toArray,
 } from 'rxjs';
 import { breakerRig, DOWN, dueForProbe, settled } from '../../../../test/breakers/rig.js';
-import { type CallPolicy, Work } from './call.js';
 import { StreamCall } from './stream-call.js';
+import { type CallPolicy, policyOf, type Work } from './work.js';
 
 const RETRY = { attempts: 3, delay: 0, maxDelay: 0 };
 
@@ -24,9 +24,9 @@ const RETRY = { attempts: 3, delay: 0, maxDelay: 0 };
 function protect({ core }, source, { retry, fallback, signal }: Partial<CallPolicy & Work> = {}) {
   const signals: AbortSignal[] = [];
   const run = (attempt) => (signals.push(attempt.signal), source);
-  const policy = { retry, defaultTimeoutMs: 100 };
+  const policy = policyOf({ retry, defaultTimeoutMs: 100 });
   const stream = new Observable((subscriber) =>
-    new StreamCall(core, core.lane, policy, new Work(run, signal, fallback), subscriber).subscribe(),
+    new StreamCall(core, core.circuits.own, policy, { run, signal, fallback }, subscriber).subscribe(),
   );
   return { stream, signals, all: () => lastValueFrom(stream.pipe(toArray())) };
 }

@@ -26,14 +26,14 @@ export interface BreakerOverride {
   probes?: Numeric;
   /** For each attempt. Default `'30s'`; off under the interceptor. */
   timeout?: Duration | false;
-  /** Calls that may run at once in each process. Default off. */
+  /** Calls that may run at once in each process, or `'auto'` for a limit that follows the dependency's latency. Default off. */
   maxConcurrent?: Numeric | false;
-  /** Calls that may wait for one of those places. Default 0. */
+  /** Calls that may wait for one of those slots. Default 0. */
   maxQueued?: Numeric | false;
   /** Fallbacks that may run at once; beyond it the caller gets the original error. Default off. */
   maxConcurrentFallbacks?: Numeric | false;
-  /** Retries in the window may not exceed 10 plus this share of first attempts. Default `'20%'`. */
-  retryBudget?: Percentage;
+  /** Retries and hedges in the window may not exceed 10 plus this share of first attempts. Default `'20%'`. */
+  retryBudget?: Percentage | false;
   /** Window of the reported latency percentiles. Default `'60s'`. */
   latencyWindow?: Duration;
   /** Steps in which that window rolls. Default 6. */
@@ -47,9 +47,9 @@ export interface BreakerOverride {
 /** Decides what counts against a dependency. */
 export interface FailureRules {
   /** Whether an error is a failure. Default: all but the caller's own faults, such as a 404. */
-  isFailure?(error: unknown): boolean;
+  isFailure?(error: unknown): boolean | PromiseLike<boolean>;
   /** Whether a value is a failure, such as a `fetch` response with status 500. Default: none is. */
-  isFailureResult?(value: unknown): boolean;
+  isFailureResult?(value: unknown): boolean | PromiseLike<boolean>;
 }
 
 /** Everything that guards one dependency. */
@@ -68,4 +68,24 @@ export interface RetryOptions {
   delay?: Duration;
   /** The longest delay. A `Retry-After` beyond it ends the retries. Default `'10s'`. */
   maxDelay?: Duration;
+  /** Narrows which failures are retried. It gets the error, or the value that failed. Default: all are. */
+  onlyIf?(error: unknown): boolean | PromiseLike<boolean>;
+}
+
+/** How one method, or one `execute`, starts another attempt beside a slow one. */
+export interface HedgeOptions {
+  /** How long an attempt runs alone: a duration, or `'p95'` of the breaker's latest successes. */
+  after: Duration;
+  /** Attempts side by side, the first included. Default 2. */
+  attempts?: Numeric;
+}
+
+/** The options that a method and an `execute` have in common. */
+export interface CallOptions {
+  /** Repeats a failed attempt. Default off. */
+  retry?: RetryOptions | false;
+  /** Starts another attempt beside a slow one, and takes the first good answer. Default off. */
+  hedge?: HedgeOptions | false;
+  /** For the whole call, with its waits and retries; for a stream, until its first value. Default off. */
+  deadline?: Duration | false;
 }

@@ -3,6 +3,10 @@ import * as v from './values.js';
 
 const MOST_BUCKETS = 1000;
 
+const share = v.percentage(0);
+/** Off is `Infinity`. */
+const shareOrOff = v.unlessOff(share).transform((parts) => parts ?? Infinity);
+
 const overridable = {
   failureRate: v.percentage(1),
   minimumCalls: v.wholeNumber(1),
@@ -16,10 +20,12 @@ const overridable = {
   maxRetryAfter: v.durationOrOff,
   probes: v.wholeNumber(1),
   timeout: v.durationOrOff,
-  maxConcurrent: v.wholeNumberOrOff(1, Infinity),
+  maxConcurrent: v.value<number | 'auto'>("false, 'auto', or a whole number of at least 1", (input) =>
+    v.isOff(input) ? Infinity : (v.choiceOf<'auto'>(['auto'], input) ?? v.wholeNumberOf(input, 1)),
+  ),
   maxQueued: v.wholeNumberOrOff(0, 0),
   maxConcurrentFallbacks: v.wholeNumberOrOff(1, Infinity),
-  retryBudget: v.percentage(0),
+  retryBudget: shareOrOff,
   latencyWindow: v.positiveDuration,
   latencyBuckets: v.wholeNumber(1, MOST_BUCKETS),
   quorum: v.value<number | 'majority'>(
@@ -51,7 +57,7 @@ export const withOrderedOpenTimes = <T extends { openFor?: number; maxOpenFor?: 
 const ON_METHOD = "this belongs to one method: give it to @CircuitBreaker('name', { … }) or to execute";
 
 export const breakerSchema = withOrderedOpenTimes(
-  v.fields(breakerFields, { fallback: ON_METHOD, retry: ON_METHOD }),
+  v.fields(breakerFields, { fallback: ON_METHOD, retry: ON_METHOD, hedge: ON_METHOD, deadline: ON_METHOD }),
 );
 export const breakerOverrideSchema = withOrderedOpenTimes(v.fields(v.optional(overridable)));
 
@@ -97,12 +103,36 @@ export const DEFAULT_TIMEOUT_MS = 30_000;
 
 export const retrySchema = v.unlessOff(
   v
-    .fields(v.optional({ attempts: v.wholeNumber(1), delay: v.durationOrOff, maxDelay: v.duration }))
-    .transform(({ attempts = 3, delay = 100, maxDelay = Math.max(delay, 10_000) }) => ({
+    .fields(
+      v.optional({
+        attempts: v.wholeNumber(1),
+        delay: v.durationOrOff,
+        maxDelay: v.duration,
+        onlyIf: v.callback<(failure: unknown) => unknown>('(error) => boolean'),
+      }),
+    )
+    .transform(({ attempts = 3, delay = 100, maxDelay = Math.max(delay, 10_000), onlyIf }) => ({
       attempts,
       delay,
       maxDelay,
+      onlyIf,
     })),
 );
 
 export type RetrySettings = NonNullable<z.output<typeof retrySchema>>;
+
+const MOST_HEDGED_ATTEMPTS = 100;
+
+export const hedgeSchema = v.unlessOff(
+  v
+    .fields({
+      after: v.value<number | 'p95'>(
+        "'p95', or a duration: milliseconds or text such as '250ms'",
+        (input) => v.choiceOf<'p95'>(['p95'], input) ?? v.duration.safeParse(input).data,
+      ),
+      attempts: v.wholeNumber(1, MOST_HEDGED_ATTEMPTS).optional(),
+    })
+    .transform(({ after, attempts = 2 }) => ({ after, attempts })),
+);
+
+export type HedgeSettings = NonNullable<z.output<typeof hedgeSchema>>;

@@ -15,7 +15,7 @@ function duration(ms: number | undefined): string {
 }
 
 const percentage = (partsPerMillion: number): string => `${partsPerMillion / (MILLION / 100)}%`;
-const count = (number: number): string => (number === Infinity ? OFF : String(number));
+const count = (number: number | 'auto'): string => (number === Infinity ? OFF : String(number));
 
 export function limitSettingsText(settings: LimitSettings, limit: number): Record<string, string> {
   const { algorithm, rate, queue, maxWait, warmUp, blockFor } = settings;

@@ -1,6 +1,6 @@
 const listenersBySignal = new WeakMap<AbortSignal, Set<() => void>>();
 
-/** Last first, since only the last turn booked can be handed back. */
+/** Last first, since only the last place reserved in a queue can be handed back. */
 function notify(this: AbortSignal): void {
   const listeners = listenersBySignal.get(this)!;
   for (const listener of [...listeners].reverse()) if (listeners.has(listener)) listener();

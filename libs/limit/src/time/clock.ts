@@ -5,6 +5,11 @@ import { type Timer, TimerHeap } from './timer-heap.js';
 const { timeOrigin } = performance;
 /** Node's timers overflow beyond this, about 24.8 days. */
 const LONGEST_DELAY_MS = 2 ** 31 - 1;
+/** An alarm that rings this late tells of a stall. Time limits are then put off by as much again, up to the second figure. */
+const [STALL_MS, LONGEST_GRACE_MS] = [10, 50];
+
+/** Fake timers mark the `Date` that they install with their clock. */
+const isFaked = (): boolean => 'clock' in Date;
 
 /** The one Node timer behind a clock, and the functions (real or fake) that it belongs to. */
 interface Alarm {
@@ -24,8 +29,7 @@ export class Clock {
 
   /** Milliseconds since the epoch, with a fraction. */
   now(): number {
-    // Fake timers mark the `Date` that they install with their clock.
-    return 'clock' in Date ? Date.now() : timeOrigin + performance.now();
+    return isFaked() ? Date.now() : timeOrigin + performance.now();
   }
 
   /** @internal Calls back at `dueAt`, in no caller's async context. Any number of timers share one of Node's. */
@@ -35,9 +39,17 @@ export class Clock {
     return timer;
   }
 
+  /** @internal A timer for giving up on an answer. One that arrived while the event loop stalled is read first. */
+  setTimeLimit(dueAt: number, callback: () => void): Timer {
+    const timer = this.setTimer(dueAt, callback, true);
+    timer.isTimeLimit = true;
+    return timer;
+  }
+
   /** @internal The alarm stays set: waking once for nothing is cheaper than setting it anew for every call. */
   clearTimer(timer: Timer | undefined): void {
-    if (!timer) return;
+    if (!timer || timer.isCleared) return;
+    timer.isCleared = true;
     this.timers.remove(timer);
     if (this.timers.keptAlive === 0) this.#alarm?.handle.unref();
   }
@@ -54,13 +66,15 @@ export class Clock {
     const { first } = this.timers;
     if (!first) return;
     let alarm = this.#alarm;
-    if (!alarm || first.dueAt < alarm.at || alarm.set !== setTimeout) {
+    // A fake alarm is never trusted, as a test may have cleared all timers.
+    if (!alarm || first.dueAt < alarm.at || alarm.set !== setTimeout || isFaked()) {
       this.#disarm();
       const delay = Math.min(Math.max(Math.ceil(first.dueAt - this.now()), 0), LONGEST_DELAY_MS);
       const handle = this.#scope.runInAsyncScope(() => setTimeout(() => this.#ring(), delay).unref());
       alarm = this.#alarm = { at: first.dueAt, handle, set: setTimeout, clear: clearTimeout };
     }
     if (this.timers.keptAlive > 0) alarm.handle.ref();
+    else alarm.handle.unref();
   }
 
   #disarm(): void {
@@ -72,13 +86,25 @@ export class Clock {
   #ring(): void {
     this.#alarm = undefined;
     const now = this.now();
+    const limits: Timer[] = [];
     try {
       for (let timer = this.timers.first; timer && timer.dueAt <= now; timer = this.timers.first) {
-        this.clearTimer(timer);
-        timer.callback();
+        this.timers.remove(timer);
+        if (timer.isTimeLimit && !isFaked()) limits.push(timer);
+        else timer.callback();
       }
     } finally {
+      if (limits.length > 0) fireAfterInput(limits, now - limits[0].dueAt);
       this.arm();
     }
   }
+}
+
+/** Node runs timers before it reads sockets. After a stall, an answer may take some turns to decrypt and unpack, too. */
+function fireAfterInput(timers: Timer[], lateMs: number): void {
+  const fire = (): void => {
+    for (const timer of timers) setImmediate(() => timer.isCleared || timer.callback());
+  };
+  if (lateMs < STALL_MS) fire();
+  else setTimeout(fire, Math.min(lateMs, LONGEST_GRACE_MS));
 }

@@ -3,6 +3,10 @@
  * and each timeout then keeps its finished call alive until a full collection.
  */
 export class Timer {
+  isCleared = false;
+  /** Whether input that has already arrived is read before it fires. */
+  isTimeLimit = false;
+
   constructor(
     readonly dueAt: number,
     readonly callback: () => void,
@@ -10,7 +14,7 @@ export class Timer {
     public keepAlive: boolean,
     /** Breaks ties, so that timers of one instant fire in the order they were set. */
     readonly order: number,
-    /** Its place in the heap, which makes removal cheap. */
+    /** Its position in the heap, which makes removal cheap. */
     public index: number,
   ) {}
 }
@@ -66,7 +70,7 @@ export class TimerHeap {
     this.put(timer, hole);
   }
 
-  /** Gives the place that the timer left. */
+  /** Gives the position that the timer left. */
   private put(timer: Timer, index: number): number {
     const left = timer.index;
     this.timers[index] = timer;

@@ -4,15 +4,17 @@ import type { z } from 'zod';
 import {
   breakerFields,
   failureRuleFields,
+  hedgeSchema,
   retrySchema,
   withOrderedOpenTimes,
 } from '../../config/breaker-schema.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
 import { declaredIn, notDeclared, type Problems } from '../../config/problems.js';
 import * as v from '../../config/values.js';
+import { responseParameterOf } from './handler-response.js';
 import type { Method, MethodSpec, Use } from './method-spec.js';
 
-type Kind = 'promise' | 'observable';
+type Kind = 'promise' | 'observable' | 'async-iterable';
 
 const orFunction = <T>(expected: string, read: (input: unknown) => T | undefined): z.ZodType<T | Method> =>
   v.value<T | Method>(expected, (input) => (typeof input === 'function' ? (input as Method) : read(input)));
@@ -21,7 +23,7 @@ const fallbackFields = {
   fallback: orFunction("a method's name, or a function", (input) =>
     typeof input === 'string' ? input.trim() : undefined,
   ),
-  returns: v.choice<Kind>('promise', 'observable'),
+  returns: v.choice<Kind>('promise', 'observable', 'async-iterable'),
 };
 
 const methodFields = {
@@ -29,6 +31,8 @@ const methodFields = {
   ...v.optional({
     ...fallbackFields,
     retry: retrySchema,
+    hedge: hedgeSchema,
+    deadline: v.durationOrOff,
     timeout: v.durationOrOff,
     key: v.callback<Method>('(...args) => string'),
   }),
@@ -64,7 +68,7 @@ export interface MethodSettings {
   readonly label: string;
   readonly kind: Kind;
   readonly breaker?: z.output<typeof ownBreakerSchema>;
-  readonly pace?: z.output<typeof paceSchema>;
+  readonly paces: (z.output<typeof paceSchema> & { readonly name: string })[];
 }
 
 /** Reads a method's decorators. The result is only to be used once `problems` has none. */
@@ -78,17 +82,10 @@ export function checkMethod(
 
   function read<T extends { fallback?: unknown }>(
     decorator: string,
-    uses: Use[],
+    use: Use,
     schema: z.ZodType<T>,
   ): T | undefined {
-    if (uses.length === 0) return undefined;
-    if (uses.length > 1)
-      problems.add(
-        [label, decorator],
-        uses.map(({ name }) => name),
-        'a method takes only one',
-      );
-    const given = uses[0].options ?? {};
+    const given = use.options ?? {};
     const { fallback, returns } = given as { fallback?: unknown; returns?: unknown };
     const complain = (field: string, found: unknown, advice: string): void =>
       problems.add([label, decorator, field], found, advice);
@@ -96,29 +93,35 @@ export function checkMethod(
     if (name === spec.key) complain('fallback', fallback, 'a method cannot be its own fallback');
     else if (name && typeof type.prototype[name] !== 'function')
       complain('fallback', fallback, `${type.name} has no such method`);
-    // Taken for a promise, an Observable would count as a success before it is subscribed to.
+    // Taken for a promise, a stream would count as a success before it has begun.
     if (returns === 'promise' && evidentKind(spec) === 'observable')
       complain('returns', returns, 'the method is annotated as Observable');
+    if ((returns === 'promise' || returns === 'observable') && evidentKind(spec) === 'async-iterable')
+      complain('returns', returns, 'the method is an async generator');
     return problems.check(schema, given, (path) => [label, decorator, ...path]);
   }
 
-  const breakerName = spec.breakers[0]?.name;
-  const breaker = read(
-    '@CircuitBreaker',
-    spec.breakers,
-    breakerName === undefined ? ownBreakerSchema : namedBreakerSchema,
-  );
+  const [use] = spec.breakers;
+  const breakerName = use?.name;
+  if (spec.breakers.length > 1)
+    problems.add([label, '@CircuitBreaker'], namesOf(spec.breakers), 'a method takes only one');
+  const breaker =
+    use && read('@CircuitBreaker', use, breakerName === undefined ? ownBreakerSchema : namedBreakerSchema);
+  if (breaker?.hedge && responseParameterOf(spec.prototype, spec.key)) {
+    const advice = 'two attempts cannot write one @Res(): hedge the call that the handler makes';
+    problems.add([label, '@CircuitBreaker', 'hedge'], Object(use.options).hedge, advice);
+  }
   const breakers = declaredIn(options.breakers);
   if (breakerName !== undefined && !breakers.includes(breakerName)) {
     problems.add([label, '@CircuitBreaker'], breakerName, notDeclared('breaker', breakers));
   }
-  const pace = read('@Pace', spec.paces, paceSchema);
-  for (const { name } of spec.paces)
-    checkPaceLimit(name!, options, (advice) => problems.add([label, '@Pace'], name, advice));
+  const paces = spec.paces.map((pace) => ({ ...read('@Pace', pace, paceSchema), name: pace.name! }));
+  for (const { name } of paces)
+    checkPaceLimit(name, options, (advice) => problems.add([label, '@Pace'], name, advice));
 
   if (spec.signals.length > 1)
     problems.add([label, '@CallSignal'], spec.signals, 'a method takes it on only one parameter');
-  const kind = breaker?.returns ?? pace?.returns ?? evidentKind(spec);
+  const kind = breaker?.returns ?? paces.find(({ returns }) => returns)?.returns ?? evidentKind(spec);
   const isKindGiven = [...spec.breakers, ...spec.paces].some(({ options }) => Object(options).returns);
   if (!spec.original) {
     problems.add(
@@ -128,11 +131,13 @@ export function checkMethod(
     );
   } else if (!kind && !isKindGiven) {
     const ways =
-      "make the method async, annotate it as Promise or Observable (not with `import type`), or set returns: 'promise' or 'observable'";
+      "make the method async, annotate it as Promise or Observable (not with `import type`), or set returns: 'promise', 'observable' or 'async-iterable'";
     problems.add([label, 'returns'], undefined, ways);
   }
-  return { label, kind: kind!, breaker, pace };
+  return { label, kind: kind!, breaker, paces };
 }
+
+const namesOf = (uses: Use[]): unknown[] => uses.map(({ name }) => name);
 
 function checkPaceLimit(
   name: string,
@@ -141,14 +146,16 @@ function checkPaceLimit(
 ): void {
   const declared = declaredIn(limits);
   if (!declared.includes(name)) return complain(notDeclared('limit', declared));
-  const { maxWait, queue } = limits![name];
-  if (v.isUnset(maxWait) && v.isUnset(queue))
+  const { maxWait, queue, maxConcurrent }: Record<string, unknown> = { ...limits![name] };
+  // Without a wait, a limit on concurrency is a bulkhead for the fleet. A rate would pace nothing.
+  if (v.isUnset(maxWait) && v.isUnset(queue) && v.isUnset(maxConcurrent))
     complain('that limit must say how long a call may wait, with maxWait or queue');
 }
 
 function evidentKind({ prototype, key, original }: MethodSpec): Kind | undefined {
   const returned = Reflect.getMetadata('design:returntype', prototype, key)?.prototype;
-  if (returned?.then || (types.isAsyncFunction(original) && !types.isGeneratorFunction(original)))
-    return 'promise';
+  if (types.isAsyncFunction(original))
+    return types.isGeneratorFunction(original) ? 'async-iterable' : 'promise';
+  if (returned?.then) return 'promise';
   return returned?.subscribe ? 'observable' : undefined;
 }

@@ -6,13 +6,14 @@ import {
   SetMetadata,
   type Type,
 } from '@nestjs/common';
-import { catchError, finalize, Observable } from 'rxjs';
+import { catchError, defer, finalize, mergeAll, Observable } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
-import { type CallPolicy, Work } from '../../breakers/call.js';
+import { isHandlerFault } from '../../breakers/failures.js';
 import { StreamCall } from '../../breakers/stream-call.js';
+import { policyOf, type Work } from '../../breakers/work.js';
 import { BulkheadFullException, LimitException } from '../../exceptions.js';
 import { HANDLER_BREAKERS } from '../tokens.js';
-import { transportOf } from '../transports/index.js';
+import { refuse, transportOf } from '../transports/index.js';
 import { variantsOf } from '../variants.js';
 import {
   HandlerBreakers,
@@ -20,13 +21,20 @@ import {
   type InterceptorScope,
   interceptorScopesOf,
 } from './handler-breakers.js';
+import { isEventStream, watchResponse } from './handler-response.js';
 
 /** A timeout cannot stop a handler, which may be an upload or a long poll, so there is none unless it is set. */
-const POLICY: CallPolicy = { defaultTimeoutMs: 0 };
+const POLICY = policyOf({ defaultTimeoutMs: 0, defaultIsFailure: isHandlerFault });
 
-/** All the interceptors of one request get the same context, so it carries the breakers that the outer ones applied. */
-const APPLIED = Symbol('applied');
-type Context = ExecutionContext & { [APPLIED]?: (BreakerCore | undefined)[] };
+/** All the interceptors of one request get the same context, so it carries what they must know of each other. */
+const PROGRESS = Symbol('progress');
+
+interface Progress {
+  /** The breakers of the interceptors that the request is in, from the outermost. */
+  readonly applied: (BreakerCore | undefined)[];
+  /** Whether the innermost of them has let the request through. */
+  mayHaveRun: boolean;
+}
 
 /** Wraps each handler in a breaker named `Class.handler`. */
 @SetMetadata(INTERCEPTOR_SCOPE, {})
@@ -53,34 +61,55 @@ export class CircuitBreakerInterceptor implements NestInterceptor {
   /** Called by Nest. */
   intercept(context: ExecutionContext, next: CallHandler<unknown>): Observable<unknown> {
     const breaker = this.#breakers.get(context.getClass(), context.getHandler(), this.#scope);
-    const applied = ((context as Context)[APPLIED] ??= []);
-    const answer = breaker && !applied.includes(breaker) ? protect(breaker, context, next) : next.handle();
+    const progress = ((context as { [PROGRESS]?: Progress })[PROGRESS] ??= {
+      applied: [],
+      mayHaveRun: false,
+    });
+    const { applied } = progress;
+    const handle = (): Observable<unknown> => {
+      progress.mayHaveRun = true;
+      return next.handle();
+    };
+    progress.mayHaveRun = false;
+    const answer = breaker && !applied.includes(breaker) ? protect(breaker, context, handle) : handle();
     const depth = applied.push(breaker) - 1;
     // Another interceptor further out may retry, and so come through here again.
     const tidied = answer.pipe(finalize(() => applied.splice(depth)));
     // Only the outermost translates, so that the others still know a refusal for what it is.
-    return depth > 0 ? tidied : tidied.pipe(catchError((error) => fail(error, context)));
+    if (depth > 0) return tidied;
+
+    const fail = async (error: unknown): Promise<Observable<unknown>> => {
+      if (!(error instanceof LimitException)) throw error;
+      // A handler that has run may have acknowledged its message, which must then not go back to the broker.
+      if (progress.mayHaveRun) throw await transportOf(context).translate(error, context.getArgs());
+      return refuse({ exception: error, context, runtime: this.#breakers.runtime }, () =>
+        this.intercept(context, next),
+      );
+    };
+    return tidied.pipe(catchError((error) => defer(() => fail(error)).pipe(mergeAll())));
   }
 }
 
-function protect(breaker: BreakerCore, context: ExecutionContext, next: CallHandler): Observable<unknown> {
+function protect(
+  breaker: BreakerCore,
+  context: ExecutionContext,
+  handle: () => Observable<unknown>,
+): Observable<unknown> {
+  const mayWrite = context.getType() === 'http' && !isEventStream(context.getHandler());
   return new Observable((subscriber) => {
     let hasWaited = false;
-    // Only the queue heeds a client's leaving. A running handler cannot be stopped, so it keeps its place.
-    const run = (): Observable<unknown> => {
-      if (hasWaited && transportOf(context).connection(context.getArgs())?.isClosed)
-        throw new BulkheadFullException(breaker.name);
-      return next.handle();
+    const work: Work = {
+      // Only the queue heeds a client's leaving. A running handler cannot be stopped, so it keeps its slot.
+      run() {
+        if (hasWaited && transportOf(context).connection(context.getArgs())?.isClosed)
+          throw new BulkheadFullException(breaker.name);
+        return handle();
+      },
+      watchResponse: mayWrite ? (onBegun) => watchResponse(context.getArgByIndex(1), onBegun) : undefined,
     };
-    new StreamCall(breaker, breaker.lane, POLICY, new Work(run), subscriber).subscribe();
+    new StreamCall(breaker, breaker.circuits.own, POLICY, work, subscriber).subscribe();
     hasWaited = true;
   });
-}
-
-async function fail(error: unknown, context: ExecutionContext): Promise<never> {
-  throw error instanceof LimitException
-    ? await transportOf(context).translate(error, context.getArgs())
-    : error;
 }
 
 const namedInterceptor = variantsOf(CircuitBreakerInterceptor, INTERCEPTOR_SCOPE);

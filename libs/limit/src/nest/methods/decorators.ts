@@ -1,4 +1,4 @@
-import { refuseNew } from '../slips.js';
+import { refuseNew } from '../config-mistakes.js';
 import type {
   AsyncMethodDecorator,
   MethodOptions,
@@ -33,9 +33,12 @@ export function CircuitBreaker(
   return decorator((spec) => spec.breakers.push(use));
 }
 
-/** Takes from the named limit before each call, waiting up to its `maxWait`, else fails with `PaceExceededException`. */
+/**
+ * Takes from the named limit before each call, waiting up to its `maxWait`, else fails with `PaceExceededException`.
+ * Several on one method are all charged or none.
+ */
 export function Pace(name: string, options?: PaceOptions): AsyncMethodDecorator {
-  return decorator((spec) => spec.paces.push({ name, options }));
+  return decorator((spec) => spec.paces.unshift({ name, options }));
 }
 
 /** Marks the parameter that gets each attempt's `AbortSignal`, joined with any signal that the caller passed there. */

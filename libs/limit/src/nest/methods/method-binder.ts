@@ -1,13 +1,17 @@
 import type { Type } from '@nestjs/common';
 import { BreakerCore } from '../../breakers/breaker-core.js';
 import type { BreakerRegistry } from '../../breakers/breaker-registry.js';
-import { DEFAULT_TIMEOUT_MS } from '../../config/breaker-schema.js';
+import { isHandlerFault } from '../../breakers/failures.js';
+import { policyOf } from '../../breakers/work.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
 import { Problems } from '../../config/problems.js';
-import type { RateLimiters } from '../../limits/rate-limiter.js';
+import type { LimiterRegistry } from '../../limits/limiter-registry.js';
+import { show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
+import { kindOf } from '../discovery.js';
 import { Names } from '../names.js';
 import { checkMethod, type MethodSettings } from './check-method.js';
+import { responseParameterOf } from './handler-response.js';
 import { type MethodSpec, specsIn } from './method-spec.js';
 import { ProtectedMethod } from './protected-method.js';
 
@@ -26,7 +30,7 @@ export class MethodBinder {
     private readonly runtime: Runtime,
     private readonly options: EnvironmentOptions,
     private readonly breakers: BreakerRegistry,
-    private readonly limiters: RateLimiters,
+    private readonly limiters: LimiterRegistry,
     classes: readonly Type[],
   ) {
     for (const type of classes) this.methodsOf(type);
@@ -54,20 +58,49 @@ export class MethodBinder {
   }
 
   private protect(spec: MethodSpec, settings: MethodSettings): ProtectedMethod {
-    const limiter = settings.pace && this.limiters.get(spec.paces[0].name!);
+    const { paces, label } = settings;
+    this.warnOfLostFallback(spec, settings);
+    const pacer = paces.length > 0 ? this.limiters.pacer(paces.map(({ name }) => name)) : undefined;
     if (!settings.breaker) {
-      const carrier = new BreakerCore(settings.label, {}, this.runtime, true);
-      return new ProtectedMethod(spec, settings, carrier, { defaultTimeoutMs: 0 }, limiter);
+      const carrier = new BreakerCore(label, {}, this.runtime, true);
+      return new ProtectedMethod(spec, settings, carrier, policyOf({ defaultTimeoutMs: 0 }), pacer);
     }
     const { name } = spec.breakers[0];
-    const { retry, key: _key, fallback: _fallback, returns: _returns, ...fields } = settings.breaker;
+    const {
+      retry,
+      hedge,
+      deadline,
+      key: _key,
+      fallback: _fallback,
+      returns: _returns,
+      ...fields
+    } = settings.breaker;
     // On a breaker of its own the fields are the breaker's, so that an environment or an override can change them.
     const isOwn = name === undefined;
-    const breaker = isOwn
-      ? this.breakers.declare(this.names.claim(settings.label), fields)
-      : this.breakers.core(name);
+    const breaker = isOwn ? this.breakers.declare(this.names.claim(label), fields) : this.breakers.core(name);
     const { timeout, isFailure, isFailureResult } = isOwn ? ({} as typeof fields) : fields;
-    const policy = { timeout, isFailure, isFailureResult, retry, defaultTimeoutMs: DEFAULT_TIMEOUT_MS };
-    return new ProtectedMethod(spec, settings, breaker, policy, limiter);
+    const defaultIsFailure = kindOf(Reflect.get(spec.prototype, spec.key)) && isHandlerFault;
+    const policy = policyOf({
+      timeout,
+      isFailure,
+      isFailureResult,
+      retry,
+      hedge,
+      deadline,
+      defaultIsFailure,
+    });
+    return new ProtectedMethod(spec, settings, breaker, policy, pacer);
+  }
+
+  private warnOfLostFallback(
+    { prototype, key }: MethodSpec,
+    { label, breaker, paces }: MethodSettings,
+  ): void {
+    const hasFallback = [breaker, ...paces].some((options) => options?.fallback);
+    if (!hasFallback || responseParameterOf(prototype, key)?.isPassthrough !== false) return;
+    this.runtime.warnings.once(
+      `${show(label)} has a fallback and a @Res() without passthrough, so Nest does not send what the fallback returns. ` +
+        'Unless the fallback writes the response itself, the client hangs: use @Res({ passthrough: true })',
+    );
   }
 }

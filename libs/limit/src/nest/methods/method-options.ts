@@ -1,5 +1,5 @@
 import type { Observable } from 'rxjs';
-import type { BreakerOptions, FailureRules, RetryOptions } from '../../config/breaker-options.js';
+import type { BreakerOptions, CallOptions, FailureRules } from '../../config/breaker-options.js';
 import type { Duration } from '../../config/value-types.js';
 
 /** A function of the method's arguments. Annotate the parameters that it uses. */
@@ -8,11 +8,16 @@ export type ArgumentsReader<T> = (...args: never[]) => T;
 type Returning<Result> = (...args: never[]) => Result;
 
 /**
- * A decorator for a method that returns a Promise or an Observable. As two overloads, and not one over a union,
+ * A decorator for a method that returns a Promise, an Observable or an async iterable. As overloads, and not one over a union,
  * it also passes for a `MethodDecorator`, which `applyDecorators` asks for.
  */
 export interface AsyncMethodDecorator {
   <M extends Returning<PromiseLike<unknown>>>(
+    target: object,
+    key: string | symbol,
+    method: TypedPropertyDescriptor<M>,
+  ): void;
+  <M extends Returning<AsyncIterable<unknown>>>(
     target: object,
     key: string | symbol,
     method: TypedPropertyDescriptor<M>,
@@ -29,13 +34,11 @@ export interface FallbackOptions {
   /** Answers failures and refusals: a method's name or a function, called as `(error, ...args)` with the same `this`. */
   fallback?: string | { answer(error: unknown, ...args: never[]): unknown }['answer'];
   /** What the method returns, where neither `async` nor its annotation tells. */
-  returns?: 'promise' | 'observable';
+  returns?: 'promise' | 'observable' | 'async-iterable';
 }
 
 /** The options of `@CircuitBreaker` that belong to the one method. */
-export interface MethodOptions extends FallbackOptions, FailureRules {
-  /** Repeats a failed attempt. Default off. */
-  retry?: RetryOptions | false;
+export interface MethodOptions extends FallbackOptions, CallOptions, FailureRules {
   /** For each attempt, in place of the breaker's. */
   timeout?: Duration | false;
   /** A separate circuit and bulkhead for each key, such as a host or a tenant. Default: one for all calls. */

@@ -14,6 +14,7 @@ export interface MethodSpec {
   readonly prototype: object;
   readonly key: string | symbol;
   readonly breakers: Use[];
+  /** As they are written, from the top. */
   readonly paces: Use[];
   /** The positions of the parameters that are marked `@CallSignal()`. */
   readonly signals: number[];

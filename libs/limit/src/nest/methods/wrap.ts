@@ -1,6 +1,5 @@
-import { Inject, Optional } from '@nestjs/common';
 import { log, show } from '../../log.js';
-import { AppLink, LINK } from './app-link.js';
+import { askForLink } from './app-link.js';
 import { METHODS, type Methods } from './method-binder.js';
 import { type Method, type MethodSpec, specOf } from './method-spec.js';
 
@@ -27,20 +26,8 @@ export function wrap(prototype: object, key: string | symbol, descriptor: Proper
     Reflect.defineMetadata(mark, Reflect.getOwnMetadata(mark, original), wrapper);
   }
   descriptor.value = wrapper;
-  if (!(LINK in prototype)) askForLink(prototype);
+  askForLink(prototype);
   return spec;
-}
-
-/** Injection, unlike a search for instances, also reaches request-scoped, transient and lazy providers. */
-function askForLink(prototype: object): void {
-  Inject(LINK)(prototype, LINK);
-  Optional()(prototype, LINK);
-  Object.defineProperty(prototype, LINK, {
-    set(link: unknown) {
-      // With no `LimitModule`, `useMocker()` offers a mock.
-      if (link instanceof AppLink) link.adopt(this);
-    },
-  });
 }
 
 function warnOfNoApp(label: string): void {

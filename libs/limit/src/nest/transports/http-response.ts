@@ -26,6 +26,11 @@ export function setRetryAfter(response: HttpResponse | undefined, exception: Lim
 export const isCancelled = (raw: ServerResponse | Http2ServerResponse): boolean =>
   'stream' in raw && raw.stream?.aborted === true;
 
+/** Ending a half-sent response would pass it off as whole. Over HTTP/2, so would a reset that gives no error. */
+export function breakOff(raw: ServerResponse, error: Error): void {
+  if (!raw.writableEnded) raw.destroy('stream' in raw ? error : undefined);
+}
+
 export function connectionOf(response: HttpResponse): Connection {
   const raw = rawOf(response);
   return { isClosed: raw.destroyed || isCancelled(raw), emitter: raw, closeEvent: 'close' };

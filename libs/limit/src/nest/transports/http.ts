@@ -1,4 +1,11 @@
-import { connectionOf, type HttpResponse, rawOf, setHeader, setRetryAfter } from './http-response.js';
+import {
+  breakOff,
+  connectionOf,
+  type HttpResponse,
+  rawOf,
+  setHeader,
+  setRetryAfter,
+} from './http-response.js';
 import type { Origin, Transport } from './transport.js';
 
 /** Express's response and Fastify's reply. Middleware under Fastify has Node's own. */
@@ -25,7 +32,7 @@ export const http: Transport = {
     setRetryAfter(response, exception);
     // The handler may have announced another type.
     setHeader(response, 'content-type', 'application/json; charset=utf-8');
-    if (raw.headersSent) raw.end();
+    if (raw.headersSent) breakOff(raw, exception);
     else if (response.status) response.status(status).send(body);
     else raw.writeHead(status).end(JSON.stringify(body));
   },

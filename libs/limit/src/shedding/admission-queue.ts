@@ -16,7 +16,7 @@ const SHORTEST_PAUSE_MS = 200;
 const FORGIVE_PAUSE_EVERY_MS = 5000;
 
 /** Why a waiter does not get its turn. */
-export type Dismissal = 'refused' | 'client-left' | 'shutdown';
+export type Dismissal = 'refused' | 'client-left';
 
 export interface Waiter {
   readonly priority: PriorityLevel;

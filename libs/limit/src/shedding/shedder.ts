@@ -110,9 +110,8 @@ export class Shedder extends LoadShedding implements Overridable<SheddingSetting
     this.refusals.end();
   }
 
-  /** Sends away whoever still waits, when the app has stopped. */
   private stop(): void {
-    for (const queue of this.queues()) for (const waiter of queue.clear()) waiter.dismiss('shutdown');
+    for (const queue of this.queues()) queue.clear();
     this.refusals.end();
   }
 

@@ -4,6 +4,9 @@ import { Runtime } from '../../runtime.js';
 import { LoadShedding } from '../../shedding/load-shedding.js';
 import { Shedder } from '../../shedding/shedder.js';
 import { CONFIGURATION } from '../tokens.js';
+import { Admissions } from './admissions.js';
+import { ADMISSIONS } from './enhancers.js';
+import { SheddingInstaller } from './installer.js';
 
 export const SHEDDING_PROVIDERS: Provider[] = [
   {
@@ -13,4 +16,10 @@ export const SHEDDING_PROVIDERS: Provider[] = [
       new Shedder(runtime, settings.loadShedding),
   },
   { provide: LoadShedding, useExisting: Shedder },
+  {
+    provide: ADMISSIONS,
+    inject: [Shedder, Runtime],
+    useFactory: (shedder: Shedder, runtime: Runtime) => new Admissions(shedder, runtime),
+  },
+  SheddingInstaller,
 ];

@@ -1,0 +1,54 @@
+import { Inject, Injectable, type OnModuleInit, type Type } from '@nestjs/common';
+import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import type { Server } from 'node:net';
+import { log, show } from '../../log.js';
+import { Shedder } from '../../shedding/shedder.js';
+import { boundOn, classesOf, type HandlerKind, kindOf, methodsOf } from '../discovery.js';
+import type { Admissions } from './admissions.js';
+import { ADMISSIONS, SheddingGuard, SheddingInterceptor } from './enhancers.js';
+import { isSheddable } from './shed-route.js';
+
+/** Puts load shedding in front of an app's handlers. If the option is off it adds nothing, so that nothing is paid. */
+@Injectable()
+export class SheddingInstaller implements OnModuleInit {
+  constructor(
+    private readonly shedder: Shedder,
+    @Inject(ADMISSIONS) admissions: Admissions,
+    private readonly app: ApplicationConfig,
+    private readonly adapterHost: HttpAdapterHost,
+    private readonly modules: ModulesContainer,
+  ) {
+    if (!shedder.configured) return;
+    // Nest adds the app's own global guards and interceptors once every provider is made, so these come first.
+    app.addGlobalGuard(new SheddingGuard(admissions));
+    app.addGlobalInterceptor(new SheddingInterceptor(admissions));
+  }
+
+  onModuleInit(): void {
+    const { shedder } = this;
+    if (!shedder.configured) return;
+    const server: Server | undefined = this.adapterHost.httpAdapter?.getHttpServer();
+    server?.on('connection', () => shedder.gate.noteConnection());
+
+    // This method came with Nest 12, which has no other way to tell its version.
+    if (!('getGlobalPreRequestHooks' in this.app)) {
+      this.warnOf('gateway', 'does not cover %s: this version of Nest runs no global guard on a gateway, so');
+    }
+    if (server) {
+      this.warnOf('microservice', 'covers %s only if connected with inheritAppConfig. To be sure,');
+    }
+  }
+
+  private warnOf(kind: HandlerKind, gap: string): void {
+    const reliesOnGlobals = (type: Type): boolean =>
+      methodsOf(type).some(
+        (handler) =>
+          kindOf(handler) === kind &&
+          isSheddable(type, handler) &&
+          !boundOn('guards', type, handler).includes(SheddingGuard),
+      );
+    for (const { name } of classesOf(this.modules).filter(reliesOnGlobals)) {
+      log.warn(`Load shedding ${gap.replace('%s', () => show(name))} add @UseLoadShedding() to the class`);
+    }
+  }
+}

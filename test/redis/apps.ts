@@ -84,6 +84,7 @@ export async function startApp(connection, limits, options: Record<string, any> 
     events,
     statuses,
     limiter,
+    inject: (token) => app.get(token),
     close,
     take: (key = 'key', takeOptions?) => limiter().take(key, takeOptions),
     /** The status of each of some requests, made one after another. */

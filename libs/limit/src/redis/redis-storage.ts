@@ -91,8 +91,6 @@ export class RedisStorage extends LimitStorage {
   async #reportOutages(connection: Connection): Promise<void> {
     await connection.ready(START_UP_MS);
     if (connection.isClosed) return;
-    const report = (): void => this.status.outage$.next(connection.outage);
-    connection.changed$.subscribe(report);
-    report();
+    connection.trouble$().subscribe((error) => this.status.outage$.next(error));
   }
 }

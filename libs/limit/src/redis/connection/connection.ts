@@ -1,9 +1,10 @@
-import { distinctUntilChanged, map, type Observable, startWith, Subject } from 'rxjs';
+import { distinctUntilChanged, map, merge, type Observable, startWith, Subject } from 'rxjs';
 import { Clock } from '../../time/clock.js';
 import { FreezeDetector } from './freeze-detector.js';
 import { type Purpose, ReconnectingSocket } from './reconnecting-socket.js';
 import type { RedisError } from './redis-error.js';
 import type { RedisSocket } from './redis-socket.js';
+import { Rejections } from './rejections.js';
 import { Script, type ScriptCall } from './script.js';
 import type { Endpoint, Server } from './settings.js';
 import { type Listener, Subscriber } from './subscriber.js';
@@ -16,6 +17,8 @@ const PROBE = new Script(`
   redis.call('SET', KEYS[1], '', 'PX', 1000)
   redis.call('PEXPIRE', KEYS[1], 1000)
   return redis.call('DEL', KEYS[1])`);
+
+const USED_MS = 1000;
 
 export interface ConnectionOptions {
   /** Begins every key and channel: the user's `keyPrefix`, the namespace and the format version. */
@@ -42,6 +45,13 @@ export abstract class Connection implements Timing {
   abstract readonly isCluster: boolean;
   isClosed = false;
   protected readonly subscriber = new Subscriber({ label: 'pub/sub', locate: () => this.anyMaster() }, this);
+  private readonly rejected$ = new Subject<void>();
+  private readonly rejections = new Rejections(
+    this.clock,
+    (call) => this.run(call),
+    () => this.rejected$.next(),
+  );
+  private usedAt = -Infinity;
 
   constructor({ prefix, timeoutMs, heartbeat }: ConnectionOptions) {
     this.prefix = prefix;
@@ -60,6 +70,25 @@ export abstract class Connection implements Timing {
 
   /** Runs a script, at most once, on the master of its keys. Rejects with a `RedisError`: at once in an outage. */
   abstract run(call: ScriptCall): Promise<unknown>;
+
+  /** `run`, for a script that decides limits. If Redis rejects it, the storage reports an outage. */
+  decide(call: ScriptCall): Promise<unknown> {
+    if (!this.heartbeat) this.noteUse();
+    return this.run(call).catch((error: RedisError) => {
+      const [key] = call.keys;
+      const willBeSplit = call.isSplittable && error.isAboutSlots;
+      if (error.reply && !willBeSplit && this.isUp(key)) this.rejections.add(error, key);
+      throw error;
+    });
+  }
+
+  /** Why some decisions are not made in Redis, or `undefined` while all are: now, and whenever that may have changed. */
+  trouble$(): Observable<RedisError | undefined> {
+    return merge(this.changed$, this.rejected$).pipe(
+      startWith(undefined),
+      map(() => this.outage ?? this.rejections.error),
+    );
+  }
 
   /** Resolves once every master is connected, or after `withinMs`, or at `close`. */
   ready(withinMs: number): Promise<void> {
@@ -98,6 +127,8 @@ export abstract class Connection implements Timing {
   async close(): Promise<void> {
     this.isClosed = true;
     this.changed$.complete();
+    this.rejected$.complete();
+    this.rejections.stop();
     this.subscriber.close();
     await Promise.all(this.masters().map((master) => master.close()));
     this.freezes.stop();
@@ -130,5 +161,12 @@ export abstract class Connection implements Timing {
 
   protected probe(socket: RedisSocket, keys: string[]): Promise<unknown> {
     return socket.probe({ script: PROBE, keys });
+  }
+
+  private noteUse(): void {
+    const now = this.clock.now();
+    if (now - this.usedAt < USED_MS) return;
+    this.usedAt = now;
+    this.used$.next();
   }
 }

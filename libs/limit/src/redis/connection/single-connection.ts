@@ -42,7 +42,13 @@ export class SingleConnection extends Connection {
   }
 
   run(call: ScriptCall): Promise<unknown> {
-    return this.master.run(call);
+    const reply = this.master.run(call);
+    if (this.isCluster || call.keys.length === 1) return reply;
+    // A proxy may mind only keys on different shards, and those of the check can lie on one.
+    return reply.catch((error: RedisError) => {
+      this.isCluster ||= error.isAboutSlots;
+      throw error;
+    });
   }
 
   override async close(): Promise<void> {

@@ -74,10 +74,10 @@ describe('what this version cannot read', () => {
     async (name) => {
       const replica = await startReplica(redis.url);
       const heard: unknown[] = [];
-      replica.storage.bus.messages$.subscribe((message) => heard.push(message));
+      replica.storage.bus.listen('broadcast').subscribe((message) => heard.push(message));
       await eventually(async () => (await redis.call('PUBLISH', named(name), '<one>')) === 1);
       await redis.call('PUBLISH', named(name), '<two>');
-      replica.storage.bus.send('last');
+      replica.storage.bus.send('broadcast', 'last');
       await eventually(() => expect(heard).toEqual(['last']));
       expect(warnings).toEqual([expect.stringContaining('Ignoring messages')]);
     },

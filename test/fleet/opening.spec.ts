@@ -4,6 +4,7 @@ import { eventually } from '../support/eventually.js';
 import { startProxy } from '../support/proxy.js';
 import {
   allBecome,
+  allReach,
   named,
   openTogether,
   recordIn,
@@ -212,14 +213,20 @@ describe('fleetStats', () => {
     const survivor = await startReplica(redis.url, { window: '1h' });
     await survivor.succeed();
     const proxy = await startProxy(redis);
-    const passing = await startReplicas(50, proxy.url, { window: '1s' }, { clock: new ManualClock() });
+    const passing = await startReplicas(50, proxy.url, { window: '1h' }, { clock: new ManualClock() });
+    // An app waits two seconds for Redis at start-up, which fifty at once can outlast.
+    await allReach(passing);
     await Promise.all(passing.map(({ succeed }) => succeed()));
-    for (const { replicas } of await Promise.all(passing.map(({ breaker }) => breaker.fleetStats()))) {
-      expect(replicas).toBeGreaterThan(1);
-    }
+    await eventually(async () => expect(await survivor.breaker.fleetStats()).toMatchObject({ replicas: 51 }));
     await proxy.stop();
 
-    await eventually(async () => expect(await survivor.breaker.fleetStats()).toMatchObject({ replicas: 1 }));
+    // In place of an hour's wait. The survivor writes its own report again as it asks.
+    for (const replica of await redis.call('HKEYS', counts)) {
+      const report = JSON.parse(await redis.call('HGET', counts, replica));
+      const aged = { ...report, at: report.at - 3_600_000, expiresAt: report.expiresAt - 3_600_000 };
+      await redis.call('HSET', counts, replica, JSON.stringify(aged));
+    }
+    expect(await survivor.breaker.fleetStats()).toMatchObject({ calls: 1, replicas: 1 });
     expect(await redis.call('HLEN', counts)).toBe(1);
   });
 });

@@ -206,7 +206,8 @@ describe('the keys of a circuit', () => {
 
     await replicas[0].succeed();
     await settle(replicas);
-    expect(await redis.call('KEYS', named('*'))).toEqual([named('{board}')]);
+    expect((await redis.call('KEYS', named('*'))).sort()).toEqual([named('{board}'), named('{board}:log')]);
+    expect(await redis.call('PTTL', named('{board}:log'))).toBeGreaterThan(0);
   });
 
   it('lose a record that has expired, and the fleet can open again', async () => {

@@ -47,8 +47,8 @@ describe('on a Cluster', () => {
     await closeByOneProbe(replicas);
 
     const hearers = new Set();
-    for (const replica of replicas) replica.storage.bus.messages$.subscribe(() => hearers.add(replica));
-    await eventually(() => (replicas[0].storage.bus.send('hello'), hearers.size === 4));
+    for (const replica of replicas) replica.storage.bus.listen('news').subscribe(() => hearers.add(replica));
+    await eventually(() => (replicas[0].storage.bus.send('news', 'hello'), hearers.size === 4));
   });
 
   it('the circuit stays shared while another master is frozen, and agrees again after its own was', async () => {

@@ -54,12 +54,12 @@ describe('the traffic to Redis', () => {
     expect(await sent()).toBe(22);
   });
 
-  it('is none for the calls that an open circuit refuses', async () => {
-    const replicas = await startReplicas(3, redis.url);
+  it('is one message for all the calls that an open circuit refuses in half a window', async () => {
+    const replicas = await startReplicas(3, redis.url, { window: '1h' });
     await openTogether(replicas);
     const sent = spyOnMessages(replicas[2]);
     expect(await replicas[2].succeed(1000)).toBe('CIRCUIT_OPEN');
-    expect(await sent()).toBe(0);
+    expect(await sent()).toBe(1);
   });
 
   it('is about one script a second for five hundred idle breakers', async () => {

@@ -5,22 +5,33 @@ import type { Totals } from '../storage/fleet.js';
 import type { Clock } from '../time/clock.js';
 import type { FleetStats } from './breaker.js';
 import type { Force, Gate, Outcome, Permit } from './gate.js';
+import { retryAfterMs } from './retry-after.js';
 import { RollingWindow } from './rolling-window.js';
 
 export type Transition = Pick<BreakerEvent, 'from' | 'to' | 'reason' | 'scope'>;
-type Scope = BreakerEvent['scope'];
+export type Scope = BreakerEvent['scope'];
 
 type Closed = { readonly state: 'closed'; readonly permit: Permit };
 type Open = { readonly state: 'open'; readonly openForMs: number; readonly probeAt: number };
 type HalfOpen = {
   readonly state: 'half-open';
   readonly openForMs: number;
-  /** The probes under way, and when each loses its place. */
+  /** The probes under way, and when each loses its slot. */
   readonly probes: Map<Permit, number>;
   passed: number;
 };
 
 const [CALLS, FAILURES, SLOW_CALLS, COUNTERS] = [0, 1, 2, 3];
+/** Probes are mostly quick, so a caller who finds them taken may soon try again. */
+const HALF_OPEN_RETRY_MS = 1000;
+
+/** What a circuit belongs to. */
+export interface CircuitOwner {
+  /** Hears of each state that is entered, even the one that was held. */
+  entered(transition: Transition): void;
+  /** What is kept of a failure. */
+  keep(failure: unknown): unknown;
+}
 
 /** One process's circuit. It sets no timer: the first call after the open time is what starts the probing. */
 export class Circuit implements Gate {
@@ -33,7 +44,7 @@ export class Circuit implements Gate {
   constructor(
     private readonly breaker: { readonly settings: BreakerSettings },
     private readonly clock: Clock,
-    private readonly announce: (transition: Transition) => void,
+    private readonly owner: CircuitOwner,
   ) {}
 
   get state(): CircuitState {
@@ -51,8 +62,8 @@ export class Circuit implements Gate {
     }
     for (const [probe, expiresAt] of phase.probes) if (expiresAt <= now) phase.probes.delete(probe);
     // At least one, in case an override lowered `probes` to what has already passed.
-    const places = Math.max(1, this.breaker.settings.probes - phase.passed);
-    return phase.probes.size < places ? this.addProbe(leaseMs) : undefined;
+    const slots = Math.max(1, this.breaker.settings.probes - phase.passed);
+    return phase.probes.size < slots ? this.addProbe(leaseMs) : undefined;
   }
 
   /** Gives a probe's permit if half-open, however many are under way. */
@@ -70,17 +81,41 @@ export class Circuit implements Gate {
       : phase.state === 'half-open' && phase.probes.has(permit);
   }
 
-  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number, failure?: unknown): void {
-    if (!this.honours(permit)) return;
-    if (outcome === 'failure') this.lastFailure = failure;
-    if (this.phase.state === 'half-open') this.recordProbe(this.phase, permit, outcome, isSlow);
+  renew(permit: Permit, leaseMs: number): void {
+    const { phase } = this;
+    if (phase.state === 'half-open' && phase.probes.has(permit))
+      phase.probes.set(permit, this.clock.now() + leaseMs);
+  }
+
+  /** `scope` is that of the transition which a probe or a pause brings about. */
+  record(
+    permit: Permit,
+    outcome: Outcome,
+    isSlow: boolean,
+    now: number,
+    failure?: unknown,
+    scope: Scope = 'instance',
+  ): void {
+    const pauseMs = outcome === 'failure' ? this.pauseAskedBy(failure, now) : 0;
+    if (pauseMs === 0 && !this.honours(permit)) return;
+    if (outcome === 'failure') this.lastFailure = this.owner.keep(failure);
+    if (pauseMs > 0) this.pause(pauseMs, isSlow, now, scope);
+    else if (this.phase.state === 'half-open') this.recordProbe(this.phase, permit, outcome, isSlow, scope);
     else if (outcome !== 'ignored') this.recordCall(outcome === 'failure', isSlow, now);
   }
 
+  /** Milliseconds for which this failure opens the circuit by itself, or 0. */
+  pauseAskedBy(failure: unknown, now: number): number {
+    const { maxRetryAfter } = this.breaker.settings;
+    if (maxRetryAfter === 0 || this.forced) return 0;
+    const delayMs = retryAfterMs(failure, now);
+    return delayMs === Infinity ? 0 : Math.min(delayMs, maxRetryAfter);
+  }
+
   retryAfterMs(): number | undefined {
-    return this.phase.state === 'open'
-      ? Math.max(0, Math.ceil(this.phase.probeAt - this.clock.now()))
-      : undefined;
+    const { phase } = this;
+    if (phase.state === 'open') return Math.max(0, Math.ceil(phase.probeAt - this.clock.now()));
+    return phase.state === 'half-open' ? HALF_OPEN_RETRY_MS : undefined;
   }
 
   totals(): Totals {
@@ -95,6 +130,7 @@ export class Circuit implements Gate {
   force(force: Force | undefined, scope: Scope = 'instance'): void {
     if (!force && !this.forced) return;
     this.forced = force;
+    this.lastFailure = undefined;
     if (force?.state === 'open') this.open(0, force.endsAt - this.clock.now(), 'forced', scope);
     else this.close(force ? 'forced' : 'force-ended', scope);
   }
@@ -115,37 +151,56 @@ export class Circuit implements Gate {
   close(reason: TransitionReason, scope: Scope): void {
     this.window.clear();
     this.failuresInARow = 0;
+    this.lastFailure = undefined;
     this.enter({ state: 'closed', permit: { isProbe: false } }, reason, scope);
   }
 
   private enter(phase: Circuit['phase'], reason: TransitionReason, scope: Scope): void {
     const from = this.phase.state;
     this.phase = phase;
-    if (from !== phase.state) this.announce({ from, to: phase.state, reason, scope });
+    this.owner.entered({ from, to: phase.state, reason, scope });
   }
 
-  private recordProbe(phase: HalfOpen, permit: Permit, outcome: Outcome, isSlow: boolean): void {
+  /** A call that began before the circuit opened may bring a longer delay, but never shortens the wait. */
+  private pause(pauseMs: number, isSlow: boolean, now: number, scope: Scope): void {
+    const { phase } = this;
+    if (phase.state === 'open' && phase.probeAt >= now + pauseMs) return;
+    if (phase.state === 'closed') this.count(true, isSlow, now);
+    this.open(phase.state === 'closed' ? 0 : phase.openForMs, pauseMs, 'retry-after', scope);
+  }
+
+  private recordProbe(
+    phase: HalfOpen,
+    permit: Permit,
+    outcome: Outcome,
+    isSlow: boolean,
+    scope: Scope,
+  ): void {
     phase.probes.delete(permit);
     if (outcome === 'ignored') return;
     const { probes, openFor, maxOpenFor } = this.breaker.settings;
     if (outcome === 'failure' || isSlow) {
       const openForMs = Math.max(openFor, Math.min(2 * phase.openForMs, maxOpenFor));
-      this.open(openForMs, openForMs, 'probe-failed', 'instance');
+      this.open(openForMs, openForMs, 'probe-failed', scope);
     } else if (++phase.passed >= probes) {
-      this.close('probe-succeeded', 'instance');
+      this.close('probe-succeeded', scope);
     }
   }
 
   private recordCall(isFailure: boolean, isSlow: boolean, now: number): void {
+    const { totals } = this.count(isFailure, isSlow, now);
+    const reason = this.forced ? undefined : this.reasonToOpen(totals);
+    const { openFor } = this.breaker.settings;
+    if (reason) this.open(openFor, openFor, reason, 'instance');
+  }
+
+  private count(isFailure: boolean, isSlow: boolean, now: number): RollingWindow {
     const window = this.windowAt(now);
     window.add(CALLS);
     if (isFailure) window.add(FAILURES);
     if (isSlow) window.add(SLOW_CALLS);
     this.failuresInARow = isFailure ? this.failuresInARow + 1 : 0;
-
-    const reason = this.forced ? undefined : this.reasonToOpen(window.totals);
-    const { openFor } = this.breaker.settings;
-    if (reason) this.open(openFor, openFor, reason, 'instance');
+    return window;
   }
 
   private reasonToOpen(totals: readonly number[]): TransitionReason | undefined {

@@ -24,6 +24,8 @@ export interface Gate {
   /** Gives a permit, or `undefined` to refuse. A probe holds its slot for at most `leaseMs`. */
   admit(leaseMs: number): Permit | undefined | Promise<Permit | undefined>;
   honours(permit: Permit): boolean;
+  /** Lets a probe that is still honoured hold its slot for `leaseMs` from now. */
+  renew(permit: Permit, leaseMs: number): void;
   /** Hands a permit back. With a failure comes its error, or the value that `isFailureResult` rejected. */
   record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number, failure?: unknown): void;
   /** When open, milliseconds until a call may probe. When half-open, one second. */

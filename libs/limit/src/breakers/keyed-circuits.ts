@@ -1,6 +1,7 @@
 import type { BreakerSettings } from '../config/breaker-schema.js';
 import { ownCopy } from '../storage/stored-key.js';
 import type { Circuit } from './circuit.js';
+import type { SharedCircuit } from './shared-circuit.js';
 
 /** What a breaker keeps beside each circuit. */
 export interface Usable {
@@ -9,24 +10,31 @@ export interface Usable {
 
 export interface Keyed<Partition extends Usable = Usable> {
   readonly key: string;
-  readonly circuit: Circuit;
+  readonly local: Circuit;
+  readonly shared: SharedCircuit | undefined;
   readonly partition: Partition;
 }
 
 /** Circuits looked at for each new key: enough to shrink faster than keys arrive. */
 const LOOKS = 8;
 
-const isQuiet = ({ circuit, partition }: Keyed): boolean =>
-  circuit.state === 'closed' && !circuit.forced && !partition.isInUse;
+const isQuiet = ({ local, partition }: Keyed): boolean => !partition.isInUse && local.failuresInARow === 0;
 
-const isIdle = (keyed: Keyed): boolean =>
-  isQuiet(keyed) && keyed.circuit.failuresInARow === 0 && keyed.circuit.totals().calls === 0;
+/** A set that is gone through in a circle, on from where the last look left it. */
+class Ring<T> extends Set<T> {
+  private hand = this.values();
+
+  next(): T {
+    return this.hand.next().value ?? (this.hand = this.values()).next().value!;
+  }
+}
 
 /** A breaker's circuits by key, bounded by `maxKeys`. New keys pay for dropping old ones, so there is no timer. */
 export class KeyedCircuits<Partition extends Usable> {
   readonly all = new Map<string, Keyed<Partition>>();
-  /** Goes round the map, on from where the last new key left it. */
-  private hand = this.all.values();
+  /** Those that are not closed, or are forced. They are dropped only when no others are left. */
+  readonly held = new Ring<Keyed>();
+  private readonly closed = new Ring<Keyed>();
 
   constructor(
     private readonly breaker: { readonly settings: BreakerSettings },
@@ -34,31 +42,50 @@ export class KeyedCircuits<Partition extends Usable> {
   ) {}
 
   get(key: string): Keyed<Partition> {
-    let keyed = this.all.get(key);
-    if (!keyed) {
-      this.makeRoom();
-      keyed = this.create(ownCopy(key));
-      this.all.set(keyed.key, keyed);
-    }
+    return this.all.get(key) ?? this.add(ownCopy(key));
+  }
+
+  /** To be called when the circuit of a key has entered a state. */
+  refile(key: string): void {
+    const keyed = this.all.get(key);
+    if (!keyed) return;
+    const isHeld = keyed.local.state !== 'closed' || keyed.local.forced !== undefined;
+    (isHeld ? this.closed : this.held).delete(keyed);
+    (isHeld ? this.held : this.closed).add(keyed);
+  }
+
+  private add(key: string): Keyed<Partition> {
+    this.makeRoom();
+    const keyed = this.create(key);
+    this.all.set(key, keyed);
+    this.refile(key);
     return keyed;
   }
 
   private makeRoom(): void {
-    for (let looks = Math.min(LOOKS, this.all.size); looks > 0; looks--) {
-      const keyed = this.next();
-      if (isIdle(keyed)) this.all.delete(keyed.key);
+    for (let looks = Math.min(LOOKS, this.closed.size); looks > 0; looks--) {
+      const keyed = this.closed.next();
+      if (isQuiet(keyed) && keyed.local.totals().calls === 0) this.drop(keyed);
     }
-    while (this.all.size >= this.breaker.settings.maxKeys) this.all.delete(this.leastMissed().key);
+    while (this.all.size >= this.breaker.settings.maxKeys) this.drop(this.leastMissed());
   }
 
-  /** A circuit that is open or in use is dropped only when those around it are too. */
+  /** A closed circuit that is failing or in use is dropped only when those around it are too. */
   private leastMissed(): Keyed {
-    let keyed = this.next();
-    for (let looks = LOOKS * LOOKS; looks > 0 && !isQuiet(keyed); looks--) keyed = this.next();
-    return keyed;
+    if (this.closed.size === 0) return this.held.next();
+    let unused: Keyed | undefined;
+    for (let looks = LOOKS * LOOKS; looks > 0; looks--) {
+      const keyed = this.closed.next();
+      if (isQuiet(keyed)) return keyed;
+      if (!keyed.partition.isInUse) unused ??= keyed;
+    }
+    return unused ?? this.closed.next();
   }
 
-  private next(): Keyed {
-    return this.hand.next().value ?? (this.hand = this.all.values()).next().value!;
+  private drop(keyed: Keyed): void {
+    this.all.delete(keyed.key);
+    this.closed.delete(keyed);
+    this.held.delete(keyed);
+    keyed.shared?.stop();
   }
 }

@@ -37,8 +37,14 @@ export interface FleetRecord {
   readonly failedBy?: string;
   /** Whether another replica is there to take the next probe. */
   readonly hasVolunteer: boolean;
+  /** The replicas whose probes failed last. They let the others go first. */
+  readonly yielding?: readonly string[];
+  /** The state that an operator holds for one key. */
+  readonly force?: { readonly state: 'open' | 'closed'; remainingMs(): number };
   /** Milliseconds until a probe can be claimed; negative once that time has passed. */
   probeInMs(): number;
+  /** Tells a record that has run its time from one that Redis has lost. */
+  hasExpired(): boolean;
 }
 
 /** A circuit that the fleet holds no record of is closed, and has this id. */
@@ -48,8 +54,11 @@ export type Verdict = 'passed' | 'failed' | 'ignored';
 
 /** What one replica says of one circuit. */
 export type FleetMessage =
-  | { readonly type: 'report'; readonly report: Report }
-  | { readonly type: 'claim'; readonly lease: string; readonly leaseMs: number }
+  /** A `report` is judged by the rule. `counts` are only stored, which is far cheaper. */
+  | { readonly type: 'report' | 'counts'; readonly report: Report }
+  | { readonly type: 'refusing' }
+  | { readonly type: 'pause'; readonly delayMs: number }
+  | { readonly type: 'claim' | 'renew'; readonly lease: string; readonly leaseMs: number }
   | { readonly type: 'verdict'; readonly lease: string; readonly verdict: Verdict }
   | { readonly type: 'volunteer' }
   | {
@@ -59,28 +68,52 @@ export type FleetMessage =
       readonly openForMs: number;
       readonly probeInMs: number;
     }
-  | { readonly type: 'close'; readonly reason: TransitionReason };
+  | {
+      readonly type: 'close';
+      readonly reason: TransitionReason;
+      readonly force?: KeyForce;
+      /** Whether it only replaces a record that Redis has lost. */
+      readonly isLost?: boolean;
+    };
+
+export interface KeyForce {
+  readonly state: 'open' | 'closed';
+  readonly durationMs: number;
+}
 
 export interface FleetReply extends Totals {
   /** Whether a claim was granted. */
   readonly granted: boolean;
+  /** Whether a report came before the other replicas had time to answer, and should be repeated. */
+  readonly isEarly: boolean;
   /** The sender, and the other replicas whose reports make up the totals. */
   readonly replicas: number;
 }
 
 export interface FleetSender {
-  readonly circuit: string;
+  readonly breaker: string;
+  readonly key: string | undefined;
   readonly replica: string;
   readonly recordId: string;
   readonly rule: FleetRule;
 }
 
-/** The circuits that replicas share. */
-export interface Fleet {
+/** Takes a circuit's record, or `undefined` if it has none. */
+export type RecordWatcher = (record: FleetRecord | undefined, key: string | undefined) => void;
+
+/** Circuits that replicas share. */
+export interface FleetCircuits {
   /** Whether the records can be read and written now. */
   readonly reachable: boolean;
-  /** Calls back with the record as known now, when it changes, and after an outage. Gives the way to stop. */
-  watch(circuit: string, listener: (record: FleetRecord | undefined) => void): () => void;
+  /** Whether a replica that is idle may send anything. */
+  readonly heartbeat: boolean;
+  /** Calls back with a breaker's records as known now, when they change, and after an outage. Gives the way to stop. */
+  watch(breaker: string, watcher: RecordWatcher): () => void;
   /** One atomic step. Watchers hear of its effect before it resolves. Gives `undefined` during an outage. */
   send(sender: FleetSender, message: FleetMessage): Promise<FleetReply | undefined>;
+}
+
+/** The circuit of each breaker, and beside them those of breakers' keys. */
+export interface Fleet extends FleetCircuits {
+  readonly byKey: FleetCircuits;
 }

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { TransitionReason } from '../../events.js';
 
-/** What the board's fields begin with. */
+/** What the fields of the shared state begin with. */
 export const [CIRCUIT, CHANGE] = ['circuit:', 'change:'];
 
 const record = z.object({
@@ -13,6 +13,12 @@ const record = z.object({
   probeAt: z.number(),
   failedBy: z.string().optional().catch(undefined),
   hasVolunteer: z.boolean().catch(false),
+  yielding: z.array(z.string()).optional().catch(undefined),
+  force: z
+    .object({ state: z.enum(['open', 'closed']), endsAt: z.number() })
+    .optional()
+    .catch(undefined),
+  expiresAt: z.number().catch(Infinity),
 });
 
 /** It must accept the same records as the circuit's script, or the two would disagree on the state. */
@@ -32,6 +38,12 @@ export const changeSchema = z.object({
   expiresAt: z.number(),
   value: z.unknown(),
 });
+
+const expiring = z.object({ expiresAt: z.number() });
+
+/** An entry that names no expiry stays. */
+export const expiryOf = (text: string): number =>
+  expiring.safeParse(fromJson(text)).data?.expiresAt ?? Infinity;
 
 /** JSON has no Infinity, but Lua and the readers of options both take it as text. */
 export const toJson = (value: unknown): string =>

@@ -1,46 +1,54 @@
-import type { z } from 'zod';
 import type { LiveChange } from '../../storage/change-store.js';
-import type { Board } from './board.js';
-import { POST_CHANGE, REPOST_CHANGE } from './board-scripts.js';
 import { CHANGE, changeSchema, toJson } from './entries.js';
+import type { SharedState } from './shared-state.js';
+import { REWRITE_CHANGE, WRITE_CHANGE } from './state-scripts.js';
 
-type Change = z.output<typeof changeSchema> & { readonly text: string };
+interface StoredChange {
+  readonly id: string;
+  readonly change: LiveChange;
+  readonly text: string;
+  readonly at: number;
+  readonly endsAt: number;
+  readonly expiresAt: number;
+}
 
-/** The live changes on a board. The latest of each is remembered, and written again if Redis loses it. */
+/** The live changes in the shared state. The latest of each is remembered, and written again if Redis loses it. */
 export class SharedChanges {
   /** By field. */
-  private readonly latest = new Map<string, Change>();
+  private readonly latest = new Map<string, StoredChange>();
 
-  constructor(private readonly board: Board) {}
+  constructor(private readonly state: SharedState) {}
 
   async publish(id: string, value: unknown, durationMs: number): Promise<void> {
-    await this.board.post(POST_CHANGE, CHANGE + id, [], [toJson(value), durationMs]);
+    await this.state.write(WRITE_CHANGE, CHANGE + id, [], [toJson(value), durationMs]);
   }
 
-  /** Takes in the board as it is now. Gives the changes in force, by id. */
-  read(): Map<string, LiveChange> {
-    const { board, latest } = this;
-    for (const [field, { expiresAt }] of latest) if (expiresAt <= board.now()) latest.delete(field);
-    for (const field of new Set([...latest.keys(), ...board.entries.keys()])) {
-      if (field.startsWith(CHANGE)) this.compare(field);
-    }
+  /** Takes in these fields as they are now. Gives the changes in force, by id. */
+  update(fields: string[], isAfterOutage: boolean): Map<string, LiveChange> {
+    const { latest } = this;
+    const now = this.state.now();
+    for (const field of new Set(isAfterOutage ? [...fields, ...latest.keys()] : fields))
+      this.compare(field, now);
 
-    const changes = new Map<string, LiveChange>();
-    for (const [field, { stamp, value, endsAt }] of latest) {
-      const remainingMs = (): number => endsAt - board.now();
-      if (remainingMs() > 0) changes.set(field.slice(CHANGE.length), { stamp, value, remainingMs });
+    const inForce = new Map<string, LiveChange>();
+    for (const [field, { id, change, endsAt, expiresAt }] of latest) {
+      if (endsAt > now) inForce.set(id, change);
+      else if (expiresAt <= now) latest.delete(field);
     }
-    return changes;
+    return inForce;
   }
 
-  private compare(field: string): void {
-    const { board, latest } = this;
-    const [known, text] = [latest.get(field), board.entries.get(field)];
+  private compare(field: string, now: number): void {
+    const { state, latest } = this;
+    const [known, text] = [latest.get(field), state.text(field)];
     if (text === known?.text) return;
-    const stored = board.entry(field, changeSchema);
-    if (known && (text === undefined || (stored && stored.at < known.at))) {
-      board.post(REPOST_CHANGE, field, [], [known.text]).catch(() => {});
-    } else if (stored) latest.set(field, { ...stored, text: text! });
-    else latest.delete(field);
+    const entry = state.entry(field, changeSchema);
+    if (known && known.expiresAt > now && (text === undefined || (entry && entry.at < known.at))) {
+      state.write(REWRITE_CHANGE, field, [], [known.text]).catch(() => {});
+    } else if (entry) {
+      const { stamp, value, at, endsAt, expiresAt } = entry;
+      const change = { stamp, value, durationMs: endsAt - at, remainingMs: () => endsAt - state.now() };
+      latest.set(field, { id: field.slice(CHANGE.length), change, text: text!, at, endsAt, expiresAt });
+    } else latest.delete(field);
   }
 }

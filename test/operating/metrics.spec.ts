@@ -61,6 +61,43 @@ describe('LimitPrometheusModule', () => {
     expect(lines.join()).not.toContain('secret');
   });
 
+  it('reports hedges, queued calls and open keys', async () => {
+    const registry = new Registry();
+    const app = await start(registry, { breakers: { search: { maxConcurrent: 1, maxQueued: 5 } } });
+    const hedged = (name: string) =>
+      app.breakers.get(name).execute(() => new Promise(() => {}), { hedge: { after: '1s' } });
+    void Promise.allSettled([hedged('payments'), hedged('search'), hedged('search')]);
+    for (const key of ['a', 'b']) await app.fail(3, 'payments', key);
+    await app.clock.advance('1s');
+
+    expect(await scrape(registry)).toEqual(
+      expect.arrayContaining([
+        'limit_breaker_calls_total{breaker="payments",outcome="hedge"} 1',
+        'limit_breaker_open_keys{breaker="payments"} 2',
+        'limit_breaker_queued{breaker="payments"} 0',
+        expect.stringMatching(/^limit_breaker_queued{breaker="search"} [12]$/),
+      ]),
+    );
+  });
+
+  it('has series for load shedding and an adaptive limit only where they are configured', async () => {
+    const [plain, adaptive] = [new Registry(), new Registry()];
+    await start(plain);
+    await start(adaptive, { loadShedding: true, breakers: { search: { maxConcurrent: 'auto' } } });
+    const optional = async (registry) =>
+      (await scrape(registry)).filter((line) => /^limit_(shedding|breaker_concurrency)/.test(line));
+
+    expect(await optional(plain)).toEqual([]);
+    expect(await optional(adaptive)).toEqual(
+      expect.arrayContaining([
+        'limit_breaker_concurrency_limit{breaker="search"} 0',
+        'limit_shedding_active{reason="event-loop"} 0',
+        'limit_shedding_refused_total{priority="critical"} 0',
+        'limit_shedding_queued{priority="low"} 0',
+      ]),
+    );
+  });
+
   it("in a Node cluster adds up the workers' calls, and gives the worst latency and storage", async () => {
     const registries = [new Registry(), new Registry(), new Registry()];
     for (const registry of registries.slice(1)) await work(await start(registry));
@@ -167,6 +204,8 @@ describe('LimitOtelModule', () => {
       ['limit.breaker.calls', 'counter', '{call}'],
       ['limit.breaker.transitions', 'counter', '{transition}'],
       ['limit.breaker.in_flight', 'up-down', '{call}'],
+      ['limit.breaker.queued', 'up-down', '{call}'],
+      ['limit.breaker.open_keys', 'gauge', '{circuit}'],
       ['limit.breaker.latency', 'gauge', 's'],
       ['limit.storage.up', 'gauge', ''],
       ['limit.storage.errors', 'counter', '{error}'],

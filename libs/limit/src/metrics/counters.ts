@@ -5,6 +5,8 @@ import type { LimitSnapshot } from '../limits/limit-snapshot.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
 import { RUNTIME } from '../nest/tokens.js';
 import { Runtime } from '../runtime.js';
+import { Shedder } from '../shedding/shedder.js';
+import type { SheddingSnapshot } from '../shedding/shedding-snapshot.js';
 
 /** 1 for the state in force, 0 for the others. */
 export const statesOf = ({ state }: BreakerSnapshot) => ({ closed: 0, open: 0, 'half-open': 0, [state]: 1 });
@@ -16,6 +18,7 @@ export class Counters {
     @Inject(RUNTIME) private readonly runtime: Runtime,
     private readonly limiterRegistry: LimiterRegistry,
     private readonly breakerRegistry: BreakerRegistry,
+    private readonly shedder: Shedder,
   ) {}
 
   limits(): LimitSnapshot[] {
@@ -24,6 +27,10 @@ export class Counters {
 
   breakers(): BreakerSnapshot[] {
     return this.breakerRegistry.snapshots();
+  }
+
+  shedding(): SheddingSnapshot {
+    return this.shedder.snapshot();
   }
 
   storage(): { kind: string; isUp: boolean; errors: number } {

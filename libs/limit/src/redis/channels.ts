@@ -80,12 +80,12 @@ export class Channels {
         else this.warnings.once(`Ignoring messages on ${show(fullName)} that this version cannot read`);
       },
       changed: settle,
-    }) as unknown as (() => void) | undefined;
+    });
     channel.subscription = {
       settled,
       end() {
         settle();
-        unsubscribe?.();
+        unsubscribe();
       },
     };
   }

@@ -7,7 +7,7 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage } from 'node:http';
 import { type AddressInfo, createServer as createTcpServer } from 'node:net';
 import axios from 'axios';
-import { firstValueFrom, type Observable } from 'rxjs';
+import { catchError, firstValueFrom, type Observable, throwError } from 'rxjs';
 import { CallSignal, CircuitBreaker, LimitEvents, LimitModule } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
 import { freePort } from '../../harness/free-port.js';
@@ -74,6 +74,11 @@ class Client {
   @CircuitBreaker({ returns: 'observable' })
   send(proxy, pattern, payload = {}): Observable<unknown> {
     return proxy.send(pattern, payload);
+  }
+
+  @CircuitBreaker({ returns: 'observable' })
+  forward(call: Observable<unknown>): Observable<unknown> {
+    return call.pipe(catchError((error) => throwError(() => new RpcException(error))));
   }
 }
 
@@ -173,6 +178,8 @@ describe('a real error from a ClientProxy', () => {
     ['refuse', { code: 404 }, 'ignored'],
     ['refuse', { code: 5, message: 'No such order' }, 'ignored'],
     ['refuse', { code: 'ORDER_NOT_FOUND' }, 'ignored'],
+    ['refuse', { code: '23505', severity: 'ERROR' }, 'ignored'],
+    ['refuse', { code: 'ECONNREFUSED' }, 'failure'],
     ['refuse', { statusCode: 429 }, 'failure'],
     ['refuse', { statusCode: 500 }, 'failure'],
     ['refuse', { code: 14 }, 'failure'],
@@ -198,5 +205,16 @@ describe('a real error from a ClientProxy', () => {
       await unlucky.close();
       resetting.close();
     }
+  });
+});
+
+describe('an RpcException is judged by the real error that it wraps', () => {
+  it.each<[string, string, () => Observable<unknown>]>([
+    ['a 404', 'ignored', () => http.get(urlOf('404'))],
+    ['a reset', 'failure', () => http.get(urlOf('reset'))],
+    ['a remote refusal', 'ignored', () => proxy.send('refuse', 'No such order')],
+    ['a remote crash', 'failure', () => proxy.send('crash', {})],
+  ])('%s counts as: %s', async (_, type, call) => {
+    expect(await typesOf(() => client.forward(call()))).toEqual([type]);
   });
 });

@@ -3,11 +3,17 @@ import { BadRequestException, HttpException, ServiceUnavailableException } from 
 import { RpcException } from '@nestjs/microservices';
 import { WsException } from '@nestjs/websockets';
 import { GraphQLError } from 'graphql';
-import { isDependencyFault } from './failures.js';
+import { isDependencyFault, isHandlerFault } from './failures.js';
 
 const errorWith = (fields) => Object.assign(new Error('It failed'), fields);
-const graphqlError = (extensions) => new GraphQLError('It failed', { extensions });
+const graphqlError = (extensions, originalError?) =>
+  new GraphQLError('It failed', { extensions, originalError });
+const REFUSED = errorWith({ code: 'ECONNREFUSED' });
+const DUPLICATE = errorWith({ code: '23505' });
+const circle = new Error('It failed');
+circle.cause = circle;
 
+// The real errors of drivers and SDKs are in test/drivers/.
 describe('the default isFailure', () => {
   it.each<[string, unknown]>([
     ['an HttpException of 400', new BadRequestException()],
@@ -20,8 +26,17 @@ describe('the default isFailure', () => {
     ['a WsException with a message', new WsException('Not allowed')],
     ['a GraphQLError with no code', graphqlError({})],
     ['a GraphQLError for bad input', graphqlError({ code: 'BAD_USER_INPUT' })],
+    ['one around the error of a parser', graphqlError({ code: 'BAD_USER_INPUT' }, new TypeError())],
+    ['a status of 304', errorWith({ status: 304 })],
+    ['a 400 about a rate limit', errorWith({ status: 400, code: 'INVALID_RATE_LIMIT' })],
+    ['a 400 around a connection error', new BadRequestException('', { cause: REFUSED })],
+    ['a plain error around a duplicate', errorWith({ cause: errorWith({ cause: DUPLICATE }) })],
+    ['an RpcException around a duplicate', new RpcException(DUPLICATE)],
+    ['an RpcException around a 400', new RpcException(new BadRequestException())],
+    ['an RpcException with an unknown code', new RpcException({ code: 'OUT_OF_STOCK' })],
+    ["an RpcException around a remote one's text", new RpcException({ status: 'error', message: 'No' })],
   ])('ignores %s', (_, error) => {
-    expect(isDependencyFault(error)).toBe(false);
+    expect([isDependencyFault(error), isHandlerFault(error)]).toEqual([false, false]);
   });
 
   it.each<[string, unknown]>([
@@ -40,7 +55,53 @@ describe('the default isFailure', () => {
     ['a WsException with a server code', new WsException({ code: 'SERVICE_UNAVAILABLE' })],
     ['a GraphQLError with a server code', graphqlError({ code: 'INTERNAL_SERVER_ERROR' })],
     ['a GraphQLError with a status of 502', graphqlError({ http: { status: 502 } })],
+    ['a GraphQLError with no code around a connection error', graphqlError({}, REFUSED)],
+    ['throttling with a status of 400', errorWith({ status: 400, code: 'rate_limit_exceeded' })],
+    ['what AWS marks as throttling', errorWith({ status: 400, $retryable: { throttling: true } })],
+    ['a 503 around a duplicate', new ServiceUnavailableException('', { cause: DUPLICATE })],
+    ["a validation of the dependency's answer", errorWith({ name: 'ValidationError', errors: [] })],
+    ['a circle of causes', circle],
+    ['an RpcException around a connection error', new RpcException(REFUSED)],
+    ['an RpcException around a copy of one', new RpcException({ ...REFUSED })],
+    ['an RpcException around a plain error', new RpcException(new Error('Connection terminated'))],
+    [
+      'an RpcException around a remote crash',
+      new RpcException({ status: 'error', message: 'Internal server error' }),
+    ],
+    ['a WsException around a connection error', new WsException(REFUSED)],
+    [
+      "a MongoDB error as a bare object, whose code is gRPC's",
+      { ok: 0, code: 6, codeName: 'HostUnreachable' },
+    ],
+    ["a deadlock in an RpcException's payload", new RpcException({ code: '40P01', severity: 'ERROR' })],
   ])('counts %s', (_, error) => {
-    expect(isDependencyFault(error)).toBe(true);
+    expect([isDependencyFault(error), isHandlerFault(error)]).toEqual([true, true]);
+  });
+});
+
+describe('throttling in a handler', () => {
+  const tooMany = (cause?) => new HttpException('Slow down', 429, { cause });
+  const FROM_DEPENDENCY = errorWith({ response: { status: 429 } });
+
+  it.each<[string, unknown]>([
+    ['an HttpException', tooMany()],
+    ['one around an error of its own', tooMany(new Error('Too many logins'))],
+    ['an RpcException with a status', new RpcException({ statusCode: 429 })],
+    ["an RpcException with gRPC's RESOURCE_EXHAUSTED", new RpcException({ code: 8 })],
+    ['an RpcException around an HttpException', new RpcException(tooMany())],
+    ['a WsException', new WsException({ code: 'RATE_LIMITED' })],
+    ['a GraphQLError', graphqlError({ http: { status: 429 } })],
+  ])('is its own answer as %s, which only a handler may give', (_, error) => {
+    expect([isHandlerFault(error), isDependencyFault(error)]).toEqual([false, true]);
+  });
+
+  it.each<[string, unknown]>([
+    ['the cause of an HttpException', tooMany(FROM_DEPENDENCY)],
+    ['what an RpcException wraps', new RpcException(FROM_DEPENDENCY)],
+    ["a gRPC client's error", errorWith({ code: 8, details: 'Slow down' })],
+    ["a ClientProxy's error", { statusCode: 429 }],
+    ["a ClientProxy's error with a status of 'error'", { status: 'error', statusCode: 429 }],
+  ])("is a dependency's as %s", (_, error) => {
+    expect(isHandlerFault(error)).toBe(true);
   });
 });

@@ -1,69 +1,39 @@
 import { HttpException } from '@nestjs/common';
-import { isPlainObject } from '../config/values.js';
+import { DRIVER_RULES, RULES_BEFORE_STATUS } from './driver-rules.js';
+import { errorChain, type Fields, isError } from './error-chain.js';
+import type { Blame } from './failure-rule.js';
+import { CODE_RULES, isAnswer, statusRule } from './protocol-rules.js';
 
-/** The fields by which HTTP clients, gRPC, GraphQL and Nest describe an error. */
-interface ErrorShape {
-  readonly status?: unknown;
-  readonly statusCode?: unknown;
-  readonly code?: unknown;
-  readonly message?: unknown;
-  readonly details?: unknown;
-  readonly response?: ErrorShape;
-  readonly extensions?: ErrorShape & { readonly http?: ErrorShape };
-  readonly getError?: () => unknown;
-  readonly [Symbol.toStringTag]?: unknown;
-}
-
-/** CANCELLED, INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION, ABORTED, OUT_OF_RANGE, UNAUTHENTICATED. */
-const GRPC_CLIENT_FAULTS = new Set<unknown>([1, 3, 5, 6, 7, 9, 10, 11, 16]);
-const SERVER_FAULT_CODE = /INTERNAL|UNAVAILABLE|TIMEOUT|DEADLINE|EXHAUSTED|BAD_GATEWAY|DATA_LOSS|^UNKNOWN$/i;
-const CLIENT_FAULT_CODE =
-  /NOT_FOUND|INVALID|VALIDATION|BAD_REQUEST|ALREADY_EXISTS|CONFLICT|FORBIDDEN|PERMISSION_DENIED|UNAUTH/i;
-/** What Nest sends a `ClientProxy` for an error that is not an `RpcException`. */
-const UNHANDLED_MESSAGE = 'Internal server error';
-
-const isStatus = (status: unknown): status is number =>
-  typeof status === 'number' && status >= 400 && status < 600;
-const isClientStatus = (status: number): boolean => status < 500 && status !== 408 && status !== 429;
+const RULES = [...RULES_BEFORE_STATUS, statusRule, ...DRIVER_RULES, ...CODE_RULES];
 
 /** The default for `isFailure`: every error, except one that blames the request and not the dependency. */
-export function isDependencyFault(error: unknown): boolean {
-  if (typeof error !== 'object' || error === null) return true;
-  const shape: ErrorShape = error;
-  const status = statusOf(shape);
-  if (status) return !isClientStatus(status);
-  // An `RpcException` or a `WsException`. Neither package need be installed, so they are known by their shape.
-  if (typeof shape.getError === 'function') return hasServerFaultCode(shape.getError());
-  if (shape[Symbol.toStringTag] === 'GraphQLError') return hasServerFaultCode(shape.extensions);
-  // What a gRPC client, and a `ClientProxy`, receive.
-  if (typeof shape.code === 'number' && 'details' in shape) return !GRPC_CLIENT_FAULTS.has(shape.code);
-  if (shape.status === 'error') return shape.message === UNHANDLED_MESSAGE || hasServerFaultCode(shape);
-  return !(isPlainObject(shape) && isClientFaultCode(shape.code));
-}
+export const isDependencyFault = (error: unknown): boolean => isFault(error, false);
 
 /** The default under the interceptor, where a 429 that the handler made itself is its answer to one client. */
-export function isHandlerFault(error: unknown): boolean {
-  const isOwnRefusal = error instanceof HttpException && error.getStatus() === 429 && !error.cause;
-  return !isOwnRefusal && isDependencyFault(error);
+export const isHandlerFault = (error: unknown): boolean => isFault(error, true);
+
+/** The outermost error that a rule knows decides. Where there is none, all but a deliberate answer is a failure. */
+function isFault(error: unknown, isFromHandler: boolean): boolean {
+  let isDeliberate = false;
+  let isOwnRefusal = false;
+  for (const link of errorChain(error)) {
+    // An answer's payload is part of the answer, but an error that it wraps is not.
+    isDeliberate = isAnswer(link) || (isDeliberate && !isError(link));
+    const blame = blameFor(link);
+    if (blame === 'throttling' && isFromHandler && isOwn(link, isDeliberate)) isOwnRefusal = true;
+    else if (blame) return blame !== 'request';
+  }
+  return !isDeliberate && !isOwnRefusal;
 }
 
-/** An `RpcException`'s own payload arrives as a bare object, which anything may throw: only a known code excuses it. */
-function isClientFaultCode(code: unknown): boolean {
-  if (isStatus(code)) return isClientStatus(code);
-  return GRPC_CLIENT_FAULTS.has(code) || (typeof code === 'string' && CLIENT_FAULT_CODE.test(code));
-}
+/** An answer with `status: 'error'` came from a `ClientProxy`, and so is another service's. */
+const isOwn = (link: Fields, isDeliberate: boolean): boolean =>
+  link instanceof HttpException || (isDeliberate && link.status !== 'error');
 
-function statusOf({ status, statusCode, response, extensions }: ErrorShape): number | undefined {
-  return [status, statusCode, response?.status, response?.statusCode, extensions?.http?.status].find(
-    isStatus,
-  );
-}
-
-function hasServerFaultCode(payload: unknown): boolean {
-  if (typeof payload !== 'object' || payload === null) return false;
-  const { code }: ErrorShape = payload;
-  const status = isStatus(code) ? code : statusOf(payload);
-  if (status) return !isClientStatus(status);
-  if (typeof code === 'number') return code > 0 && code <= 16 && !GRPC_CLIENT_FAULTS.has(code);
-  return typeof code === 'string' && SERVER_FAULT_CODE.test(code);
+function blameFor(error: Fields): Blame | undefined {
+  for (const rule of RULES) {
+    const blame = rule(error);
+    if (blame) return blame;
+  }
+  return undefined;
 }

@@ -1,5 +1,5 @@
 import { numberOf } from '../config/values.js';
-import { errorChain, type Fields, fieldsOf, isObject } from './error-chain.js';
+import { errorChain, type Fields, header, headersOf } from './error-chain.js';
 
 /** An HTTP date in any of its three forms, or an ISO date. `Date.parse` alone would find a year in any text. */
 const DATE = /^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |\d{4}-\d\d-\d\dT)/i;
@@ -28,34 +28,14 @@ function delayInFields({ retryAfterMs, retryAfter }: Fields, now: number): numbe
 }
 
 function delayInHeaders(failure: Fields, now: number): number | undefined {
-  const { headers, response, $response, responseHeaders, metadata } = failure;
-  // In turn: fetch and most SDKs, axios and its like, the AWS SDK, the AI SDK, and gRPC's trailers.
-  const places = [
-    headers,
-    fieldsOf(response).headers,
-    fieldsOf($response).headers,
-    responseHeaders,
-    metadata,
-  ];
-  for (const place of places.filter(isObject)) {
+  for (const headers of headersOf(failure)) {
     const delayMs =
-      pushback(header(place, 'grpc-retry-pushback-ms')) ??
-      milliseconds(header(place, 'retry-after-ms'), 1) ??
-      secondsOrDate(header(place, 'retry-after'), now);
+      pushback(header(headers, 'grpc-retry-pushback-ms')) ??
+      milliseconds(header(headers, 'retry-after-ms'), 1) ??
+      secondsOrDate(header(headers, 'retry-after'), now);
     if (delayMs !== undefined) return delayMs;
   }
   return undefined;
-}
-
-/** The first value of a header, from a plain object or from anything with `get`. */
-function header(headers: Fields, name: string): unknown {
-  const value: unknown =
-    typeof headers.get === 'function'
-      ? headers.get(name)
-      : Object.entries(headers).find(([key]) => key.toLowerCase() === name)?.[1];
-  const first: unknown = Array.isArray(value) ? value[0] : value;
-  // A header that was sent twice arrives joined by a comma and a space.
-  return typeof first === 'string' ? first.replace(/(?<=\d), .*/, '').trim() : first;
 }
 
 /** In gRPC, a pushback that is negative or no number means "do not retry". */

@@ -19,7 +19,7 @@ interface Channel {
 export class Channels {
   private readonly channels = new Map<string, Channel>();
   private readonly warnings = new Warnings();
-  // Private in earnest, so that logging the storage shows no password.
+  // A # field, so that logging the storage shows no password.
   #redis?: { connection: Connection; run: Run };
 
   open(connection: Connection, run: Run): void {

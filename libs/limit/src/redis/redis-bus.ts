@@ -1,22 +1,18 @@
 import { randomUUID } from 'node:crypto';
-import { type Observable, Subject, type Subscription } from 'rxjs';
+import type { Observable, Subscription } from 'rxjs';
 import { z } from 'zod';
-import { show, Warnings } from '../log.js';
 import { type MessageBus, type Responder, Responders } from '../storage/message-bus.js';
 import { Clock } from '../time/clock.js';
 import { Channels, type Run } from './channels.js';
 import type { Connection } from './connection/connection.js';
-import { fromJson } from './fleet/entries.js';
 
-const PATIENCE_MS = 1000;
+const REPLY_TIMEOUT_MS = 1000;
 
 const questionSchema = z.object({ from: z.uuid(), id: z.number(), question: z.unknown() });
 const replySchema = z.object({ id: z.number(), answers: z.array(z.unknown()) });
 
 /** Carries messages between the replicas of a namespace. A topic is a channel, and each asker has one for its replies. */
 export class RedisBus implements MessageBus {
-  readonly messages$ = new Subject<unknown>();
-  private readonly warnings = new Warnings();
   private readonly id = randomUUID();
   private readonly channels = new Channels();
   private readonly responders = new Responders();
@@ -28,9 +24,8 @@ export class RedisBus implements MessageBus {
   private readonly polls = new Map<number, Poll>();
   private lastId = 0;
 
-  open(connection: Connection, run: Run): string {
+  open(connection: Connection, run: Run): void {
     this.channels.open(connection, run);
-    return `${connection.prefix}broadcast`;
   }
 
   /** Resolves once this replica hears the topics that it listens to or answers, or is known not to. */
@@ -47,15 +42,8 @@ export class RedisBus implements MessageBus {
     return this.channels.listen(topic);
   }
 
-  send(topic: unknown, message?: unknown): void {
-    if (message === undefined) return this.send('broadcast', topic);
-    void this.channels.publish(String(topic), message);
-  }
-
-  hear(channel: string, text: string): void {
-    const message = fromJson(text);
-    if (message !== undefined) this.messages$.next(message);
-    else this.warnings.once(`Ignoring messages on ${show(channel)} that this version cannot read`);
+  send(topic: string, message: unknown): void {
+    void this.channels.publish(topic, message);
   }
 
   answer(topic: string, responder: Responder): () => void {
@@ -75,7 +63,7 @@ export class RedisBus implements MessageBus {
   async ask(topic: string, question: unknown): Promise<unknown[]> {
     const id = ++this.lastId;
     const poll = new Poll(this.responders.answersTo(topic, question));
-    const timer = this.clock.setTimer(this.clock.now() + PATIENCE_MS, poll.end, true);
+    const timer = this.clock.setTimer(this.clock.now() + REPLY_TIMEOUT_MS, poll.end, true);
     this.polls.set(id, poll);
     // From the first question on, so that a replica that never asks has no channel for replies.
     if (id === 1) this.listen(`replies:${this.id}`).subscribe((message) => this.collect(message));

@@ -12,9 +12,6 @@ export interface MessageBus {
   answer(topic: string, responder: Responder): () => void;
   /** Gathers the answers that come within a second. This process's own are always among them. */
   ask(topic: string, question: unknown): Promise<unknown[]>;
-
-  readonly messages$: Observable<unknown>;
-  send(message: unknown): void;
 }
 
 /** The responders of this process. */
@@ -40,7 +37,6 @@ export class Responders {
 export class MemoryBus implements MessageBus {
   private readonly messages = new Subject<{ topic: string; message: unknown }>();
   private readonly responders = new Responders();
-  readonly messages$ = this.listen('broadcast');
 
   listen(topic: string): Observable<unknown> {
     return this.messages.pipe(
@@ -49,9 +45,8 @@ export class MemoryBus implements MessageBus {
     );
   }
 
-  send(topic: unknown, message?: unknown): void {
-    if (message === undefined) return this.send('broadcast', topic);
-    this.messages.next({ topic: String(topic), message });
+  send(topic: string, message: unknown): void {
+    this.messages.next({ topic, message });
   }
 
   answer(topic: string, responder: Responder): () => void {

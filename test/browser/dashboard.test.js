@@ -1,70 +1,12 @@
-// The dashboard of the built package, in a real browser. Run by `npm run test:browser`.
-import 'reflect-metadata';
+// The dashboard in a real browser. Run by `npm run test:browser`.
 import assert from 'node:assert/strict';
-import { after, it } from 'node:test';
-import { Module, UnauthorizedException } from '@nestjs/common';
-import { NestFactory } from '@nestjs/core';
-import { CircuitBreakers, LimitModule, RateLimiters } from 'nestjs-limit';
-import { LimitDashboardModule } from 'nestjs-limit/dashboard';
-import { RedisStorage } from 'nestjs-limit/redis';
-import { launchChromium } from '../../harness/chromium.js';
+import { it } from 'node:test';
+import { UnauthorizedException } from '@nestjs/common';
 import { eventually } from '../../harness/eventually.js';
-import { startRedis } from '../../harness/redis-server.js';
-
-const browser = await launchChromium();
-after(() => browser.close());
-
-const payments = { minimumCalls: 4, openFor: '1h' };
-
-async function startReplica(test, options, { port = 0, ...dashboard } = {}) {
-  class AppModule {}
-  const imports = [
-    LimitModule.forRoot({ limits: { login: { rate: '2/h' } }, breakers: { payments }, ...options }),
-    LimitDashboardModule.register({ path: 'admin/limits', unprotected: true, ...dashboard }),
-  ];
-  Module({ imports })(AppModule);
-  const app = await NestFactory.create(AppModule, { logger: false, abortOnError: false });
-  await app.setGlobalPrefix('api').listen(port, '127.0.0.1');
-  let closing;
-  const close = () => (closing ??= app.close());
-  test.after(close);
-
-  const breakers = app.get(CircuitBreakers);
-  async function fail(times, name = 'payments', key) {
-    const call = () => Promise.reject(new Error('down'));
-    for (let i = 0; i < times; i++) await assert.rejects(breakers.get(name, key).execute(call));
-  }
-  return {
-    url: new URL(await app.getUrl()),
-    breakers,
-    login: app.get(RateLimiters).get('login'),
-    fail,
-    close,
-  };
-}
-
-/** Opens the page. `complaints` gathers its errors, its alerts, and its requests to any other origin. */
-async function open(test, { url }, options) {
-  const page = await browser.newPage(options);
-  test.after(() => page.close());
-  const complaints = [];
-  page.on('console', (message) => message.type() === 'error' && complaints.push(message.text()));
-  page.on('pageerror', (error) => complaints.push(error.message));
-  page.on('dialog', (dialog) => complaints.push(dialog.message()) && dialog.dismiss());
-  page.on('request', (request) => request.url().startsWith(url.href) || complaints.push(request.url()));
-  await page.goto(`${url.href}api/admin/limits`);
-
-  const card = (name) => page.locator('.card', { has: page.getByRole('heading', { name }) });
-  const sees = (text, within = page) => within.getByText(text, { exact: true }).first().waitFor();
-  await sees('Live');
-  return { page, complaints, card, sees, dialog: page.getByRole('dialog') };
-}
+import { open, payments, startFleet, startReplica } from './rig.js';
 
 void it('shows a circuit open in the fleet, and steers another replica', async (test) => {
-  const redis = await startRedis();
-  const start = () =>
-    startReplica(test, { storage: new RedisStorage(redis.url, { namespace: 'shop', timeout: '10s' }) });
-  const [here, there] = await Promise.all([start(), start()]).finally(() => test.after(() => redis.stop()));
+  const [here, there] = await startFleet(test, 2);
   const { page, complaints, card, sees, dialog } = await open(test, here);
   await sees('2 replicas');
   await sees('All clear');

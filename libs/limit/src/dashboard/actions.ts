@@ -6,21 +6,39 @@ import { choice, fields, isPlainObject, isUnset, positiveDuration, value } from 
 import { LimiterRegistry } from '../limits/limiter-registry.js';
 import { log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
+import { Shedder } from '../shedding/shedder.js';
+import { SHEDDING_ID } from './change-log.js';
 import type { Answer } from './http.js';
+import { nameSchema } from './keys.js';
 import { fieldsText } from './settings-text.js';
 
 const actionSchema = fields({
-  kind: choice('limit', 'breaker'),
-  name: value('the name of a limit or a breaker', (input) => (typeof input === 'string' ? input : undefined)),
+  kind: choice('limit', 'breaker', 'shedding'),
+  name: nameSchema.default(''),
   action: choice('force-open', 'force-closed', 'reset', 'override', 'restore'),
   duration: positiveDuration.optional(),
   fields: value('an object of settings', (input) => (isPlainObject(input) ? input : undefined)).default({}),
   replaces: value('the stamp of the live change in force, or null for none', (input) =>
     input === null || typeof input === 'string' ? input : undefined,
   ).optional(),
+}).refine(({ kind, name }) => name !== '' || kind === 'shedding', {
+  path: ['name'],
+  error: 'expected the name of a limit or a breaker',
 });
 
 type Action = z.output<typeof actionSchema>;
+
+const TAKES: Record<Action['kind'], Action['action'][]> = {
+  limit: ['override', 'restore'],
+  breaker: ['force-open', 'force-closed', 'reset', 'override', 'restore'],
+  shedding: ['override', 'restore'],
+};
+const TITLES = { limit: 'A limit', breaker: 'A breaker', shedding: 'Load shedding' };
+
+export const KEYS_HIDDEN: Answer = {
+  statusCode: 403,
+  message: 'This dashboard does not show keys: give it the option showKeys',
+};
 
 /** Carries out what an operator asks for, through the methods that code would call. */
 @Injectable()
@@ -31,6 +49,7 @@ export class Actions {
     private readonly runtime: Runtime,
     private readonly limiters: LimiterRegistry,
     private readonly breakers: BreakerRegistry,
+    private readonly shedder: Shedder,
   ) {}
 
   async perform(body: unknown): Promise<Answer> {
@@ -53,25 +72,48 @@ export class Actions {
   /** The override or the forced state that the action would replace. */
   private inForce({ kind, name, action }: Action) {
     const isOverride = action === 'override' || action === 'restore';
-    const change = this.runtime.changes.inForce(`${isOverride ? kind : 'force'}:${name}`);
+    const id = kind === 'shedding' ? SHEDDING_ID : `${isOverride ? kind : 'force'}:${name}`;
+    const change = this.runtime.changes.inForce(id);
     if (!change || change.value === 'reset') return undefined;
     const what = isOverride ? { fields: fieldsText(change.value) } : { state: change.value };
     return { ...what, stamp: change.stamp, endsInMs: change.remainingMs() };
   }
 
-  private async carryOut({ kind, name, action, duration, fields }: Action): Promise<Answer> {
-    const target = kind === 'limit' ? this.limiters.get(name) : this.breakers.get(name);
-    // The methods check the duration themselves, so a missing one is refused in the same words as in code.
-    if (action === 'override') {
-      if (Object.values(fields).every(isUnset)) throw new Error('An override needs at least one setting');
-      await target.override(fields, duration!);
-    } else if (action === 'restore') await target.restore();
-    else if (!('force' in target)) throw new Error(`A limit takes 'override' or 'restore', not '${action}'`);
-    else if (action === 'reset') await target.reset();
-    else await target.force(action === 'force-open' ? 'open' : 'closed', duration!);
+  private async carryOut(request: Action): Promise<Answer> {
+    const { kind, name, action, duration, fields } = request;
+    const taken = TAKES[kind];
+    if (!taken.includes(action))
+      throw new Error(`${TITLES[kind]} takes ${taken.map(show).join(' or ')}, not '${action}'`);
+    await this.call(request);
 
-    const details = [action === 'override' && ` with ${show(fields)}`, duration && ` for ${duration} ms`];
-    log.warn(`From the dashboard: ${action} on the ${kind} ${show(name)}${details.filter(Boolean).join('')}`);
+    const details = [
+      kind === 'shedding' ? 'load shedding' : `the ${kind} ${show(name)}`,
+      action === 'override' && `with ${show(fields)}`,
+      duration && `for ${duration} ms`,
+    ];
+    log.warn(`From the dashboard: ${action} on ${details.filter(Boolean).join(' ')}`);
     return { statusCode: 200, message: 'Done' };
+  }
+
+  /** The methods check the duration themselves, so a missing one is refused in the same words as in code. */
+  private call(request: Action): Promise<void> {
+    const { name, action, duration, fields } = request;
+    switch (action) {
+      case 'override':
+        if (Object.values(fields).every(isUnset)) throw new Error('An override needs at least one setting');
+        return this.overridable(request).override(fields, duration!);
+      case 'restore':
+        return this.overridable(request).restore();
+      case 'reset':
+        return this.breakers.get(name).reset();
+      case 'force-open':
+      case 'force-closed':
+        return this.breakers.get(name).force(action === 'force-open' ? 'open' : 'closed', duration!);
+    }
+  }
+
+  private overridable({ kind, name }: Action) {
+    if (kind === 'shedding') return this.shedder;
+    return kind === 'limit' ? this.limiters.get(name) : this.breakers.get(name);
   }
 }

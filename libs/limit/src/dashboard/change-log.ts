@@ -7,6 +7,8 @@ import { fieldsText } from './settings-text.js';
 
 /** A probe stays on its breaker's card for this long. */
 const PROBE_SHOWN_MS = 5 * 60_000;
+/** Of load shedding's override, among the live changes. */
+export const SHEDDING_ID = 'shedding:load-shedding';
 const OVERRIDE_WORDS = { began: 'overridden', ended: 'restored', expired: 'override-ended' };
 
 type Dated<T> = Omit<T, 'agoMs'> & { at: number };

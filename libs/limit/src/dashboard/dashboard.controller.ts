@@ -12,7 +12,7 @@ import {
 import { extname } from 'node:path';
 import { StorageUnavailableException } from '../exceptions.js';
 import { Exempt } from '../nest/exempt.js';
-import { Actions } from './actions.js';
+import { Actions, KEYS_HIDDEN } from './actions.js';
 import {
   type Answer,
   type HttpRequest,
@@ -22,6 +22,7 @@ import {
   send,
   sendJson,
 } from './http.js';
+import { Keys } from './keys.js';
 import { PAGE_FILES } from './page-files.js';
 import { type PageOptions, Viewers } from './viewers.js';
 
@@ -62,6 +63,7 @@ export function dashboardController(path: string, guards: CanActivate[], options
   class LimitDashboardController {
     constructor(
       private readonly viewers: Viewers,
+      private readonly keys: Keys,
       private readonly actions: Actions,
     ) {}
 
@@ -82,6 +84,13 @@ export function dashboardController(path: string, guards: CanActivate[], options
       if (!Object.hasOwn(PAGE_FILES, name))
         return sendJson(response, { statusCode: 404, message: 'The dashboard has no such file' });
       send(response, 200, CONTENT_TYPES[extname(name)], PAGE_FILES[name]);
+    }
+
+    /** A POST, so that no key is written to an access log. */
+    @Post('keys')
+    async lookUp(@Req() request: HttpRequest, @Res() response: HttpResponse): Promise<void> {
+      if (!options.showKeys) return sendJson(response, KEYS_HIDDEN);
+      sendJson(response, await answer(request, (body) => this.keys.answer(body)));
     }
 
     @Post('actions')

@@ -9,6 +9,7 @@ import { Actions } from './actions.js';
 import { ChangeLog } from './change-log.js';
 import { dashboardController } from './dashboard.controller.js';
 import { Feed } from './feed.js';
+import { Keys } from './keys.js';
 import { Peers } from './peers.js';
 import { Reporter } from './reporter.js';
 import { Viewers } from './viewers.js';
@@ -52,8 +53,8 @@ const optionsSchema = fields({
 
 /** One for each app, however many dashboards it serves. */
 @Module({
-  providers: [Counters, ChangeLog, Reporter, Peers, Feed, Viewers, Actions],
-  exports: [Viewers, Actions],
+  providers: [Counters, ChangeLog, Reporter, Peers, Feed, Viewers, Keys, Actions],
+  exports: [Viewers, Keys, Actions],
 })
 class LimitFeedModule {}
 

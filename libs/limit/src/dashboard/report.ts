@@ -38,10 +38,27 @@ const breakerReport = z.object({
   probes: z.array(probe).default([]),
   /** How many keyed circuits there are, and how many of them are not closed. */
   keyed: counts('all', 'open'),
+  /** Whether they are the fleet's. */
+  sharesKeys: z.boolean().default(false),
   window: counts('calls', 'failures', 'slowCalls'),
   inFlight: z.number(),
+  queued: z.number().default(0),
+  /** What `maxConcurrent: 'auto'` has found. */
+  adaptiveLimit: z.number().optional(),
   latencyMs: counts('p50', 'p95', 'p99'),
   perSecond: counts('success', 'failure', 'timeout', 'ignored', 'rejected', 'retry', 'hedge', 'fallback'),
+});
+
+const sheddingReport = z.object({
+  settings,
+  override,
+  /** How many replicas are shedding, and why. */
+  replicas: z.number(),
+  reason: z.string().optional(),
+  queued: counts('critical', 'normal', 'low'),
+  groups: z.array(z.object({ name: z.string(), limit: z.number().optional(), inFlight: z.number() })),
+  /** Refusals. */
+  perSecond: counts('critical', 'normal', 'low'),
 });
 
 const change = z.object({
@@ -65,12 +82,14 @@ const change = z.object({
 export const reportSchema = z.object({
   limits: z.array(limitReport),
   breakers: z.array(breakerReport),
+  shedding: sheddingReport.optional(),
   changes: z.array(change),
 });
 
 export type Report = z.output<typeof reportSchema>;
 export type LimitReport = z.output<typeof limitReport>;
 export type BreakerReport = z.output<typeof breakerReport>;
+export type SheddingReport = z.output<typeof sheddingReport>;
 export type Probe = z.output<typeof probe>;
 export type Change = z.output<typeof change>;
 

@@ -3,11 +3,12 @@ import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
 import type { LimitSnapshot } from '../limits/limit-snapshot.js';
 import { Counters, statesOf } from '../metrics/counters.js';
 import { Runtime } from '../runtime.js';
+import { Shedder } from '../shedding/shedder.js';
 import type { ChangeInForce } from '../storage/live-changes.js';
-import { ChangeLog } from './change-log.js';
+import { ChangeLog, SHEDDING_ID } from './change-log.js';
 import { mapValues } from './map-values.js';
-import type { BreakerReport, LimitReport, Report } from './report.js';
-import { breakerSettingsText, fieldsText, limitSettingsText } from './settings-text.js';
+import type { BreakerReport, LimitReport, Report, SheddingReport } from './report.js';
+import { breakerSettingsText, fieldsText, limitSettingsText, sheddingSettingsText } from './settings-text.js';
 
 /** Describes this replica: its counters as rates since the last report, and its latest changes. */
 @Injectable()
@@ -18,6 +19,7 @@ export class Reporter {
   constructor(
     private readonly runtime: Runtime,
     private readonly counters: Counters,
+    private readonly shedder: Shedder,
     private readonly changeLog: ChangeLog,
   ) {}
 
@@ -31,6 +33,7 @@ export class Reporter {
     const report = {
       limits: this.counters.limits().map((limit) => this.limitReport(limit, now)),
       breakers: this.counters.breakers().map((breaker) => this.breakerReport(breaker, now)),
+      shedding: this.sheddingReport(now),
       changes: this.changeLog.latest(now),
     };
     this.lastAt = now;
@@ -65,10 +68,28 @@ export class Reporter {
       ...this.changeLog.circuit(name, now),
       probeInMs: breaker.probeInMs,
       keyed: breaker.keyed(),
+      sharesKeys: breaker.settings.sharedKeys,
       window: breaker.window,
       inFlight,
+      queued: breaker.queued,
+      adaptiveLimit: breaker.adaptiveLimit,
       latencyMs: breaker.latency(),
       perSecond: this.perSecond(`breaker:${name}`, calls, now),
+    };
+  }
+
+  private sheddingReport(now: number): SheddingReport | undefined {
+    const { configured, settings, override, shedding, reason, queued, refused, groups } =
+      this.shedder.snapshot();
+    if (!configured) return undefined;
+    return {
+      settings: sheddingSettingsText(settings),
+      override: this.overrideReport(SHEDDING_ID, override, now),
+      replicas: Number(shedding),
+      reason,
+      queued,
+      groups: groups.map(({ name, limit, inFlight }) => ({ name, limit, inFlight })),
+      perSecond: this.perSecond(SHEDDING_ID, refused, now),
     };
   }
 

@@ -1,6 +1,7 @@
 // The settings that the page shows and offers to override, written so that they could be typed back in.
 import type { BreakerSettings } from '../config/breaker-schema.js';
 import type { LimitSettings } from '../config/limit-schema.js';
+import type { SheddingSettings } from '../config/module-schema.js';
 import { MILLION } from '../config/values.js';
 import { mapValues } from './map-values.js';
 
@@ -36,11 +37,17 @@ export const breakerSettingsText = (settings: BreakerSettings): Record<string, s
   minimumCalls: count(settings.minimumCalls),
   window: duration(settings.window),
   openFor: duration(settings.openFor),
+  maxRetryAfter: duration(settings.maxRetryAfter),
   // With none set, the timeout depends on how the breaker is called.
   timeout: settings.timeout === undefined ? '' : duration(settings.timeout),
   slowCall: duration(settings.slowCall),
   maxConcurrent: count(settings.maxConcurrent),
   maxQueued: count(settings.maxQueued),
+});
+
+export const sheddingSettingsText = ({ enabled, maxWait }: SheddingSettings): Record<string, string> => ({
+  enabled: String(enabled),
+  maxWait: duration(maxWait),
 });
 
 /** An override's fields, as they were given. */

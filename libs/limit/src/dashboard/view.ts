@@ -7,6 +7,7 @@ import {
   MOST_CHANGES,
   MOST_PROBES,
   type Report,
+  type SheddingReport,
 } from './report.js';
 
 /** Replicas that make the same change within this time of each other are shown as one change. */
@@ -27,6 +28,7 @@ export function combine(heard: readonly HeardReport[], now: number): FleetView {
     ),
     addBreakers,
   );
+  const sheddings = heard.flatMap(({ report }) => report.shedding ?? []);
   return {
     replicas,
     limits: byName(
@@ -38,6 +40,7 @@ export function combine(heard: readonly HeardReport[], now: number): FleetView {
       ...breaker,
       states: { ...states, closed: replicas - states.open - states['half-open'] },
     })),
+    shedding: sheddings.length > 0 ? sheddings.reduce(addSheddings) : undefined,
     changes: together(
       heard.map(({ report, heardAt }) => older(report.changes, now - heardAt)),
       isSameChange,
@@ -57,6 +60,10 @@ function byName<T extends { name: string }>(entries: T[], add: (a: T, b: T) => T
 const sum = <Field extends string>(a: Record<Field, number>, b: Record<Field, number>) =>
   mapValues(a, (value, field) => value + b[field]);
 
+const most = <Field extends string>(a: Record<Field, number>, b: Record<Field, number>) =>
+  mapValues(a, (value, field) => Math.max(value, b[field]));
+const sumIfAny = (a: number | undefined, b: number | undefined) => (a === undefined ? b : a + (b ?? 0));
+
 const addLimits = (a: LimitReport, b: LimitReport): LimitReport => ({
   ...a,
   perSecond: sum(a.perSecond, b.perSecond),
@@ -70,11 +77,27 @@ const addBreakers = (a: BreakerReport, b: BreakerReport): BreakerReport => ({
   probes: together([a.probes, b.probes], (x, y) => x.hasPassed === y.hasPassed && isAtOnce(x, y))
     .slice(0, MOST_PROBES)
     .map(({ agoMs, hasPassed }) => ({ agoMs, hasPassed })),
-  keyed: sum(a.keyed, b.keyed),
+  // Every replica that uses a shared key has the same circuit for it.
+  keyed: a.sharesKeys ? most(a.keyed, b.keyed) : sum(a.keyed, b.keyed),
   window: sum(a.window, b.window),
   inFlight: a.inFlight + b.inFlight,
+  queued: a.queued + b.queued,
+  adaptiveLimit: sumIfAny(a.adaptiveLimit, b.adaptiveLimit),
   // Percentiles do not add up. The slowest replica's are an upper bound on the fleet's.
-  latencyMs: mapValues(a.latencyMs, (value, percentile) => Math.max(value, b.latencyMs[percentile])),
+  latencyMs: most(a.latencyMs, b.latencyMs),
+  perSecond: sum(a.perSecond, b.perSecond),
+});
+
+const addSheddings = (a: SheddingReport, b: SheddingReport): SheddingReport => ({
+  ...a,
+  replicas: a.replicas + b.replicas,
+  reason: a.reason ?? b.reason,
+  queued: sum(a.queued, b.queued),
+  groups: byName([...a.groups, ...b.groups], (x, y) => ({
+    name: x.name,
+    limit: sumIfAny(x.limit, y.limit),
+    inFlight: x.inFlight + y.inFlight,
+  })),
   perSecond: sum(a.perSecond, b.perSecond),
 });
 

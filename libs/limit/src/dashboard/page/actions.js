@@ -1,4 +1,4 @@
-import { element, find, setText } from './dom.js';
+import { element, find } from './dom.js';
 import { describeLiveChange, timeOfDay } from './format.js';
 import { post } from './requests.js';
 
@@ -108,13 +108,12 @@ export function ask(action, { type, entry, stamp, key }, onResult) {
     `${label}: ${key === undefined ? entry.name : `${key} in ${entry.name}`}`;
   find('#action-effect').textContent = effect;
   find('#action-fields').replaceChildren(...(action === 'override' ? overrideInputs(entry) : []));
+  find('#action-caution').textContent = type.caution?.(action, entry) ?? '';
   find('#action-duration').hidden = !lasts;
   submit.textContent = label;
   error.textContent = '';
   submit.ariaBusy = null;
 
-  form.oninput = () => setText(find('#action-caution'), type.caution?.(action, entry, typedFields()) ?? '');
-  form.oninput();
   form.onsubmit = async function send(event) {
     event.preventDefault();
     if (submit.ariaBusy) return;
@@ -124,7 +123,8 @@ export function ask(action, { type, entry, stamp, key }, onResult) {
     if (error.textContent) return;
 
     submit.ariaBusy = 'true';
-    const request = { kind: type.kind, name: entry.name, action, duration, fields, replaces, key };
+    const target = { kind: type.kind, name: entry.name, ...(key !== undefined && { key, isExact: true }) };
+    const request = { ...target, action, duration, fields, replaces };
     const { statusCode, problem, inForce } = await post('actions', request);
     // The operator may have cancelled meanwhile, or begun another action.
     if (dialog.open && form.onsubmit === send) {
@@ -133,7 +133,7 @@ export function ask(action, { type, entry, stamp, key }, onResult) {
       if (problem) return void (error.textContent = statusCode === 409 ? conflict(inForce, label) : problem);
       dialog.close();
     }
-    if (problem) return onResult({ text: `${label} failed: ${problem}` });
+    if (problem) return onResult({ text: `${label} failed: ${problem}`, hasFailed: true });
     const text = `${done}${lasts ? ` for ${duration}` : ''} at ${timeOfDay(Date.now())}.`;
     onResult({ text, changes, stamp: inForce?.stamp });
   };

@@ -1,5 +1,9 @@
 import { element } from './dom.js';
-import { latency, number, plural, timeSpan } from './format.js';
+import { latency, number, perSecond, plural, timeSpan } from './format.js';
+import { OpenKeys } from './keys.js';
+
+/** Shown only where they have happened lately. */
+const EXTRAS = Object.entries({ retry: 'Retries', hedge: 'Hedges', fallback: 'Fallbacks' });
 
 function forcedStatus({ force, window }, [succeeded, failed]) {
   const label = `Forced ${force.state}`;
@@ -86,13 +90,25 @@ export const breakers = {
     { label: 'Refused', tone: 'warn', outcomes: ['rejected'] },
     { label: 'Not counted', tone: 'quiet', outcomes: ['ignored'], isRare: true },
   ],
+  Keys: OpenKeys,
   status,
-  figures: (breaker) => [
+  figures: (breaker, history) => [
     breaker.keyed.all > 0 && breaker.window.calls === 0
-      ? ['Keyed circuits', `${number(breaker.keyed.open)} of ${number(breaker.keyed.all)} open`]
+      ? [
+          breaker.sharesKeys ? 'Keyed circuits, shared' : 'Keyed circuits',
+          `${number(breaker.keyed.open)} of ${number(breaker.keyed.all)} open`,
+        ]
       : failureRate(breaker),
     ...Object.entries(breaker.latencyMs).map(([percentile, ms]) => [percentile, latency(ms)]),
     ['In flight', number(breaker.inFlight)],
+    breaker.settings.maxQueued !== '0' && ['Queued', number(breaker.queued)],
+    breaker.settings.maxConcurrent === 'auto' && [
+      'Adaptive limit',
+      breaker.adaptiveLimit === undefined ? 'none needed' : number(breaker.adaptiveLimit),
+    ],
+    ...EXTRAS.map(
+      ([outcome, label]) => history.hasAny(outcome) && [label, perSecond(history.rateOf(outcome))],
+    ),
     breaker.probes.length > 0 && probeFigure(breaker.probes),
   ],
   actions: () => ['force-open', 'force-closed', 'reset', 'override'],

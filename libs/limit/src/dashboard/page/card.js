@@ -23,13 +23,15 @@ export class Card {
   #pointedSecond = null;
   #chart;
   #result;
+  #keys;
 
-  /** `type` is `breakers` or `limits`. */
+  /** `type` is `breakers`, `limits` or `shedding`. */
   constructor(type, name) {
     Object.assign(this, { type, name, history: new History(type.series) });
     this.#part('h3').append(...wrappable(name));
     this.#part('summary').addEventListener('click', () => (this.isPinned = true));
     this.root.addEventListener('click', ({ target }) => target.matches('.action') && this.#act(target.value));
+    this.root.addEventListener('input', () => (this.isPinned = true));
     this.root.addEventListener('toggle', () => this.draw());
   }
 
@@ -38,14 +40,14 @@ export class Card {
     const rates = this.history.recent();
     const traffic = rates.reduce((sum, rate) => sum + rate);
     const status = this.type.status(entry, rates, view.replicas);
-    Object.assign(this, { entry, status, readOnly: view.readOnly });
+    Object.assign(this, { entry, status, readOnly: view.readOnly, showsKeys: view.showKeys });
     this.#rerank(traffic);
     if (this.#result && !this.#resultHolds()) this.#result = undefined;
 
     this.root.className = `card ${status.tone}`;
     setText(this.#part('.badge'), status.label);
     setText(this.#part('.mark'), entry.override ? 'Overridden' : '');
-    setText(this.#part('.traffic'), traffic > 0 ? perSecond(traffic) : 'idle');
+    setText(this.#part('.traffic'), traffic > 0 ? perSecond(traffic) : (this.type.idleText ?? 'idle'));
   }
 
   /** Whether it stays in sight when a long list is cut short. */
@@ -95,9 +97,11 @@ export class Card {
     this.#chart.draw(this.history);
     this.#showLegend();
     setText(this.#part('.note'), this.status.note ?? '');
-    setChildren(this.#part('.figures'), type.figures(entry).filter(Boolean).map(figure));
+    setChildren(this.#part('.figures'), type.figures(entry, this.history).filter(Boolean).map(figure));
     setChildren(this.#part('.actions'), this.readOnly ? [] : type.actions(entry).map(button));
     setText(this.#part('output'), this.#result?.text ?? '');
+    if (this.showsKeys && type.Keys)
+      (this.#keys ??= new type.Keys(this.root, this.name, type)).draw(entry, this.readOnly);
 
     const override = this.#part('.override');
     // Restore, once used, takes its own button away.

@@ -14,6 +14,8 @@ const TONES = {
 };
 /** The live change that caused these has a line of its own. */
 const BY_OPERATOR = ['forced', 'force-ended', 'reset'];
+/** One replica reports these, though they hold on all. */
+const ON_A_KEY = ['blocked-a-key', 'unblocked-a-key'];
 const PROBE_RESULTS = ['probe-failed', 'probe-succeeded'];
 
 export function showChanges({ changes, silentForMs, replicas }) {
@@ -40,7 +42,7 @@ function item(change, fleetSize) {
     fields && fieldList(fields),
     !reason && durationMs && `for ${timeSpan(durationMs)}`,
     isKeyed && 'one key',
-    fleetSize > 1 && replicas && plural(replicas, 'replica'),
+    fleetSize > 1 && replicas && !ON_A_KEY.includes(to) && plural(replicas, 'replica'),
   ];
   return element(
     'li',

@@ -21,6 +21,13 @@ function figures({ algorithm, settings }) {
   return [['Algorithm', words(algorithm)], ...shown.map((field) => [LABELS[field], settings[field]])];
 }
 
+/** A window keeps its counts under its period, so they do not carry over to another. */
+function caution(action, { algorithm, settings }) {
+  if (!algorithm?.endsWith('window')) return;
+  const loss = "starts every key's count afresh. Blocks stand, except on replicas of version 1.0.";
+  if (action === 'override') return `A rate of another period than that of ${settings.rate} ${loss}`;
+}
+
 /** How the page shows a limit. */
 export const limits = {
   kind: 'limit',
@@ -34,5 +41,6 @@ export const limits = {
   ],
   status,
   figures,
+  caution,
   actions: ({ settings }) => (settings ? ['override'] : []),
 };

@@ -5,10 +5,13 @@ import { Column } from './column.js';
 import { element, find, setChildren } from './dom.js';
 import { plural } from './format.js';
 import { limits } from './limits.js';
+import { shedding } from './shedding.js';
 import { holdHeights, isInUse } from './stillness.js';
 import { follow } from './stream.js';
 
-const columns = [new Column(find('#breakers'), breakers), new Column(find('#limits'), limits)];
+const columns = Object.entries({ breakers, limits, shedding }).map(
+  ([id, type]) => new Column(find(`#${id}`), type),
+);
 const filter = find('#filter');
 const banner = new Banner((card) => {
   card.isPinned = true;

@@ -11,7 +11,8 @@ export async function post(path, request) {
     redirect: 'manual',
     signal: AbortSignal.timeout(10_000),
   }).catch(() => undefined);
-  if (!response) return { problem: 'The app did not answer, so this may or may not have been carried out.' };
+  const doubt = path === 'actions' ? ', so this may or may not have been carried out' : '';
+  if (!response) return { problem: `The app did not answer${doubt}.` };
   if (response.type === 'opaqueredirect') return { problem: 'The app asks you to sign in. Reload the page.' };
   const answer = await response.json().catch(() => undefined);
   if (response.ok && answer) return answer;

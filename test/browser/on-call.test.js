@@ -1,0 +1,170 @@
+// What someone on call must be able to rely on.
+import assert from 'node:assert/strict';
+import { it } from 'node:test';
+import { ManualClock } from 'nestjs-limit/testing';
+import { eventually } from '../../harness/eventually.js';
+import { open, payments, startFleet, startReplica, until } from './rig.js';
+
+void it('names a forced state and its failures in the banner, and tells a limit from a breaker', async (test) => {
+  const app = await startReplica(test, { limits: { payments: { rate: '1/h' } } });
+  const { page, banner, sees } = await open(test, app);
+  await app.breakers.get('payments').force('closed', '1h');
+  await sees('1 circuit forced closed', banner);
+
+  await until(banner.getByText('1 circuit forced closed while calls fail, 1 limit refusing'), async () => {
+    await app.fail(1);
+    await app.limiters.get('payments').take('alice');
+  });
+  assert.deepEqual(await banner.getByRole('button').allInnerTexts(), [
+    'payments breaker, 100% of calls fail',
+    'payments limit',
+  ]);
+  await banner.getByRole('button', { name: 'payments limit' }).click();
+  assert.equal(await page.locator('#limits :focus').count(), 1);
+});
+
+void it('says that replicas went silent, and when', async (test) => {
+  const [here, ...others] = await startFleet(test, 3);
+  const { page, banner, sees } = await open(test, here);
+  await sees('3 replicas');
+  await Promise.all(others.map((replica) => replica.close()));
+  await sees('2 replicas went silent', banner);
+  await sees(/^Last heard at \d\d:\d\d:\d\d\. The figures are from 1 replica\.$/, banner);
+  await sees('went silent', page.locator('#changes'));
+});
+
+void it('shows probes and their results, however short', async (test) => {
+  const app = await startReplica(test, { breakers: { payments: { ...payments, openFor: 20 } } });
+  const { page, card, sees } = await open(test, app);
+  const breaker = app.breakers.get('payments');
+  await app.fail(4);
+  let probes = 0;
+  await eventually(() => breaker.execute(() => (++probes < 3 ? Promise.reject(new Error('down')) : true)));
+
+  await card('payments').getByRole('img', { name: 'failed, failed, succeeded' }).waitFor();
+  await sees(/^half-open, then closed · probe succeeded/, page.locator('#changes'));
+  await sees(/^half-open, then open · probe failed/, page.locator('#changes'));
+});
+
+for (const { means, viewport } of [
+  { means: 'pointer', viewport: { width: 1280, height: 900 } },
+  { means: 'keyboard', viewport: { width: 360, height: 740 } },
+]) {
+  void it(`moves nothing while the list is used by ${means}`, async (test) => {
+    const app = await startReplica(test, {
+      breakers: { first: payments, second: payments, third: payments },
+    });
+    const { page, card, sees } = await open(test, app, { viewport });
+    const places = () =>
+      page
+        .locator('summary, .actions button')
+        .evaluateAll((all) =>
+          all.map((each) => [each.innerText.split('\n')[0], each.getBoundingClientRect().y]),
+        );
+    const button = card('second').getByRole('button', { name: 'Reset' });
+    await (means === 'pointer' ? button.hover() : button.press('Shift'));
+    const before = await places();
+
+    await Promise.all([
+      app.fail(4, 'first'),
+      app.fail(4, 'third'),
+      app.login.override({ rate: '9/h' }, '1h'),
+    ]);
+    await app.breakers.get('first').override({ openFor: '2h' }, '1h');
+    await sees('Overridden', card('first'));
+    await sees('Open', card('third'));
+    assert.deepEqual(await places(), before);
+
+    await page.getByLabel('Filter by name').click();
+    await eventually(async () =>
+      assert.deepEqual(await page.locator('#breakers h3').allTextContents(), ['first', 'third', 'second']),
+    );
+  });
+}
+
+void it('asks for a unit, and drops a result that no longer holds', async (test) => {
+  const app = await startReplica(test);
+  const { card, sees, act, click, dialog } = await open(test, app);
+  const result = card('payments').getByText(/^Forced open for/);
+
+  await act('payments', 'Override', { openFor: ' 45 ' });
+  await sees('Give openFor a unit, such as 45s or 45 min.', dialog);
+  await click('Cancel', dialog);
+  await act('payments', 'Force open', { 'For how long': '30' });
+  await sees('Give the duration a unit, such as 30s or 30 min.', dialog);
+  assert.equal(app.breakers.get('payments').state, 'closed');
+  await click('Cancel', dialog);
+
+  for (const [duration, end] of [
+    ['1s', () => {}],
+    ['1h', () => app.breakers.get('payments').reset()],
+  ]) {
+    await act('payments', 'Force open', { 'For how long': duration });
+    await result.waitFor();
+    await end();
+    // Well before a result would go by its age alone.
+    await result.waitFor({ state: 'hidden', timeout: 15_000 });
+  }
+});
+
+void it("tells the second of two operators of the first one's override, and lists both for everyone", async (test) => {
+  const [here, there] = await startFleet(test, 2);
+  const [ada, bob] = await Promise.all([open(test, here), open(test, there)]);
+  await bob.click('Override', bob.card('login'));
+  await bob.dialog.getByLabel('rate').fill('20/h');
+  await ada.act('login', 'Override', { rate: '10/h', 'For how long': '10 min' });
+  await bob.sees('overridden · rate 10/h · for 10 min · 2 replicas', bob.page.locator('#changes'));
+
+  await bob.click('Override', bob.dialog);
+  await bob.sees(/^This has changed since .* Overridden for another 10 min: rate 10\/h\./, bob.dialog);
+  assert.equal((await there.login.peek('alice')).limit, 10);
+  await bob.click('Override', bob.dialog);
+  await ada.sees(/rate 20\/h\.$/, ada.card('login'));
+  await ada.act('login', 'Restore');
+  await bob.sees('restored · 2 replicas', bob.page.locator('#changes'));
+});
+
+void it('says what a rate of another period starts afresh', async (test) => {
+  const app = await startReplica(test, { limits: { login: { algorithm: 'fixed-window', rate: '2/h' } } });
+  const { card, sees, click, dialog } = await open(test, app);
+  await click('Override', card('login'));
+  await sees(
+    /^A rate of another period than that of 2\/h starts every key's count afresh\. Blocks stand/,
+    dialog,
+  );
+});
+
+void it('works in eight tabs, and in the rest when the first one closes', async (test) => {
+  const app = await startReplica(test);
+  const tabs = [await open(test, app)];
+  while (tabs.length < 8) tabs.push(await open(test, app, { context: tabs[0].context }));
+  await tabs[7].act('payments', 'Force open');
+  for (const { sees, card } of tabs) await sees('Forced open', card('payments'));
+
+  await tabs.shift().page.close();
+  await tabs[3].act('payments', 'Reset');
+  for (const { sees } of tabs) await sees('All clear');
+});
+
+void it('renews its stream unnoticed, until the guards say no', async (test) => {
+  const clock = new ManualClock();
+  const ticking = setInterval(() => clock.advance('1s'), 50);
+  test.after(() => clearInterval(ticking));
+  let [streams, isSignedIn] = [0, true];
+  function canActivate(context) {
+    if (context.switchToHttp().getRequest().url.endsWith('/events')) streams++;
+    return isSignedIn;
+  }
+  const app = await startReplica(test, { clock }, { guards: [{ canActivate }] });
+  const { page, sees } = await open(test, app);
+  await page.evaluate(`
+    titles = new Set();
+    new MutationObserver(() => titles.add(document.title)).observe(document.head, { subtree: true, childList: true });
+  `);
+  const before = streams;
+  await eventually(() => streams >= before + 2, { timeout: 30_000 });
+  assert.deepEqual(await page.evaluate('[...titles]'), ['All clear · Limits and breakers']);
+
+  isSignedIn = false;
+  await sees('Connection lost');
+});

@@ -37,10 +37,14 @@ describe('without pub/sub', () => {
 describe('the rights of the user', () => {
   it('need be no more than the manual lists', async () => {
     const rules = LEAST_ACL.replaceAll('limit:*', named('*'));
-    const replicas = await startReplicas(3, await userWith(redis, 'least', rules), { openFor: '50ms' });
+    const replicas = await startReplicas(3, await userWith(redis, 'least', rules), {
+      openFor: '50ms',
+      sharedKeys: true,
+    });
     await openTogether(replicas);
     await (await replicas[0].hold()).succeed();
     await allBecome(replicas, 'closed');
+    await openTogether(replicas.map(({ forKey }) => forKey('eu')));
     await replicas[0].breaker.force('open', '1h');
     await allBecome(replicas, 'open');
     expect(warnings).toEqual([]);

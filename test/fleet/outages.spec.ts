@@ -19,7 +19,7 @@ import {
 const HOUR = 3_600_000;
 const redis = useRedis();
 
-describe('while Redis is away', () => {
+describe('while Redis is unavailable', () => {
   afterEach(() => redis.restart());
 
   it('each replica carries on from the last state, and no storage error reaches a caller', async () => {

@@ -43,6 +43,14 @@ describe('a probe', () => {
     }
   });
 
+  it('tells the callers that it holds back to come again in a second, even before it is granted', async () => {
+    const [a, b] = await dueForProbe(2);
+    const [probe, meanwhile] = await Promise.all([a.hold(), a.retryAfterMs()]);
+    await allBecome([b], 'half-open');
+    expect([meanwhile, await a.retryAfterMs(), await b.retryAfterMs()]).toEqual([1000, 1000, 1000]);
+    await probe.succeed();
+  });
+
   it('empties every window when it closes the circuit', async () => {
     const replicas = await dueForProbe(2);
     await replicas[0].succeed();
@@ -70,7 +78,7 @@ describe('a probe', () => {
     expect(statesOf(replicas)).toEqual(['half-open', 'half-open', 'half-open']);
   });
 
-  it('gives its place to another replica when its error says nothing of the dependency', async () => {
+  it('gives its slot to another replica when its error says nothing of the dependency', async () => {
     const [a, b] = await dueForProbe(2);
     await (await a.hold()).fail({ status: 404 });
     await settle([a, b]);
@@ -79,7 +87,7 @@ describe('a probe', () => {
     await allBecome([a, b], 'closed');
   });
 
-  it('gives its place to another replica when its own is shut down', async () => {
+  it('gives its slot to another replica when its own is shut down', async () => {
     const [leaving, staying] = await dueForProbe(2, { timeout: '1h' });
     await leaving.hold();
     await leaving.close();
@@ -87,7 +95,7 @@ describe('a probe', () => {
     expect(await staying.succeed()).toBe('ok');
   });
 
-  it('that outlasts its lease still decides, if no other has taken its place', async () => {
+  it('that outlasts its lease still decides, if no other has taken its slot', async () => {
     const replicas = await dueForProbe(2, { timeout: false });
     const probe = await replicas[0].hold();
     const record = await recordIn(redis);
@@ -163,6 +171,32 @@ describe('a failed probe', () => {
     await last.fail();
     await settle([last]);
     expect(await hoursToWait(last)).toBe(1);
+  });
+});
+
+describe('two busy replicas of eight that still fail once the dependency is back', () => {
+  it('make the others refuse less than a tenth of their calls over forty open times', async () => {
+    const replicas = await startReplicas(8, redis.url, { minimumCalls: 8, window: '1h' });
+    const [sick, healthy] = [replicas.slice(0, 2), replicas.slice(2)];
+    for (const { fail } of replicas) await fail();
+    await allBecome(replicas, 'open');
+
+    // In each open time the sick ones call first, and so are the first to claim a probe and to report.
+    const outcomes: string[] = [];
+    for (let openTimes = 0; openTimes < 40; openTimes++) {
+      for (const { fail } of sick) await fail(10);
+      await settle(sick);
+      for (const replica of healthy) {
+        outcomes.push(await replica.succeed());
+        if (outcomes.at(-1) !== 'ok' || !healthy.some(({ breaker }) => breaker.state !== 'closed')) continue;
+        await allBecome(replicas, 'closed');
+        for (const { fail } of sick) await fail(10);
+        await settle(sick);
+      }
+      if (statesOf(healthy).includes('open')) await skipAhead(redis, replicas, HOUR);
+    }
+    expect(outcomes.filter((outcome) => outcome !== 'ok').length).toBeLessThan(outcomes.length / 10);
+    expect(statesOf(replicas)).toEqual([...sick.map(() => 'open'), ...healthy.map(() => 'closed')]);
   });
 });
 

@@ -1,12 +1,20 @@
 import { randomUUID } from 'node:crypto';
 import { NestFactory } from '@nestjs/core';
-import { CircuitBreakers, LimitEvents, LimitModule, LimitStorage, RateLimiters } from 'nestjs-limit';
+import {
+  type Breaker,
+  CircuitBreakers,
+  LimitEvents,
+  LimitModule,
+  LimitStorage,
+  RateLimiters,
+} from 'nestjs-limit';
 import { RedisStorage } from 'nestjs-limit/redis';
 import { eventually } from '../support/eventually.js';
 import { startRedis } from '../support/redis.js';
 
 export type Replica = Awaited<ReturnType<typeof startReplica>>;
-type Reporting = { breaker: Pick<Replica['breaker'], 'fleetStats'> };
+type Caller = ReturnType<typeof callerOf>;
+type Reporting = { breaker: Pick<Breaker, 'fleetStats'> };
 
 /** What the apps of this test have logged as warnings, but for their circuits' transitions. */
 export const warnings: string[] = [];
@@ -40,25 +48,7 @@ export function useRedis() {
   return redis;
 }
 
-/**
- * An app with the breaker `payments`. The storage's timeout is long, so that
- * a busy machine is not taken for an outage.
- */
-export async function startReplica(connection, payments = {}, settings: any = {}) {
-  const { timeout = '10s', namespace: own = namespace, testClock, ...options } = settings;
-  const module = LimitModule.forRoot({
-    storage: Object.assign(new RedisStorage(connection, { namespace: own, timeout }), { testClock }),
-    ...options,
-    breakers: { payments: { minimumCalls: 3, openFor: '1h', ...payments }, ...options.breakers },
-  });
-  const app = await NestFactory.createApplicationContext(module, { logger, abortOnError: false });
-  const breaker = app.get(CircuitBreakers).get('payments');
-  const storage = app.get(LimitStorage);
-  const events: string[] = [];
-  app
-    .get(LimitEvents)
-    .breakers$.subscribe(({ to, reason, scope }) => events.push(`${to} ${reason} ${scope}`));
-
+function callerOf(breaker: Breaker) {
   /** Gives `'ok'`, `'failed'`, or the code of a refusal. */
   const call = (work: () => unknown) =>
     breaker.execute(work).then(
@@ -71,15 +61,11 @@ export async function startReplica(connection, payments = {}, settings: any = {}
     return outcome;
   };
 
-  const replica = {
+  return {
     breaker,
-    storage,
-    events,
-    breakers: app.get(CircuitBreakers),
-    limiters: app.get(RateLimiters),
     call,
     succeed: (times = 1) => repeat(times, () => 'fine'),
-    fail: (times = 1) => repeat(times, () => Promise.reject(new Error('down'))),
+    fail: (times = 1, error: unknown = new Error('down')) => repeat(times, () => Promise.reject(error)),
     /** Calls until one is let through, and leaves that one running until it is told how to end. */
     async hold() {
       let end;
@@ -99,6 +85,38 @@ export async function startReplica(connection, payments = {}, settings: any = {}
     },
     /** Milliseconds until it would probe, as a refusal tells them. */
     retryAfterMs: () => breaker.execute(() => 0).catch((error) => error.retryAfterMs),
+  };
+}
+
+/**
+ * An app with the breaker `payments`. The storage's timeout is long, so that
+ * a busy machine is not taken for an outage.
+ */
+export async function startReplica(connection, payments = {}, settings: any = {}) {
+  const { timeout = '10s', namespace: own = namespace, heartbeat, testClock, ...options } = settings;
+  const module = LimitModule.forRoot({
+    storage: Object.assign(new RedisStorage(connection, { namespace: own, timeout, heartbeat }), {
+      testClock,
+    }),
+    ...options,
+    breakers: { payments: { minimumCalls: 3, openFor: '1h', ...payments }, ...options.breakers },
+  });
+  const app = await NestFactory.createApplicationContext(module, { logger, abortOnError: false });
+  const breaker = app.get(CircuitBreakers).get('payments');
+  const storage = app.get(LimitStorage);
+  const events: string[] = [];
+  app
+    .get(LimitEvents)
+    .breakers$.subscribe(({ to, reason, scope }) => events.push(`${to} ${reason} ${scope}`));
+
+  const replica = {
+    ...callerOf(breaker),
+    storage,
+    events,
+    breakers: app.get(CircuitBreakers),
+    limiters: app.get(RateLimiters),
+    /** The same calls, on the circuit of one key. */
+    forKey: (key: string) => callerOf(app.get(CircuitBreakers).get('payments', key)),
     async close() {
       running.delete(replica);
       await app.close();
@@ -111,9 +129,26 @@ export async function startReplica(connection, payments = {}, settings: any = {}
 export const startReplicas = (count: number, ...settings: Parameters<typeof startReplica>) =>
   Promise.all(Array.from({ length: count }, () => startReplica(...settings)));
 
-export const statesOf = (replicas: Replica[]) => replicas.map(({ breaker }) => breaker.state);
+/** The same with `sharedKeys`, once each of them listens for news of keys. */
+export async function startSharingKeys(count: number, redis, payments = {}, settings = {}) {
+  const replicas = await startReplicas(
+    count,
+    redis.url,
+    { sharedKeys: true, window: '1h', ...payments },
+    settings,
+  );
+  await allReach(replicas);
+  await eventually(async () => (await redis.call('PUBSUB', 'NUMSUB', named('keys')))[1] >= count);
+  return replicas;
+}
 
-export const allBecome = (replicas: Replica[], state: string) =>
+/** An error that asks its caller to wait. */
+export const askingFor = (seconds: number) =>
+  Object.assign(new Error('slow down'), { status: 429, headers: { 'retry-after': String(seconds) } });
+
+export const statesOf = (replicas: Caller[]) => replicas.map(({ breaker }) => breaker.state);
+
+export const allBecome = (replicas: Caller[], state: string) =>
   eventually(() => expect(statesOf(replicas)).toEqual(replicas.map(() => state)), { interval: 5 });
 
 /** Waits until each replica knows that it has Redis, or that it has none. */
@@ -126,7 +161,7 @@ export async function settle(replicas: Reporting[]) {
 }
 
 /** Opens the fleet's circuit with three failures, which no replica could do alone. */
-export async function openTogether(replicas: Replica[]) {
+export async function openTogether(replicas: Caller[]) {
   await replicas[0].fail(2);
   await replicas[1].fail();
   await allBecome(replicas, 'open');
@@ -155,3 +190,20 @@ export async function skipAhead(redis, replicas: Reporting[], ms: number) {
   await post(redis, 'circuit:payments', { ...record, probeAt: record.probeAt - ms });
   await settle(replicas);
 }
+
+/** The record of one key of `payments`, and the way to change it as if time had passed. */
+export function keyIn(redis, key: string) {
+  const [hash, field] = [named('{board}:keys'), `circuit:${JSON.stringify(['payments', key])}`];
+  const record = async () => JSON.parse(await redis.call('HGET', hash, field));
+  async function age(ms: number) {
+    const old = await record();
+    const text = JSON.stringify({ ...old, probeAt: old.probeAt - ms, expiresAt: old.expiresAt - ms });
+    await redis.call('HSET', hash, field, text, 'version', randomUUID());
+    await redis.call('PUBLISH', named('keys'), field);
+  }
+  return { record, age };
+}
+
+/** A counter of Redis's `INFO`, such as `total_net_output_bytes:` or `evalsha:calls=`. */
+export const counterOf = async (redis, name: string) =>
+  Number(new RegExp(`${name}(\\d+)`).exec(await redis.call('INFO', 'everything'))?.[1] ?? 0);

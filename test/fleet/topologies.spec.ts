@@ -1,6 +1,6 @@
 import { Cluster } from 'ioredis';
 import { eventually } from '../support/eventually.js';
-import { startCluster, startSentinel } from '../support/redis.js';
+import { startCluster, startSentinel, startSlotEnforcer } from '../support/redis.js';
 import {
   allBecome,
   allReach,
@@ -12,6 +12,7 @@ import {
   startReplica,
   startReplicas,
   useReplicas,
+  warnings,
 } from './replicas.js';
 
 useReplicas();
@@ -65,6 +66,12 @@ describe('on a Cluster', () => {
     await allBecome(replicas, 'open');
   });
 
+  it('the circuits of keys are shared', async () => {
+    const replicas = await startReplicas(3, client, { ...quick, sharedKeys: true });
+    await allReach(replicas);
+    for (const key of ['eu', '{us}']) await openTogether(replicas.map(({ forKey }) => forKey(key)));
+  });
+
   it('what its master has lost is written again', async () => {
     const replicas = await startReplicas(2, client, quick);
     await openTogether(replicas);
@@ -72,6 +79,23 @@ describe('on a Cluster', () => {
     await owner.call('FLUSHALL');
     await eventually(async () => (await recordIn(owner)).state === 'open');
     await closeByOneProbe(replicas);
+  });
+});
+
+describe('on one address that enforces hash slots', () => {
+  let server: Awaited<ReturnType<typeof startSlotEnforcer>>;
+  beforeAll(async () => void (server = await startSlotEnforcer()));
+  afterAll(() => server.stop());
+
+  it('circuits, keys and live changes are shared', async () => {
+    const replicas = await startReplicas(3, server.url, { ...quick, sharedKeys: true });
+    await allReach(replicas);
+    await openTogether(replicas);
+    await closeByOneProbe(replicas);
+    await openTogether(replicas.map(({ forKey }) => forKey('{eu}')));
+    await replicas[0].breaker.force('open', '1h');
+    await allBecome(replicas, 'open');
+    expect(warnings).toEqual([]);
   });
 });
 

@@ -1,7 +1,20 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ManualClock } from 'nestjs-limit/testing';
 import { jest } from '@jest/globals';
 import { eventually } from '../support/eventually.js';
-import { allBecome, openTogether, type Replica, startReplica, startReplicas, useRedis } from './replicas.js';
+import {
+  allBecome,
+  allReach,
+  askingFor,
+  counterOf,
+  named,
+  settle,
+  openTogether,
+  type Replica,
+  startReplica,
+  startReplicas,
+  useRedis,
+} from './replicas.js';
 
 const redis = useRedis();
 
@@ -20,11 +33,12 @@ function spyOnMessages({ storage }: Replica) {
   };
 }
 
-const scriptsRun = async () =>
-  Number(/evalsha:calls=(\d+)/.exec(await redis.call('INFO', 'commandstats'))![1]);
+const scriptsRun = () => counterOf(redis, 'evalsha:calls=');
+const breakersOf = (count: number) =>
+  Object.fromEntries(Array.from({ length: count }, (_, index) => [`b${index}`, {}]));
 
 describe('the traffic to Redis', () => {
-  it('is one report for each quarter of a second, however many calls succeed', async () => {
+  it('is at most one report for each quarter of a second, however many calls succeed', async () => {
     const { succeed, clock, sent, breaker } = await startStill();
     await succeed();
     for (const [index, calls] of [1, 100, 10_000].entries()) {
@@ -33,6 +47,61 @@ describe('the traffic to Redis', () => {
       await clock.advance(250);
     }
     expect(await breaker.fleetStats()).toMatchObject({ calls: 10_102 });
+  });
+
+  it('is one report in two seconds while calls succeed at a steady pace', async () => {
+    const { succeed, clock, sent } = await startStill();
+    const callFor = async (seconds: number) => {
+      for (let quarter = 0; quarter < 4 * seconds; quarter++) {
+        await succeed(5);
+        await clock.advance(250);
+        await sent();
+      }
+      return sent();
+    };
+    const before = await callFor(10);
+    expect((await callFor(10)) - before).toBe(5);
+  });
+
+  it('is one script for the healthy counts of two hundred breakers', async () => {
+    const options = { breakers: breakersOf(200), clock: new ManualClock(), heartbeat: false };
+    const { breakers } = await startReplica(redis.url, {}, options);
+    const before = await scriptsRun();
+    await Promise.all(Object.keys(options.breakers).map((name) => breakers.get(name).execute(() => 0)));
+    await eventually(async () => (await redis.call('KEYS', named('{board}:counts:*'))).length === 200);
+    // The others are reads of the shared state.
+    expect((await scriptsRun()) - before).toBeLessThanOrEqual(4);
+  });
+
+  it('is what has changed, and not all of the shared state, after a write', async () => {
+    const options = { breakers: breakersOf(200) };
+    const [writer, ...readers] = await startReplicas(4, redis.url, {}, options);
+    await Promise.all(
+      Object.keys(options.breakers).map((name) => writer.breakers.get(name).force('open', '1h')),
+    );
+    await eventually(() =>
+      readers.every(({ breakers }) => breakers.list().filter(({ state }) => state === 'open').length === 200),
+    );
+    const wholeBytes = JSON.stringify(await redis.call('HGETALL', named('{board}'))).length;
+
+    const before = await counterOf(redis, 'total_net_output_bytes:');
+    for (const state of ['open', 'closed', 'open'] as const) {
+      await writer.breaker.force(state, '1h');
+      await allBecome(readers, state);
+    }
+    expect((await counterOf(redis, 'total_net_output_bytes:')) - before).toBeLessThan(wholeBytes);
+  });
+
+  it('is two messages for a hundred calls that all come back with a delay', async () => {
+    const { call, storage } = await startStill({ maxRetryAfter: '1h' });
+    const send = jest.spyOn(storage.fleet!, 'send');
+    await Promise.all(
+      Array.from({ length: 100 }, (_, index) => call(() => Promise.reject(askingFor(60 + index)))),
+    );
+    const pauses = () => send.mock.calls.map(([, message]) => message).filter(({ type }) => type === 'pause');
+    await eventually(() =>
+      expect(pauses()).toEqual([60_000, 159_000].map((delayMs) => ({ type: 'pause', delayMs }))),
+    );
   });
 
   it('stops when the window has emptied', async () => {
@@ -63,12 +132,37 @@ describe('the traffic to Redis', () => {
   });
 
   it('is about one script a second for five hundred idle breakers', async () => {
-    const breakers = Object.fromEntries(Array.from({ length: 500 }, (_, index) => [`b${index}`, {}]));
+    const breakers = breakersOf(500);
     const [before, startedAt] = [await scriptsRun(), performance.now()];
     await startReplica(redis.url, {}, { breakers });
     const started = await scriptsRun();
     await eventually(async () => (await scriptsRun()) > started);
     expect((await scriptsRun()) - before).toBeLessThan(8 + (2 * (performance.now() - startedAt)) / 1000);
+  });
+});
+
+describe('without a heartbeat', () => {
+  it('replicas fall silent after their calls, and still open and close together', async () => {
+    const replicas = await startReplicas(
+      3,
+      redis.url,
+      { sharedKeys: true, window: '400ms', quorum: 2 },
+      { heartbeat: false },
+    );
+    await allReach(replicas);
+    for (const replica of replicas) await Promise.all([replica.succeed(), replica.forKey('eu').fail()]);
+    // Longer than the time between two polls.
+    await eventually(async () => {
+      const before = await scriptsRun();
+      await sleep(1100);
+      return (await scriptsRun()) === before;
+    });
+
+    await replicas[0].breaker.override({ window: '1h' }, '1h');
+    await settle(replicas);
+    await openTogether(replicas);
+    await replicas[0].breaker.reset();
+    await allBecome(replicas, 'closed');
   });
 });
 

@@ -79,7 +79,7 @@ export class BreakerCircuits<Partition extends Usable> {
 
   /** The keys whose circuits are not closed. */
   openKeys(): string[] {
-    return [...this.keyed.held].filter(({ local }) => local.state !== 'closed').map(({ key }) => key);
+    return this.keyed.held.items.filter(({ local }) => local.state !== 'closed').map(({ key }) => key);
   }
 
   async force(key: string | undefined, state: 'open' | 'closed', duration: Duration): Promise<void> {

@@ -16,6 +16,8 @@ type Open = { readonly state: 'open'; readonly openForMs: number; readonly probe
 type HalfOpen = {
   readonly state: 'half-open';
   readonly openForMs: number;
+  /** When the probing began. */
+  readonly probeAt: number;
   /** The probes under way, and when each loses its slot. */
   readonly probes: Map<Permit, number>;
   passed: number;
@@ -23,7 +25,7 @@ type HalfOpen = {
 
 const [CALLS, FAILURES, SLOW_CALLS, COUNTERS] = [0, 1, 2, 3];
 /** Probes are mostly quick, so a caller who finds them taken may soon try again. */
-const HALF_OPEN_RETRY_MS = 1000;
+export const HALF_OPEN_RETRY_MS = 1000;
 
 /** What a circuit belongs to. */
 export interface CircuitOwner {
@@ -118,6 +120,11 @@ export class Circuit implements Gate {
     return phase.state === 'half-open' ? HALF_OPEN_RETRY_MS : undefined;
   }
 
+  /** Milliseconds for which it has waited for a probe to decide. */
+  overdueMs(): number {
+    return this.phase.state === 'closed' ? 0 : Math.max(0, this.clock.now() - this.phase.probeAt);
+  }
+
   totals(): Totals {
     const [calls, failures, slowCalls] = this.windowAt(this.clock.now()).totals;
     return { calls, failures, slowCalls };
@@ -145,7 +152,8 @@ export class Circuit implements Gate {
   }
 
   halfOpen(openForMs: number, scope: Scope): void {
-    this.enter({ state: 'half-open', openForMs, probes: new Map(), passed: 0 }, 'probing', scope);
+    const probeAt = this.clock.now();
+    this.enter({ state: 'half-open', openForMs, probeAt, probes: new Map(), passed: 0 }, 'probing', scope);
   }
 
   close(reason: TransitionReason, scope: Scope): void {

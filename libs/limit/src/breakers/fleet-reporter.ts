@@ -31,6 +31,7 @@ export class FleetReporter {
   private refusalToldAt = -Infinity;
   /** When the pause ends that the fleet may not have heard of. */
   private untoldPauseEnd = 0;
+  private isTellingPause = false;
 
   constructor(
     private readonly local: Circuit,
@@ -74,16 +75,14 @@ export class FleetReporter {
     void this.link.send({ type: 'refusing' });
   }
 
-  async notePause(endsAt: number): Promise<void> {
-    const reply = await this.link.send({ type: 'pause', delayMs: Math.ceil(endsAt - this.now()) });
-    if (!reply) this.untoldPauseEnd = Math.max(this.untoldPauseEnd, endsAt);
+  notePause(endsAt: number): void {
+    this.untoldPauseEnd = Math.max(this.untoldPauseEnd, endsAt);
+    void this.tellPause();
   }
 
   /** For when the fleet may have lost or refused what it was told. */
   repeat(): void {
-    const { untoldPauseEnd } = this;
-    this.untoldPauseEnd = 0;
-    if (untoldPauseEnd > this.now() && !this.local.forced) void this.notePause(untoldPauseEnd);
+    void this.tellPause();
     if ((this.link.record?.state ?? 'closed') === 'closed') this.refusalToldAt = -Infinity;
     this.sendNow();
   }
@@ -104,6 +103,18 @@ export class FleetReporter {
 
   private isUrgent(report: Report): boolean {
     return this.showsTrouble(report) || this.showsTrouble(this.sent);
+  }
+
+  /** One message at a time, since every call under way may come back with a delay of its own. */
+  private async tellPause(): Promise<void> {
+    if (this.isTellingPause) return;
+    this.isTellingPause = true;
+    while (this.untoldPauseEnd > this.now() && !this.local.forced) {
+      const endsAt = this.untoldPauseEnd;
+      if (!(await this.link.send({ type: 'pause', delayMs: Math.ceil(endsAt - this.now()) }))) break;
+      if (this.untoldPauseEnd === endsAt) this.untoldPauseEnd = 0;
+    }
+    this.isTellingPause = false;
   }
 
   /** At once, or straight after the report under way. */

@@ -53,7 +53,57 @@ describe.each(KINDS)('keyed circuits (%s)', (kind) => {
   });
 });
 
+describe('open keyed circuits', () => {
+  const keysOf = (name: string, count: number) =>
+    Array.from({ length: count }, (_, index) => `${name} ${index}`);
+  const failOn = (registry, key: string) =>
+    registry
+      .get('api', key)
+      .execute(() => Promise.reject(DOWN))
+      .catch(() => {});
+
+  it('all outlast twenty times as many healthy keys', async () => {
+    const { registry, breaker, core } = breakerRig('promise', { minimumCalls: 1, maxKeys: 1100 });
+    for (const key of keysOf('dead', 1000)) await failOn(registry, key);
+    for (const key of keysOf('healthy', 20_000)) await registry.get('api', key).execute(() => 0);
+    expect((await breaker.openKeys()).sort()).toEqual(keysOf('dead', 1000).sort());
+    expect(core.circuits.keyCount).toBe(1100);
+  });
+
+  it('make room for new keys once nobody has probed them for an hour', async () => {
+    const { registry, breaker, clock } = breakerRig('promise', { minimumCalls: 2, maxKeys: 10 });
+    for (const key of keysOf('old', 10)) for (let calls = 0; calls < 2; calls++) await failOn(registry, key);
+    await clock.advance('61 min');
+    for (let calls = 0; calls < 2; calls++) for (const key of keysOf('new', 5)) await failOn(registry, key);
+    expect(await breaker.openKeys()).toEqual(expect.arrayContaining(keysOf('new', 5)));
+  });
+
+  it('are listed while open, half-open or forced open, and not once closed', async () => {
+    const { registry, breaker, clock, call, succeed, fail } = breakerRig('promise', TOUCHY);
+    for (const key of ['open', 'probing', 'mended']) await fail(3, DOWN, { key });
+    await clock.advance('10s');
+    call({ key: 'probing' });
+    await succeed(1, { key: 'mended' });
+    await registry.get('api', 7).force('open', '1h');
+    await registry.get('api', 'spared').force('closed', '1h');
+    expect((await breaker.openKeys()).sort()).toEqual(['7', 'open', 'probing']);
+  });
+});
+
 describe('a key', () => {
+  it('of 20 kB is kept as a hash, which finds its circuit too', async () => {
+    const { registry, breaker } = breakerRig('promise');
+    const [key, sibling] = ['a', 'b'].map((end) => 'x'.repeat(20_000) + end);
+    await registry.get('api', key).force('open', '1h');
+    const [kept] = await breaker.openKeys();
+    expect(kept).toMatch(/^#[\da-f]{64}$/);
+    expect([key, kept, sibling].map((each) => registry.get('api', each).state)).toEqual([
+      'open',
+      'open',
+      'closed',
+    ]);
+  });
+
   it('is the same as a number and as text, and when empty means the breaker itself', async () => {
     const { registry } = breakerRig('promise');
     await registry.get('api', 7).force('open', '1s');

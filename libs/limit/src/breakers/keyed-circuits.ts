@@ -1,6 +1,7 @@
 import type { BreakerSettings } from '../config/breaker-schema.js';
 import { ownCopy } from '../storage/stored-key.js';
 import type { Circuit } from './circuit.js';
+import { Ring } from './ring.js';
 import type { SharedCircuit } from './shared-circuit.js';
 
 /** What a breaker keeps beside each circuit. */
@@ -17,17 +18,10 @@ export interface Keyed<Partition extends Usable = Usable> {
 
 /** Circuits looked at for each new key: enough to shrink faster than keys arrive. */
 const LOOKS = 8;
+/** An open circuit that nobody has probed for this long is no longer spared, or dead keys would take all the room. */
+const ABANDONED_MS = 3_600_000;
 
 const isQuiet = ({ local, partition }: Keyed): boolean => !partition.isInUse && local.failuresInARow === 0;
-
-/** A set that is gone through in a circle, on from where the last look left it. */
-class Ring<T> extends Set<T> {
-  private hand = this.values();
-
-  next(): T {
-    return this.hand.next().value ?? (this.hand = this.values()).next().value!;
-  }
-}
 
 /** A breaker's circuits by key, bounded by `maxKeys`. New keys pay for dropping old ones, so there is no timer. */
 export class KeyedCircuits<Partition extends Usable> {
@@ -72,7 +66,8 @@ export class KeyedCircuits<Partition extends Usable> {
 
   /** A closed circuit that is failing or in use is dropped only when those around it are too. */
   private leastMissed(): Keyed {
-    if (this.closed.size === 0) return this.held.next();
+    const held = this.held.size > 0 ? this.held.next() : undefined;
+    if (held && (this.closed.size === 0 || held.local.overdueMs() >= ABANDONED_MS)) return held;
     let unused: Keyed | undefined;
     for (let looks = LOOKS * LOOKS; looks > 0; looks--) {
       const keyed = this.closed.next();

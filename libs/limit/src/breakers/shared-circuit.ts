@@ -1,7 +1,7 @@
 import type { CircuitState } from '../events.js';
 import type { FleetRecord, Totals } from '../storage/fleet.js';
 import type { FleetStats } from './breaker.js';
-import type { Circuit } from './circuit.js';
+import { type Circuit, HALF_OPEN_RETRY_MS } from './circuit.js';
 import type { FleetLink } from './fleet-link.js';
 import { adopt, mustYield, needsVolunteer, reopening } from './fleet-record.js';
 import type { FleetReporter } from './fleet-reporter.js';
@@ -51,7 +51,7 @@ export class SharedCircuit implements Gate {
     const { local } = this;
     const pauseMs = outcome === 'failure' ? local.pauseAskedBy(failure, now) : 0;
     if (pauseMs > 0) {
-      void this.reporter.notePause(now + pauseMs);
+      this.reporter.notePause(now + pauseMs);
       this.leases?.handBack(permit, 'failed');
       return local.record(permit, outcome, isSlow, now, failure, this.scope);
     }
@@ -63,6 +63,8 @@ export class SharedCircuit implements Gate {
   }
 
   retryAfterMs(): number | undefined {
+    // Whoever wins the claim, the circuit is about to be half-open.
+    if (this.leases?.claimsUnderWay) return HALF_OPEN_RETRY_MS;
     const [record, ownMs] = [this.governingRecord(), this.local.retryAfterMs()];
     // Our own time is the later one while a pause is on its way to the fleet.
     return record?.state === 'open' ? Math.max(0, ownMs ?? 0, Math.ceil(this.probeInMs(record))) : ownMs;

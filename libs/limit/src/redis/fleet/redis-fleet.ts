@@ -1,14 +1,13 @@
 import { BehaviorSubject } from 'rxjs';
-import { show, Warnings } from '../../log.js';
+import { Warnings } from '../../log.js';
 import type { ChangeStore, LiveChange } from '../../storage/change-store.js';
 import type { Fleet } from '../../storage/fleet.js';
 import type { Connection } from '../connection/connection.js';
-import type { RedisError } from '../connection/redis-error.js';
 import { RedisBus } from '../redis-bus.js';
-import { CHANGE, CIRCUIT } from './entries.js';
+import { CHANGE } from './entries.js';
 import { CircuitsByKey, PlainCircuits } from './redis-circuits.js';
 import { SharedChanges } from './shared-changes.js';
-import { SharedState, type StateListener } from './shared-state.js';
+import { SharedState, type StateListener, type StateNames } from './shared-state.js';
 
 /** The hashes and their channels. One hash tag keeps every key of a script on one master. */
 const MAIN = { key: '{board}', channel: 'board' };
@@ -27,8 +26,7 @@ export class RedisFleet extends PlainCircuits implements Fleet {
   private readonly warnings = new Warnings();
   // Private in earnest, so that logging the storage shows no password.
   #connection?: Connection;
-  /** By channel. */
-  readonly #states = new Map<string, SharedState>();
+  readonly #states = new Map<StateNames, SharedState>();
   #changes!: SharedChanges;
 
   /** Resolves once the wait for Redis is over and the shared state has been read, or has failed to be. */
@@ -45,12 +43,8 @@ export class RedisFleet extends PlainCircuits implements Fleet {
     this.#changes = new SharedChanges(main);
     this.openKeys();
     this.bus.open(connection, (script, args) => main.run(script, [], args));
-    connection.subscribe([connection.prefix + MAIN.channel, connection.prefix + KEYS.channel], {
-      message: (channel, text) => this.hear(channel, text),
-      changed: (outage) => this.subscriptionChanged(outage),
-    });
     await ready;
-    await Promise.all([this.readAll(), this.bus.ready()]);
+    await Promise.all([...[...this.#states.values()].map(({ reads }) => reads.now()), this.bus.ready()]);
   }
 
   close(): void {
@@ -62,39 +56,16 @@ export class RedisFleet extends PlainCircuits implements Fleet {
     this.#connection = undefined;
   }
 
-  /** An app with no shared keys never reads their hash. */
+  /** An app with no shared keys never reads their hash, nor listens to their channel. */
   private openKeys(): void {
     const connection = this.#connection;
-    if (!connection || !this.byKey.isWatched || this.#states.has(connection.prefix + KEYS.channel)) return;
+    if (!connection || !this.byKey.isWatched || this.#states.has(KEYS)) return;
     this.byKey.use(this.openState(connection, KEYS, (...news) => this.byKey.announce(...news)));
   }
 
-  private openState(connection: Connection, names: typeof MAIN, listener: StateListener): SharedState {
-    const channel = connection.prefix + names.channel;
-    const state = new SharedState(
-      connection,
-      connection.prefix + names.key,
-      channel,
-      this.warnings,
-      listener,
-    );
-    this.#states.set(channel, state);
+  private openState(connection: Connection, names: StateNames, listener: StateListener): SharedState {
+    const state = new SharedState(connection, names, this.warnings, listener);
+    this.#states.set(names, state);
     return state;
-  }
-
-  private readAll(): Promise<unknown> {
-    return Promise.all([...this.#states.values()].map(({ reads }) => reads.now()));
-  }
-
-  private hear(channel: string, text: string): void {
-    if (text.startsWith(CIRCUIT) || text.startsWith(CHANGE)) this.#states.get(channel)?.reads.soon();
-    else this.warnings.once(`Ignoring messages on ${show(channel)} that this version cannot read`);
-  }
-
-  private subscriptionChanged(outage: RedisError | undefined): void {
-    if (!outage) void this.readAll();
-    else if (outage.reply && this.reachable) {
-      this.warnings.once(`Without pub/sub, news of other replicas takes up to a second. ${outage.message}`);
-    }
   }
 }

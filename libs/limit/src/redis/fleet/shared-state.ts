@@ -2,8 +2,9 @@ import { randomUUID } from 'node:crypto';
 import type { z } from 'zod';
 import { show, type Warnings } from '../../log.js';
 import type { Connection } from '../connection/connection.js';
+import type { RedisError } from '../connection/redis-error.js';
 import type { Script, ScriptCall } from '../connection/script.js';
-import { expiryOf, fromJson } from './entries.js';
+import { CHANGE, CIRCUIT, expiryOf, fromJson } from './entries.js';
 import { POLL_MS, ReadSchedule } from './read-schedule.js';
 import { READ_CHANGES } from './state-scripts.js';
 
@@ -13,6 +14,12 @@ const UNKNOWN = '?';
 type Args = ScriptCall['args'];
 type ReadReply = [now: number, version: string, entries: [field: string, text?: string][], isWhole: 0 | 1];
 type WriteReply = [text: string | null, answer?: string];
+
+/** Of a hash and of the channel for its hints, without the connection's prefix. */
+export interface StateNames {
+  readonly key: string;
+  readonly channel: string;
+}
 
 /** Hears of the fields that came, changed or went. After an outage, whatever else it holds must be looked at too. */
 export type StateListener = (fields: string[], isAfterOutage: boolean) => void;
@@ -26,7 +33,9 @@ export class SharedState {
   isCurrent = false;
   /** Redis's time at the last read. */
   readAt = 0;
+  readonly key: string;
   readonly reads: ReadSchedule;
+  private readonly channel: string;
   private readonly entries = new Map<string, { text: string; expiresAt: number }>();
   /** Fields to read even if the log does not name them. */
   private readonly doubted = new Set<string>();
@@ -37,17 +46,22 @@ export class SharedState {
 
   constructor(
     private readonly connection: Connection,
-    readonly key: string,
-    private readonly channel: string,
+    names: StateNames,
     private readonly warnings: Warnings,
     private readonly listener: StateListener,
   ) {
+    this.key = connection.prefix + names.key;
+    this.channel = connection.prefix + names.channel;
     const read = (): Promise<boolean> => this.read().catch(() => (this.isCurrent = false));
     this.reads = new ReadSchedule(connection.clock, read, connection.heartbeat);
     connection.used$.subscribe(() => this.reads.ifStale());
-    connection.up$(key).subscribe((isUp) => {
+    connection.up$(this.key).subscribe((isUp) => {
       this.isCurrent = false;
       if (isUp) void this.reads.now();
+    });
+    connection.subscribe([this.channel], {
+      message: (_, text) => this.hear(text),
+      changed: (outage) => this.subscriptionChanged(outage),
     });
   }
 
@@ -102,6 +116,18 @@ export class SharedState {
 
   private get log(): string {
     return `${this.key}:log`;
+  }
+
+  private hear(hint: string): void {
+    if (hint.startsWith(CIRCUIT) || hint.startsWith(CHANGE)) this.reads.soon();
+    else this.warnings.once(`Ignoring messages on ${show(this.channel)} that this version cannot read`);
+  }
+
+  private subscriptionChanged(outage: RedisError | undefined): void {
+    if (!outage) void this.reads.now();
+    else if (outage.reply && this.isCurrent) {
+      this.warnings.once(`Without pub/sub, news of other replicas takes up to a second. ${outage.message}`);
+    }
   }
 
   private async read(): Promise<boolean> {

@@ -1,6 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, forwardRef, Get, Inject, Injectable, Module, Scope } from '@nestjs/common';
-import { LazyModuleLoader, ModuleRef, REQUEST } from '@nestjs/core';
+import { LazyModuleLoader, ModuleRef, ModulesContainer, REQUEST } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
 import { setTimeout } from 'node:timers/promises';
 import { CircuitBreaker, LimitModule } from 'nestjs-limit';
@@ -49,6 +49,38 @@ describe.each(Object.keys(SCOPES))('a %s provider', (name) => {
     const { payments } = await app.resolve('user');
     expect(await resultsOf(() => payments.charge())).toEqual(OPENING);
   });
+});
+
+describe('a factory', () => {
+  it('is left as it is when it makes a singleton', async () => {
+    const type = newPayments();
+    const useFactory = () => new type();
+    const { app } = await appOf({ providers: [{ provide: 'it', useFactory }] });
+    const providers = [...app.get(ModulesContainer).values()].flatMap(
+      (module) => module.providers.get('it') ?? [],
+    );
+    expect(providers.map(({ metatype }) => metatype === useFactory)).toEqual([true]);
+  });
+
+  it('is protected when a dependency makes it request-scoped', async () => {
+    const type = newPayments();
+    const { app } = await appOf({
+      providers: [{ provide: 'it', inject: [REQUEST], useFactory: () => new type() }],
+    });
+    expect(await resultsOf(async () => (await app.resolve('it')).charge())).toEqual(OPENING);
+  });
+
+  it.each([0, 20])(
+    'that takes %i ms gives a protected instance to another factory during start-up',
+    async (ms) => {
+      const type = newPayments();
+      const early = { provide: 'early', inject: ['it'], useFactory: (it) => resultsOf(() => it.charge()) };
+      const { app } = await appOf({
+        providers: [early, { provide: 'it', useFactory: () => setTimeout(ms, new type()) }],
+      });
+      expect(app.get('early')).toEqual(OPENING);
+    },
+  );
 });
 
 describe('a protected method', () => {

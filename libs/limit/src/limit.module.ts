@@ -7,6 +7,7 @@ import {
 } from '@nestjs/common';
 import type { LimitModuleOptions } from './config/module-options.js';
 import { PROVIDERS } from './nest/providers.js';
+import { SHUTDOWN_MODULES } from './nest/shutdown.js';
 import { OPTIONS } from './nest/tokens.js';
 
 /** The options of `forRootAsync`: `imports`, and `useFactory` with `inject`, `useClass` or `useExisting`. */
@@ -25,7 +26,7 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<LimitModuleOpt
 
 /** Supplies the limits and breakers of one app. Import it once; it is global. */
 @Global()
-@Module({ providers: PROVIDERS, exports: PROVIDERS })
+@Module({ imports: SHUTDOWN_MODULES, providers: PROVIDERS, exports: PROVIDERS })
 export class LimitModule {
   /** Takes the options as they are written. */
   static forRoot(options: LimitModuleOptions = {}): DynamicModule {

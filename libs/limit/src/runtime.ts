@@ -49,6 +49,7 @@ export class Runtime {
   }
 
   async stop(): Promise<void> {
+    this.waits.close();
     for (const cleanUp of this.cleanUps.splice(0)) cleanUp();
     this.changes.stop();
     await this.session.stop();

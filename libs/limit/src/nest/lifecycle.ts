@@ -1,11 +1,4 @@
-import {
-  Inject,
-  Injectable,
-  type OnApplicationShutdown,
-  type OnModuleDestroy,
-  type OnModuleInit,
-  type Type,
-} from '@nestjs/common';
+import { Inject, Injectable, type OnModuleInit, type Type } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import type { Configuration } from '../config/environments.js';
@@ -15,14 +8,14 @@ import { classesOf, typesOf } from './discovery.js';
 import { handlersOf, idleGuardWarning, type Reach } from './guard/coverage.js';
 import { scopesOf } from './guard/guard-scope.js';
 import { Routes } from './guard/routes.js';
-import { adoptHandMade } from './methods/hand-made.js';
+import { adoptInstances } from './methods/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { CONFIGURATION } from './tokens.js';
 
-/** Starts the library with its app, and stops it. */
+/** Starts the library with its app. `shutdown.ts` stops it. */
 @Injectable()
-export class Lifecycle implements OnModuleInit, OnModuleDestroy, OnApplicationShutdown {
+export class Lifecycle implements OnModuleInit {
   constructor(
     @Inject(CONFIGURATION) private readonly configuration: Configuration,
     private readonly runtime: Runtime,
@@ -41,7 +34,7 @@ export class Lifecycle implements OnModuleInit, OnModuleDestroy, OnApplicationSh
   async onModuleInit(): Promise<void> {
     const { runtime, modules, app } = this;
     const classes = classesOf(modules);
-    adoptHandMade(modules, this.binder);
+    adoptInstances(modules, this.binder);
     const interceptors = globals(app.getGlobalInterceptors(), app.getGlobalRequestInterceptors());
     this.handlerBreakers.declare(classes, interceptorScopesOf(interceptors));
     this.breakers.declareTheRest();
@@ -50,15 +43,6 @@ export class Lifecycle implements OnModuleInit, OnModuleDestroy, OnApplicationSh
     log.log(`Environment ${show(this.configuration.environment)}, ${state}`);
     if (runtime.enabled) this.checkCoverage(classes);
     await runtime.session.start();
-  }
-
-  /** Waiting requests go first, as the HTTP server does not close while they are open. */
-  onModuleDestroy(): void {
-    this.runtime.waits.close();
-  }
-
-  onApplicationShutdown(): Promise<void> {
-    return this.runtime.stop();
   }
 
   private checkCoverage(classes: readonly Type[]): void {

@@ -18,10 +18,11 @@ import { GUARD_PROVIDERS } from './guard/providers.js';
 import { Lifecycle } from './lifecycle.js';
 import { AppLink, LINK } from './methods/app-link.js';
 import { CircuitBreakerInterceptor } from './methods/circuit-breaker.interceptor.js';
-import { adoptHandMade, watchFactories } from './methods/hand-made.js';
+import { adoptInstances, watchFactories } from './methods/factory-providers.js';
 import { HandlerBreakers } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { SHEDDING_PROVIDERS } from './shedding/providers.js';
+import { ShutdownOrder } from './shutdown.js';
 import { CONFIGURATION, HANDLER_BREAKERS, OPTIONS, ROUTES, RUNTIME } from './tokens.js';
 
 const factory = (
@@ -85,8 +86,9 @@ export const PROVIDERS: Provider[] = [
     ) => {
       const binder = new MethodBinder(runtime, options, breakers, limiters, classesOf(modules));
       link.connect(binder);
-      adoptHandMade(modules, binder);
-      watchFactories(modules, binder);
+      adoptInstances(modules, binder);
+      const watching = watchFactories(modules, binder);
+      runtime.onStop(() => watching.unsubscribe());
       return binder;
     },
   ),
@@ -108,4 +110,5 @@ export const PROVIDERS: Provider[] = [
   ...SHEDDING_PROVIDERS,
   CircuitBreakerInterceptor,
   Lifecycle,
+  ShutdownOrder,
 ];

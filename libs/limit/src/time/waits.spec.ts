@@ -38,6 +38,20 @@ describe('Waits', () => {
     expect([clock.pendingTimers, listeners()]).toEqual([0, 0]);
   });
 
+  it('rejects only those with longer to wait than it allows', async () => {
+    const outcomeOf = (wait) =>
+      wait.then(
+        () => 'resumed',
+        ({ code }) => code,
+      );
+    const waiting = [150, 151].map((ms) => outcomeOf(waits.sleep('api', ms)));
+    await clock.advance(50);
+    waits.allowUpTo(100);
+    waiting.push(...[100, 101].map((ms) => outcomeOf(waits.sleep('api', ms))));
+    await clock.advance(200);
+    expect(await Promise.all(waiting)).toEqual(['resumed', 'SHUTTING_DOWN', 'resumed', 'SHUTTING_DOWN']);
+  });
+
   it('does not withdraw a caller that was resumed', async () => {
     const withdraw = jest.fn();
     await waits.hold('api', controller.signal, (resume) => {

@@ -4,16 +4,18 @@ import type { Clock } from './clock.js';
 
 /** Holds the waiting callers of one app, so that an abort or a shutdown can release each of them. */
 export class Waits {
-  private readonly evictions = new Set<() => void>();
-  private closed = false;
+  /** How to reject each caller, and when its wait ends. A wait of unknown length counts as none. */
+  private readonly waiting = new Map<() => void, number>();
+  private longestMs = Infinity;
 
   constructor(private readonly clock: Clock) {}
 
   sleep(policy: string, durationMs: number, signal: AbortSignal | undefined): Promise<void> {
-    return this.hold(policy, signal, (resume) => {
+    const enlist = (resume: () => void) => {
       const timer = this.clock.setTimer(this.clock.now() + durationMs, resume, true);
       return () => this.clock.clearTimer(timer);
-    });
+    };
+    return this.hold(policy, signal, enlist, durationMs);
   }
 
   /** Waits until `resume` is called, which `enlist` arranges for later. `enlist` gives the way to withdraw. */
@@ -21,13 +23,14 @@ export class Waits {
     policy: string,
     signal: AbortSignal | undefined,
     enlist: (resume: () => void) => () => void,
+    durationMs = 0,
   ): Promise<void> {
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
-      if (this.closed) throw new ShuttingDownException(policy);
+      if (durationMs > this.longestMs) throw new ShuttingDownException(policy);
 
       const leave = (): void => {
-        this.evictions.delete(evict);
+        this.waiting.delete(evict);
         stopListening?.();
       };
       const evict = (): void => {
@@ -40,13 +43,20 @@ export class Waits {
         leave();
         resolve();
       });
-      this.evictions.add(evict);
+      this.waiting.set(evict, this.clock.now() + durationMs);
     });
   }
 
+  /** Rejects the callers, present and later, who have longer than this to wait. */
+  allowUpTo(longestMs: number): void {
+    this.longestMs = longestMs;
+    const latest = this.clock.now() + longestMs;
+    // Last first, since only the last place in a queue can be handed back.
+    for (const [evict, endsAt] of [...this.waiting].reverse()) if (endsAt > latest) evict();
+  }
+
+  /** Rejects every caller, present and later. */
   close(): void {
-    this.closed = true;
-    // Last first, since only the last turn booked can be handed back.
-    for (const evict of [...this.evictions].reverse()) evict();
+    this.allowUpTo(-Infinity);
   }
 }

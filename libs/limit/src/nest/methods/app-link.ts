@@ -48,4 +48,5 @@ export function askForLink(prototype: object): void {
     },
   });
   protectedClassLoaded$.next();
+  protectedClassLoaded$.complete();
 }

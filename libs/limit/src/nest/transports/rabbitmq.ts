@@ -44,8 +44,8 @@ export function settleDelivery(rmq: RmqContext, refusal: Refusal, isEvent: boole
   const noAck = noAckOf(channel, refusal);
   if (noAck === undefined) {
     return warn(
-      "are not requeued, as this version of Nest does not show the server's settings. If it has noAck: false, " +
-        "they block the consumer: repeat that on the handler, as in @EventPattern('name', { noAck: false })",
+      'are dropped, or block the consumer if the server has noAck: false. This version of Nest does not show that ' +
+        "setting, so repeat it on the handler to have events requeued, as in @EventPattern('name', { noAck: false })",
     );
   }
   if (noAck)
@@ -71,7 +71,7 @@ function noAckOf(channel: Channel, { context, runtime }: Refusal): boolean | und
     ({ server }) => server?.connection?.connection === channel.connection,
   );
   if (owner) return Boolean(owner.noAck);
-  return Reflect.getMetadata('microservices:extras', context.getHandler())?.noAck;
+  return Reflect.getMetadata('microservices:pattern_extras', context.getHandler())?.noAck;
 }
 
 const watched = new WeakSet<Channel>();

@@ -1,10 +1,12 @@
 // Every breaker opens at 50% failures of at least 20 calls in 10 seconds, and then stays open for the run.
 import assert from 'node:assert/strict';
-import { CircuitBreaker, CircuitOpenException, decorateMethod, redisStorage, startApp } from '../library.js';
+import { CircuitBreaker, CircuitBreakers, CircuitOpenException, decorateMethod, Pace, redisStorage, startApp, startLimiter } from '../library.js';
 import { traffic } from '../traffic.js';
 
 const OPEN_FOR = 3_600_000;
 const ANSWER = 42;
+/** A limit that no run can use up. */
+const AMPLE = { rate: '1/hour', burst: 1e9, maxWait: '1s' };
 
 const dependency = { runs: 0, healthy: true };
 
@@ -13,6 +15,24 @@ async function work() {
   if (!dependency.healthy) throw new Error('The dependency is down');
   return ANSWER;
 }
+
+async function executing(timeout, call) {
+  const app = await startApp({ breakers: { dependency: { timeout } } });
+  return { inputs: [app.get(CircuitBreakers).get('dependency')], call };
+}
+
+/** Ours by other ways in than `@CircuitBreaker`. */
+const ways = {
+  retry: ({ timeout }) => executing(timeout, (breaker) => breaker.execute(work, { retry: { attempts: 3, delay: '50ms' } })),
+
+  async pace() {
+    class Service {}
+    Service.prototype.work = work;
+    decorateMethod(Service, 'work', Pace('bench'));
+    const app = await startApp({ limits: { bench: AMPLE } }, [Service]);
+    return { inputs: [app.get(Service)], call: (service) => service.work() };
+  },
+};
 
 // Each gives `call(input)`, `refused(error)`, and the inputs to go round.
 export const breakers = {
@@ -34,6 +54,17 @@ export const breakers = {
       inputs: services.map((service) => service.prototype.work.bind(app.get(service))),
       call: (method) => method(),
       refused: (error) => error instanceof CircuitOpenException,
+    };
+  },
+
+  'a plain execute': ({ timeout }) => executing(timeout, (breaker) => breaker.execute(work)),
+
+  // It runs no work, so each call that it allows counts as a run.
+  async 'a bare take'() {
+    return {
+      inputs: [await startLimiter(AMPLE)],
+      call: (limiter) => limiter.take('global'),
+      passed: ({ allowed }) => allowed && ++dependency.runs > 0,
     };
   },
 
@@ -59,13 +90,14 @@ export const breakers = {
 };
 
 export async function start(name, load) {
-  const { inputs, call, refused } = await breakers[name](load);
+  const setUp = (name === 'nestjs-limit' && ways[load.through]) || breakers[name];
+  const { inputs, call, refused, passed = (value) => value === ANSWER } = await setUp(load);
   if (load.open) {
     dependency.healthy = false;
     for (let i = 0; i < 30; i++) await assert.rejects(call(inputs[0]));
     dependency.runs = 0;
   }
-  const { turn, tally } = traffic({ call, refused, passed: (value) => value === ANSWER }, inputs, load);
+  const { turn, tally } = traffic({ call, refused, passed }, inputs, load);
 
   function check() {
     const expected = load.open ? 0 : tally.calls;

@@ -11,4 +11,13 @@ export const races = [
   race('breaker/open', 'Breaker, open and refusing', 'CPU second', 'breakers',
     { ...local, perTick: 500, timeout: false, open: true },
     { cockatiel: 3 }),
+  race('breaker/retry', 'An `execute` with a retry that is not needed', 'CPU second', 'breakers',
+    { ...local, timeout: 30_000, through: 'retry' },
+    { 'a plain execute': 0.667 }),
+  race('breaker/retry-bare', 'The same with no timeout', 'CPU second', 'breakers',
+    { ...local, timeout: false, through: 'retry' },
+    { 'a plain execute': 0.667 }),
+  race('breaker/pace', 'A `@Pace` call that need not wait', 'CPU second', 'breakers',
+    { ...local, through: 'pace' },
+    { 'a bare take': 0.333 }),
 ];

@@ -1,7 +1,7 @@
 import { Logger } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { BreakerRegistry } from '../../libs/limit/src/breakers/breaker-registry.js';
-import { PromiseCall } from '../../libs/limit/src/breakers/promise-call.js';
+import { callForPromise } from '../../libs/limit/src/breakers/direct-attempt.js';
 import { StreamCall } from '../../libs/limit/src/breakers/stream-call.js';
 import { policyOf } from '../../libs/limit/src/breakers/work.js';
 import { breakerSchema, hedgeSchema, retrySchema } from '../../libs/limit/src/config/breaker-schema.js';
@@ -69,9 +69,10 @@ export function breakerRig(kind: string, fields = {}, { enabled = true } = {}) {
 
     if (kind === 'promise') {
       const run = (attempt) => new Promise((resolve, reject) => begin(attempt, resolve, reject));
-      new PromiseCall(core, core.circuits.get(key), policy, { signal, run, fallback, pace })
-        .start()
-        .then(onValue, onError);
+      callForPromise(core, core.circuits.get(key), policy, { signal, run, fallback, pace }).then(
+        onValue,
+        onError,
+      );
       return caller;
     }
     const run = (attempt) =>

@@ -1,6 +1,15 @@
 // Every breaker opens at 50% failures of at least 20 calls in 10 seconds, and then stays open for the run.
 import assert from 'node:assert/strict';
-import { CircuitBreaker, CircuitBreakers, CircuitOpenException, decorateMethod, Pace, redisStorage, startApp, startLimiter } from '../library.js';
+import {
+  CircuitBreaker,
+  CircuitBreakers,
+  CircuitOpenException,
+  decorateMethod,
+  Pace,
+  redisStorage,
+  startApp,
+  startLimiter,
+} from '../library.js';
 import { traffic } from '../traffic.js';
 
 const OPEN_FOR = 3_600_000;
@@ -23,7 +32,8 @@ async function executing(timeout, call) {
 
 /** Ours by other ways in than `@CircuitBreaker`. */
 const ways = {
-  retry: ({ timeout }) => executing(timeout, (breaker) => breaker.execute(work, { retry: { attempts: 3, delay: '50ms' } })),
+  retry: ({ timeout }) =>
+    executing(timeout, (breaker) => breaker.execute(work, { retry: { attempts: 3, delay: '50ms' } })),
 
   async pace() {
     class Service {}

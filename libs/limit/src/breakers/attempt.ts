@@ -71,11 +71,6 @@ export class Attempt implements RunningAttempt, Candidate {
     return this.admission.isProbe;
   }
 
-  /** Whether anything but its own work can end it. */
-  get canBeInterrupted(): boolean {
-    return this.timeout !== undefined || this.call.canInterrupt;
-  }
-
   /** Asks for admission, after `delayMs` if that is given. */
   begin(delayMs?: number): void {
     const { admission } = this;

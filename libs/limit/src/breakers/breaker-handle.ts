@@ -3,8 +3,8 @@ import type { Duration } from '../config/value-types.js';
 import type { CircuitState } from '../events.js';
 import type { AttemptContext, Breaker, BreakerStats, ExecuteOptions, FleetStats } from './breaker.js';
 import type { BreakerCore } from './breaker-core.js';
+import { callForPromise } from './direct-attempt.js';
 import { policyFor } from './execute-options.js';
-import { PromiseCall } from './promise-call.js';
 import type { RunningAttempt, Work } from './work.js';
 
 class Context implements AttemptContext {
@@ -58,9 +58,8 @@ export class BreakerHandle implements Breaker {
       if (typeof work !== 'function') throw new TypeError('execute takes a function that starts the call');
       const { core } = this;
       const policy = policyFor(options);
-      const given = new FunctionWork(work, options?.signal || undefined, options?.fallback);
-      const call = new PromiseCall(core, core.circuits.get(this.key), policy, given);
-      return call.start() as Promise<T | Fallback>;
+      const given = new FunctionWork(work, options?.signal || undefined, options?.fallback || undefined);
+      return callForPromise(core, core.circuits.get(this.key), policy, given) as Promise<T | Fallback>;
     } catch (error) {
       return Promise.reject(error);
     }

@@ -15,9 +15,13 @@ export class Bulkhead {
     return this.queue.size < this.breaker.settings.maxQueued;
   }
 
-  tryEnter(): boolean {
+  get hasRoom(): boolean {
     const { maxConcurrent } = this.breaker.settings;
-    if (typeof maxConcurrent === 'number' && this.inFlight >= maxConcurrent) return false;
+    return typeof maxConcurrent !== 'number' || this.inFlight < maxConcurrent;
+  }
+
+  tryEnter(): boolean {
+    if (!this.hasRoom) return false;
     this.inFlight++;
     return true;
   }

@@ -73,6 +73,12 @@ export abstract class Call implements AttemptOwner {
     first.begin();
   }
 
+  /** Goes on from a first attempt that was not this call's own, and gave no value. */
+  protected beginAfter(outcome: Outcome): void {
+    this.attemptsMade = 1;
+    void this.recover(undefined, outcome);
+  }
+
   /** The caller has had all that it wants of the attempt that answered. */
   protected complete(outcome?: Outcome): void {
     const { attempts } = this;
@@ -138,7 +144,7 @@ export abstract class Call implements AttemptOwner {
    * Decides what follows an attempt that did not succeed. It always waits a tick: rejecting before the caller has
    * attached its handler would send Node down its slow path for unhandled rejections.
    */
-  private async recover(attempt: Attempt, outcome: Outcome): Promise<void> {
+  private async recover(attempt: Attempt | undefined, outcome: Outcome): Promise<void> {
     const { verdict, result } = outcome;
     const number = (this.lastRetry?.number ?? 0) + 1;
     const isWanted = await (this.stage === 'unanswered' && mayRetry(this, number, outcome));
@@ -149,11 +155,15 @@ export abstract class Call implements AttemptOwner {
         : undefined;
     if (delayMs !== undefined) {
       this.lastRetry = { number, cause: result };
-      this.drop([attempt]);
+      this.drop(this.attempts);
       const retry = this.addAttempt();
-      this.breaker.announce(this.partition, 'retry', { error: result, attempt: attempt.number, delayMs });
+      this.breaker.announce(this.partition, 'retry', {
+        error: result,
+        attempt: attempt?.number ?? 1,
+        delayMs,
+      });
       if (retry.isWaiting) retry.begin(delayMs);
-    } else if (verdict.gives === 'value') this.accept(attempt, outcome);
+    } else if (attempt && verdict.gives === 'value') this.accept(attempt, outcome);
     else this.giveUp(result, verdict.gives === 'fallback');
   }
 

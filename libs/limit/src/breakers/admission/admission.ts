@@ -20,6 +20,7 @@ export interface Candidate {
 /** Takes one attempt through the steps, keeps its tickets, and hands them back. */
 export class Admission implements Applicant {
   isWaiting = true;
+  waitsFor: Step | undefined = undefined;
   private readonly steps: readonly Step[];
   /** One for each step that has been passed. */
   private readonly tickets: (Ticket | undefined)[];
@@ -65,6 +66,7 @@ export class Admission implements Applicant {
 
   /** A promise, unlike a callback, carries the caller's async context across the wait. */
   proceedAfter(wait: Promise<Ticket | void>, step?: number): void {
+    this.waitsFor = step === undefined ? undefined : this.steps[step];
     wait.then(
       (ticket) => {
         if (ticket) this.keep(step!, ticket);

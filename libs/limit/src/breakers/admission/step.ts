@@ -7,6 +7,8 @@ export interface Applicant {
   readonly call: CallSetup;
   /** Whether it has neither started nor ended. */
   readonly isWaiting: boolean;
+  /** The step that last made it wait. */
+  readonly waitsFor: Step | undefined;
   /** Aborts if it ends while it waits. It is made when it is first read. */
   readonly signal: AbortSignal;
 }

@@ -1,9 +1,9 @@
 import { Observable } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { readCircuitKey } from '../../breakers/circuit-key.js';
+import { callForPromise } from '../../breakers/direct-attempt.js';
 import { IteratorCall } from '../../breakers/iterator-call.js';
 import type { Partition } from '../../breakers/partition.js';
-import { PromiseCall } from '../../breakers/promise-call.js';
 import { StreamCall } from '../../breakers/stream-call.js';
 import type { CallPolicy, RunningAttempt, Work } from '../../breakers/work.js';
 import { PaceExceededException } from '../../exceptions.js';
@@ -62,12 +62,7 @@ export class ProtectedMethod {
     const { breaker, policy, plan } = this;
     if (plan.settings.kind !== 'promise') return this.stream(self, args);
     try {
-      return new PromiseCall(
-        breaker,
-        this.partitionFor(self, args),
-        policy,
-        new Invocation(plan, self, args),
-      ).start();
+      return callForPromise(breaker, this.partitionFor(self, args), policy, new Invocation(plan, self, args));
     } catch (error) {
       return Promise.reject(error);
     }

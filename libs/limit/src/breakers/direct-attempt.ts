@@ -1,0 +1,160 @@
+import { AsyncResource } from 'node:async_hooks';
+import { CallTimeoutException } from '../exceptions.js';
+import type { Timer } from '../time/timer-heap.js';
+import { leaseOf, recordOutcome, refusal } from './admission/circuit-step.js';
+import { AttemptSignal } from './attempt-signal.js';
+import type { BreakerCore } from './breaker-core.js';
+import type { Permit } from './gate.js';
+import { judgeError } from './judge.js';
+import { Outcome, REFUSED, SUCCESS, TIMEOUT, type Verdict } from './outcome.js';
+import type { Partition } from './partition.js';
+import { PromiseCall } from './promise-call.js';
+import { type CallPolicy, type CallSetup, type RunningAttempt, timeoutOf, type Work } from './work.js';
+
+/** Makes a protected call that gives a promise. */
+export function callForPromise(
+  breaker: BreakerCore,
+  partition: Partition,
+  policy: CallPolicy,
+  work: Work,
+): Promise<unknown> {
+  const { settings } = breaker;
+  const mayWait = work.pace || settings.maxConcurrent === 'auto' || !partition.bulkhead.hasRoom;
+  const mayBeCutShort = work.signal || work.watchResponse || policy.hedge || policy.deadline > 0;
+  const judgesValue = policy.isFailureResult || settings.isFailureResult;
+  return mayWait || mayBeCutShort || judgesValue || !breaker.enforces
+    ? new PromiseCall(breaker, partition, policy, work).start()
+    : new DirectAttempt(breaker, partition, policy, work).start();
+}
+
+/**
+ * The first attempt of most calls: it joins no queue, and only its work or its timeout can end it. It counts as an
+ * `Attempt` does, at half the cost. A `Call` is made only if a retry or a fallback may follow.
+ */
+class DirectAttempt implements CallSetup, RunningAttempt {
+  /** Held from the start of the work to the end of the attempt. */
+  private permit: Permit | undefined = undefined;
+  private startedAt: number | undefined = undefined;
+  private weight = 0;
+  private ownSignal: AttemptSignal | undefined = undefined;
+  private timeout: Timer | undefined = undefined;
+  /** With no timeout, the caller gets a link in the chain of the work's own promise, and this is not needed. */
+  private resolve: ((answer: unknown) => void) | undefined = undefined;
+
+  constructor(
+    readonly breaker: BreakerCore,
+    readonly partition: Partition,
+    readonly policy: CallPolicy,
+    readonly work: Work,
+  ) {}
+
+  get number(): number {
+    return 1;
+  }
+
+  get signal(): AbortSignal {
+    return (this.ownSignal ??= new AttemptSignal()).joinedWith(undefined);
+  }
+
+  start(): Promise<unknown> {
+    const permit = this.partition.circuit.admit(leaseOf(this));
+    if (permit instanceof Promise) return this.startLater(permit);
+    return permit ? this.run(permit) : this.refuse();
+  }
+
+  private async startLater(answer: Promise<Permit | undefined>): Promise<unknown> {
+    const permit = await answer;
+    const { breaker, partition, policy, work } = this;
+    if (!permit) return this.refuse();
+    if (partition.circuit.honours(permit) && partition.bulkhead.hasRoom) return this.run(permit);
+    recordOutcome(this, permit, undefined);
+    return new PromiseCall(breaker, partition, policy, work).start();
+  }
+
+  private refuse(): Promise<unknown> {
+    const outcome = new Outcome(REFUSED, refusal(this), this.breaker.runtime.clock.now(), undefined, 0);
+    this.breaker.count(this.partition, outcome);
+    return this.recover(outcome);
+  }
+
+  private run(permit: Permit): Promise<unknown> {
+    const { breaker } = this;
+    const timeoutMs = timeoutOf(this);
+    this.permit = permit;
+    this.partition.bulkhead.tryEnter();
+    this.weight = breaker.weighDuration(timeoutMs > 0);
+    if (this.weight > 0) this.startedAt = breaker.runtime.clock.now();
+    breaker.inFlight++;
+    breaker.retryBudget.earn(this.startedAt);
+    if (timeoutMs === 0) return this.perform();
+    const answer = new Promise((resolve) => (this.resolve = resolve));
+    this.setTimeout(this.startedAt! + timeoutMs);
+    void this.perform();
+    return answer;
+  }
+
+  private perform(): Promise<unknown> {
+    try {
+      return Promise.resolve(this.work.run(this)).then(
+        (value) => this.end(SUCCESS, value),
+        (error) => this.fail(error),
+      );
+    } catch (error) {
+      return Promise.resolve(this.fail(error));
+    }
+  }
+
+  private setTimeout(dueAt: number): void {
+    const { name, runtime } = this.breaker;
+    const expire = (): unknown => this.end(TIMEOUT, new CallTimeoutException(name));
+    const context = this.mayRecover ? new AsyncResource('LimitCall') : undefined;
+    this.timeout = runtime.clock.setTimeLimit(
+      dueAt,
+      context ? () => context.runInAsyncScope(expire) : expire,
+    );
+  }
+
+  private fail(error: unknown): unknown {
+    if (!this.permit) return undefined;
+    const verdict = judgeError(this, error);
+    return verdict instanceof Promise
+      ? verdict.then((known) => this.end(known, error))
+      : this.end(verdict, error);
+  }
+
+  /** Gives the caller's answer to `resolve`, or else returns it to the chain. */
+  private end(verdict: Verdict, result: unknown): unknown {
+    const { breaker, partition, permit, startedAt } = this;
+    if (!permit) return undefined;
+    this.permit = undefined;
+    const { clock } = breaker.runtime;
+    const now = clock.now();
+    const durationMs = startedAt === undefined ? undefined : now - startedAt;
+    const outcome = new Outcome(verdict, result, now, durationMs, this.weight);
+    clock.clearTimer(this.timeout);
+    breaker.inFlight--;
+    partition.bulkhead.release();
+    recordOutcome(this, permit, outcome);
+    breaker.count(partition, outcome);
+    if (verdict === TIMEOUT) (this.ownSignal ??= new AttemptSignal()).abort(result);
+    const answer = verdict === SUCCESS ? result : this.recover(outcome);
+    return this.resolve ? this.resolve(answer) : answer;
+  }
+
+  private get mayRecover(): boolean {
+    return this.policy.retry !== undefined || this.work.fallback !== undefined;
+  }
+
+  private recover(outcome: Outcome): Promise<unknown> {
+    const { breaker, partition, policy, work } = this;
+    return this.mayRecover
+      ? new PromiseCall(breaker, partition, policy, work).startAfter(outcome)
+      : rejectSoon(outcome.result);
+  }
+}
+
+const RESOLVED = Promise.resolve();
+
+/** Rejecting before the caller has attached its handler would send Node down its slow path for unhandled rejections. */
+const rejectSoon = (error: unknown): Promise<never> =>
+  new Promise((_, reject) => void RESOLVED.then(() => reject(error)));

@@ -51,6 +51,21 @@ describe.each(['promise', 'observable'])('a method that gives a %s', (kind) => {
     expect(breakers.get(name).state).toBe('closed');
   });
 
+  it('takes a deadline, a hedge and onlyIf, as execute does', async () => {
+    const retry = { delay: 0, onlyIf: (error) => error === DOWN };
+    const options = { deadline: '1s', hedge: { after: '600ms' }, retry };
+    const { call, clock, breakers } = await rigOf([options], { breakers: { api: {}, default: {} } });
+    const execute = (work) => resultOf(breakers.get('api').execute(work, options));
+    for (const start of [call, execute]) {
+      const [startedAt, other] = [clock.now(), new Error('Not to be retried')];
+      expect(await start(() => Promise.reject(other))).toBe(other);
+      const times: number[] = [];
+      const result = start(() => (times.push(clock.now() - startedAt) === 1 ? fail() : hang()));
+      await clock.advance('1s');
+      expect([await result, times]).toEqual(['CALL_TIMEOUT', [0, 0, 600]]);
+    }
+  });
+
   it('shares a named circuit with execute', async () => {
     const { call, breakers } = await rigOf(['api'], { breakers: { api: {} } });
     await resultsOf(() => breakers.get('api').execute(fail), 2);

@@ -23,6 +23,11 @@ describe.each(['Express', 'Fastify'])('the interceptor on %s', (platform) => {
         if (status !== '200') throw new HttpException('As asked', Number(status));
       }
 
+      @Get('relay')
+      relay() {
+        throw Object.assign(new Error('The dependency says to slow down'), { response: { status: 429 } });
+      }
+
       @Get('hold/:id')
       hold(@Param('id') id: string) {
         return new Promise<void>((resolve) => held.set(id, resolve));
@@ -82,6 +87,18 @@ describe.each(['Express', 'Fastify'])('the interceptor on %s', (platform) => {
     ]);
   });
 
+  it("does not count a handler's own 429, but does count a dependency's", async () => {
+    const { statuses } = await rigOf({ onClass: [BARE] });
+    expect(await statuses(...times(4, '/status/429'), '/status/200')).toEqual([429, 429, 429, 429, 200]);
+    expect(await statuses(...times(4, '/relay'))).toEqual([500, 500, 500, 503]);
+  });
+
+  it('lists its breakers, with those of the module and of decorators, before any request', async () => {
+    const { breakers } = await rigOf({ onMethod: [BARE] });
+    const names = breakers.list().map(({ name }) => name);
+    expect(names.sort()).toEqual(['Orders.decorated', 'Orders.status', 'api']);
+  });
+
   it('leaves a handler that has @CircuitBreaker to it, and adds Retry-After', async () => {
     const { statuses, get, types } = await rigOf({ global: [BARE] });
     expect(await statuses(...times(3, '/decorated'))).toEqual([500, 500, 500]);
@@ -138,7 +155,7 @@ describe.each(['Express', 'Fastify'])('the interceptor on %s', (platform) => {
     expect(types).toEqual(['rejected', 'success', 'ignored', 'success']);
   });
 
-  it("holds an event stream's place until its client leaves", async () => {
+  it("holds an event stream's slot until its client leaves", async () => {
     const { get, statuses, types } = await rigOf({ onClass: [NAMED] }, { maxConcurrent: 1 });
     const leaving = new AbortController();
     const stream = await get('/events', { signal: leaving.signal });

@@ -101,7 +101,7 @@ describe.each(['promise', 'observable'])('a paced method that gives a %s', (kind
     ]);
   });
 
-  it('never runs a call that is aborted while it waits, and hands its turn back', async () => {
+  it('never runs a call that is aborted while it waits, and gives up its place in the queue', async () => {
     const { send, sendAll, clock } = await rigOf([Pace('carrier')]);
     const controller = new AbortController();
     const results = Promise.all([send(), send({}, controller.signal)]);
@@ -124,6 +124,25 @@ describe.each(['promise', 'observable'])('a paced method that gives a %s', (kind
     expect(await sendAll(6)).toEqual(Array(6).fill(0));
   });
 
+  describe('with a second @Pace', () => {
+    const paces = (fallback?) => [Pace('carrier'), Pace('weight', { cost: ({ kg }) => kg, fallback })];
+    const limits = { carrier: CARRIER, weight: { rate: '10/s', burst: 10, maxWait: '500ms' } };
+
+    it('waits for the slower of the two', async () => {
+      const { sendAll } = await rigOf(paces(), {}, { limits });
+      expect(await sendAll([{ kg: 1 }, { kg: 1 }, { kg: 10 }, { kg: 3 }])).toEqual([0, 100, 200, 500]);
+    });
+
+    it('charges neither if one refuses, and names that one', async () => {
+      const { sendAll } = await rigOf(
+        paces(({ policy }) => policy),
+        {},
+        { limits },
+      );
+      expect(await sendAll([{ kg: 10 }, { kg: 10 }, { kg: 0 }])).toEqual([0, 'weight', 100]);
+    });
+  });
+
   describe.each(['above', 'below'])('with @CircuitBreaker %s it', (place) => {
     const both = (breaker = {}, pace = {}) => {
       const stack = [CircuitBreaker(breaker), Pace('carrier', pace)];
@@ -143,7 +162,7 @@ describe.each(['promise', 'observable'])('a paced method that gives a %s', (kind
       expect(times).toEqual([0, 100, 200]);
     });
 
-    it('refuses those who waited once the circuit opens, and then spends no turn', async () => {
+    it('refuses those who waited once the circuit opens, and then spends nothing', async () => {
       const { app, sendAll, send } = await rigOf(both());
       expect(await sendAll(Array(4).fill({ work: fail }))).toEqual([DOWN, DOWN, DOWN, 'CIRCUIT_OPEN']);
       await resultsOf(send);

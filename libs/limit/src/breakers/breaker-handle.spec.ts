@@ -31,6 +31,11 @@ describe('execute', () => {
   it.each([
     [Promise.resolve(), undefined, 'execute takes a function'],
     [() => 1, { retry: { attempts: 0 } }, 'retry.attempts is 0: expected a whole number'],
+    [() => 1, { retry: { onlyIf: true } }, 'retry.onlyIf is true'],
+    [() => 1, { hedge: {} }, 'hedge.after'],
+    [() => 1, { hedge: { after: 'p99' } }, "expected 'p95', or a duration"],
+    [() => 1, { deadline: 'soon' }, "deadline is 'soon'"],
+    [() => 1, { deadline: -1 }, 'deadline is -1'],
     [() => 1, { fallback: 'spare' }, "must be a function, but is 'spare'"],
     [() => 1, { signal: new AbortController() }, 'must be an AbortSignal'],
     [() => 1, { timeout: '1s' }, "no option 'timeout'"],
@@ -38,6 +43,18 @@ describe('execute', () => {
     const { breaker, events } = breakerRig('promise');
     await expect(breaker.execute(work as never, options as never)).rejects.toThrow(message);
     expect(events).toEqual([]);
+  });
+
+  it("heeds each call's own options, though they look like those of the last", async () => {
+    const { breaker } = breakerRig('promise', { retryBudget: false });
+    const work = ({ attempt }) => Promise.reject(attempt);
+    const attemptsOf = (retry) => breaker.execute(work, { retry }).catch((attempts) => attempts);
+    const retry = { attempts: 2, delay: 0 };
+    expect(await attemptsOf(retry)).toBe(2);
+    retry.attempts = 4;
+    expect(await attemptsOf(retry)).toBe(4);
+    for (const last of [1, 3])
+      expect(await attemptsOf({ ...retry, onlyIf: (attempt) => attempt < last })).toBe(last);
   });
 
   it('is not reached through an unknown name, whose error lists the known ones', () => {

@@ -36,7 +36,7 @@ export interface FleetStats {
   calls: number;
   failures: number;
   slowCalls: number;
-  /** This replica, and the others with calls in their window. 1 on memory, and while Redis is away. */
+  /** This replica, and the others with calls in their window. 1 on memory, and while Redis is unavailable. */
   replicas: number;
 }
 

@@ -123,7 +123,7 @@ describe.each(KINDS)('a fallback (%s)', (kind) => {
     expect(types()).toEqual(['failure', 'fallback']);
   });
 
-  it('gives the caller its own error if it throws or rejects, and frees its place', async () => {
+  it('gives the caller its own error if it throws or rejects, and frees its slot', async () => {
     const { breaker, fail } = breakerRig(kind, { maxConcurrentFallbacks: 1 });
     const broken = new Error('The fallback is broken');
     const throwing = () => {
@@ -157,6 +157,15 @@ describe.each(KINDS)('a bulkhead (%s)', (kind) => {
     expect(breaker.stats()).toMatchObject({ calls: 1, failures: 0, inFlight: 2 });
   });
 
+  it('counts the calls that wait, for each key and over all', async () => {
+    const { call, breaker, registry } = breakerRig(kind, { maxConcurrent: 1, maxQueued: 5 });
+    const [first] = ['a', 'a', 'a', 'b', 'b', undefined].map((key) => call({ key }));
+    const queued = () => [breaker.stats().queued, registry.get('api', 'a').stats().queued];
+    expect(queued()).toEqual([3, 2]);
+    await first.runs[0].succeed();
+    expect(queued()).toEqual([2, 1]);
+  });
+
   it('never runs a call that was aborted in the queue, and starts the next', async () => {
     const { call } = breakerRig(kind, { maxConcurrent: 1, maxQueued: 2 });
     const controller = new AbortController();
@@ -166,7 +175,7 @@ describe.each(KINDS)('a bulkhead (%s)', (kind) => {
     expect([aborted.result, aborted.runs.length, next.runs.length]).toEqual(['enough', 0, 1]);
   });
 
-  it("frees a place at the timeout, and starts the next call's timeout only then", async () => {
+  it("frees a slot at the timeout, and starts the next call's timeout only then", async () => {
     const { clock, events, call } = breakerRig(kind, { maxConcurrent: 1, maxQueued: 1, timeout: 100 });
     call();
     call();

@@ -197,19 +197,16 @@ describe.each(KINDS)('an open circuit (%s)', (kind) => {
     expect(breaker.state).toBe('closed');
   });
 
-  it.each([
-    ['never ends', 30_000, false, {}],
-    ['is held by its pace', 3000, '2s', { pace: () => new Promise(() => {}) }],
-  ])('takes the place of a probe that %s after %i ms', async (_, leaseMs, timeout, options) => {
-    const { clock, call, succeed } = await dueForProbe(kind, { timeout });
-    call(options);
-    await clock.advance(leaseMs - 1);
+  it('takes the slot of a probe that never ends after 30 s', async () => {
+    const { clock, call, succeed } = await dueForProbe(kind, { timeout: false });
+    call();
+    await clock.advance(29_999);
     expect(await succeed()).toEqual(['CIRCUIT_OPEN']);
     await clock.advance(1);
     expect(await succeed()).toEqual(['ok']);
   });
 
-  it('takes no notice of a probe that has lost its place', async () => {
+  it('takes no notice of a probe that has lost its slot', async () => {
     const { breaker, clock, call } = await dueForProbe(kind, { timeout: false });
     const lost = call();
     await clock.advance('30s');

@@ -28,7 +28,7 @@ const settings = fc.record({
 const which = fc.nat(20);
 const outcome = fc.constantFrom('ok', 'bad value', DOWN, DOWN, DOWN, null, NOT_FOUND);
 interface Step {
-  start?: { retries: boolean; falls: boolean; paced: boolean };
+  start?: { retries: boolean; falls: boolean; paced: boolean; hedged: boolean; deadline: number };
   end?: number;
   outcome?: unknown;
   advance?: number;
@@ -39,14 +39,20 @@ const steps = (...choices: fc.Arbitrary<Step>[]) =>
   fc.array(fc.oneof(...choices), { minLength: 30, maxLength: 60 });
 const advance = fc.record({ advance: fc.constantFrom(1, 49, 50, 100, 250) });
 const start = fc.record({
-  start: fc.record({ retries: fc.boolean(), falls: fc.boolean(), paced: fc.boolean() }),
+  start: fc.record({
+    retries: fc.boolean(),
+    falls: fc.boolean(),
+    paced: fc.boolean(),
+    hedged: fc.boolean(),
+    deadline: fc.constantFrom(0, 0, 120),
+  }),
 });
 const end = fc.record({ end: which, outcome });
 
 const finish = (run: Run, how: unknown) => (typeof how === 'string' ? run.succeed(how) : run.fail(how));
 
 describe.each(KINDS)('a breaker under random use (%s)', (kind) => {
-  it('settles each call once, moves legally, and leaks no place, timer or listener', async () => {
+  it('settles each call once, moves legally, and leaks no slot, timer or listener', async () => {
     const seen = new Set<string>();
     const anything = steps(
       start,
@@ -70,6 +76,8 @@ describe.each(KINDS)('a breaker under random use (%s)', (kind) => {
             signal: controller.signal,
             // With no delay there is no jitter, so the seed decides everything.
             retry: step.start.retries && { delay: 0 },
+            hedge: step.start.hedged && { after: 45, attempts: 3 },
+            deadline: step.start.deadline,
             fallback: step.start.falls
               ? () => runtime.waits.sleep('spare', 30, undefined).then(() => 'spare')
               : undefined,
@@ -105,7 +113,7 @@ describe.each(KINDS)('a breaker under random use (%s)', (kind) => {
       expect(callers.flatMap(({ controller }) => getEventListeners(controller.signal, 'abort'))).toEqual([]);
       expect([core.inFlight, core.circuits.own.bulkhead.inFlight, core.fallbacksInFlight]).toEqual([0, 0, 0]);
 
-      // The clock stands still while half-open, so a probe's place that leaked would keep it from closing.
+      // The clock stands still while half-open, so a probe's slot that leaked would keep it from closing.
       if (breaker.state === 'open') await clock.advance(fields.maxOpenFor);
       while (breaker.state !== 'closed') expect(await rig.succeed()).toEqual(['ok']);
 
@@ -116,7 +124,7 @@ describe.each(KINDS)('a breaker under random use (%s)', (kind) => {
     });
 
     await fc.assert(property, { seed: 5, numRuns: 100 });
-    const types = ['success', 'failure', 'timeout', 'ignored', 'rejected', 'retry', 'fallback'];
+    const types = ['success', 'failure', 'timeout', 'ignored', 'rejected', 'retry', 'hedge', 'fallback'];
     expect(seen).toEqual(new Set([...LEGAL, ...types]));
   });
 

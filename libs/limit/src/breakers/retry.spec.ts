@@ -51,7 +51,7 @@ describe.each(KINDS)('retry (%s)', (kind) => {
     expect([caller.runs.length, caller.result]).toEqual([3, DOWN]);
   });
 
-  it('holds no place in the bulkhead between attempts, and can be aborted there', async () => {
+  it('holds no slot in the bulkhead between attempts, and can be aborted there', async () => {
     jitter(1);
     const { clock, call, succeed } = breakerRig(kind, { maxConcurrent: 1 });
     const controller = new AbortController();
@@ -88,6 +88,8 @@ describe.each(KINDS)('retry (%s)', (kind) => {
     [{}, 30],
     [{ retryBudget: '50%' }, 60],
     [{ retryBudget: 0 }, 10],
+    [{ retryBudget: false }, 200],
+    [{ retryBudget: 'false' }, 200],
   ])('under %j allows 100 failing calls %i retries, and more in the next window', async (fields, retries) => {
     const { clock, core, fail } = breakerRig(kind, { ...fields, minimumCalls: 1000 });
     expect(await fail(100, DOWN, { retry: { delay: 0 } })).toEqual(Array(100).fill(DOWN));
@@ -95,6 +97,73 @@ describe.each(KINDS)('retry (%s)', (kind) => {
     await clock.advance('10s');
     await fail(1, DOWN, { retry: { delay: 0 } });
     expect(core.calls.retry).toBe(retries + 2);
+  });
+
+  it('lets one key spend half of the budget, and leaves the rest to the others', async () => {
+    const { core, fail } = breakerRig(kind, { minimumCalls: 1000 });
+    await fail(100, DOWN, { retry: { delay: 0 }, key: 'dead' });
+    expect(core.calls.retry).toBe(15);
+    await fail(1, DOWN, { retry: { delay: 0 }, key: 'flaky' });
+    expect(core.calls.retry).toBe(17);
+  });
+
+  it('tells of the error, the attempt that had it, and the delay', async () => {
+    jitter(0.5);
+    const { clock, call, events } = breakerRig(kind);
+    call({ retry: {}, onRun: failWith(DOWN) });
+    await clock.advance('1s');
+    expect(events.filter(({ type }) => type === 'retry')).toEqual([
+      { at: 0, name: 'api', type: 'retry', error: DOWN, attempt: 1, delayMs: 50 },
+      { at: 50, name: 'api', type: 'retry', error: DOWN, attempt: 2, delayMs: 100 },
+    ]);
+  });
+
+  it.each([
+    ['ends with the real error at once', '1 min', [0], 0],
+    ['is the probe', '8s', [0, 8000], 8000],
+  ])(
+    'after a Retry-After of 8 s that opens the circuit %s if openFor is %s',
+    async (_, openFor, times, endsAt) => {
+      const { clock, call } = breakerRig(kind, { minimumCalls: 1, openFor });
+      const busy = Object.assign(new Error('Busy'), { headers: { 'retry-after': '8' } });
+      const caller = call({ retry: { attempts: 2 }, onRun: failWith(busy) });
+      await clock.advance(endsAt);
+      expect([caller.runs.map(({ at }) => at), caller.result]).toEqual([times, busy]);
+    },
+  );
+});
+
+describe.each(KINDS)('retry.onlyIf (%s)', (kind) => {
+  const REFUSED = Object.assign(new Error('Refused'), { code: 'ECONNREFUSED' });
+  const isRefused = ({ code }) => code === 'ECONNREFUSED';
+
+  it.each([
+    ['a function', isRefused],
+    ['an async function', async (error) => isRefused(error)],
+  ])('as %s retries a refused connection and not a timeout, which still counts', async (_, onlyIf) => {
+    const { clock, call, types } = breakerRig(kind, { timeout: 100 });
+    const caller = call({ retry: { delay: 0, onlyIf }, fallback: ({ code }) => code });
+    await caller.runs[0].fail(REFUSED);
+    await clock.advance('1 min');
+    expect([caller.result, types()]).toEqual(['CALL_TIMEOUT', ['failure', 'retry', 'timeout', 'fallback']]);
+  });
+
+  it('cannot widen what is retried', async () => {
+    const { fail, types } = breakerRig(kind);
+    await fail(1, NOT_FOUND, { retry: { delay: 0, onlyIf: () => true } });
+    expect(types()).toEqual(['ignored']);
+  });
+
+  it('has said no if it throws, and the caller gets its own error', async () => {
+    const { fail, types } = breakerRig(kind);
+    const onlyIf = (error) => error.response.status === 503;
+    expect([await fail(1, DOWN, { retry: { delay: 0, onlyIf } }), types()]).toEqual([[DOWN], ['failure']]);
+  });
+
+  it('is asked about a failed value, which the caller gets after a no', async () => {
+    const { succeed, types } = breakerRig(kind, { isFailureResult: () => true });
+    const retry = { delay: 0, onlyIf: (value) => value !== 'ok' };
+    expect([await succeed(1, { retry }), types()]).toEqual([['ok'], ['failure']]);
   });
 });
 

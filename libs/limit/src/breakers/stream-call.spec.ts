@@ -96,7 +96,7 @@ describe('a protected Observable', () => {
     expect([gone.runs.length, next.runs.length]).toEqual([0, 1]);
   });
 
-  it('is timed to its first value, and holds its place to its end', async () => {
+  it('is timed to its first value, and holds its slot to its end', async () => {
     const rig = breakerRig('observable', { slowCall: 50, maxConcurrent: 1 });
     const source = new Subject();
     const values = protect(rig, source).all();
@@ -130,7 +130,7 @@ describe('a protected Observable', () => {
     expect(rig.types()).toEqual(['failure', 'fallback']);
   });
 
-  it("ends its fallback's Observable with the subscription, which frees the fallback's place", async () => {
+  it("ends its fallback's Observable with the subscription, which frees the fallback's slot", async () => {
     const rig = breakerRig('observable', { maxConcurrentFallbacks: 1 });
     const spare = new Subject();
     const { stream, all } = protect(

@@ -1,0 +1,43 @@
+import { describe, expect, it } from '@jest/globals';
+import { breakerRig, DOWN, KINDS, NOT_FOUND } from '../../../../test/breakers/rig.js';
+
+describe.each(KINDS)('an async rule (%s)', (kind) => {
+  it('is awaited as isFailure', async () => {
+    const { fail, types } = breakerRig(kind, { isFailure: async (error) => error === NOT_FOUND });
+    const options = { fallback: () => 'spare' };
+    expect([await fail(1, DOWN, options), await fail(1, NOT_FOUND, options)]).toEqual([[DOWN], ['spare']]);
+    expect(types()).toEqual(['ignored', 'failure', 'fallback']);
+  });
+
+  it('is awaited as isFailureResult', async () => {
+    const { call, clock, types } = breakerRig(kind, { isFailureResult: async (value) => value === 'bad' });
+    const values = ['bad', 'good'];
+    const caller = call({ retry: { delay: 0 }, onRun: (run) => run.succeed(values.shift()) });
+    await clock.advance(0);
+    expect([caller.endings, types()]).toEqual([[{ value: 'good' }], ['failure', 'retry', 'success']]);
+  });
+
+  it('makes a failure if it rejects, and the caller gets its own outcome', async () => {
+    const rule = () => Promise.reject(new Error('A bug'));
+    const { fail, succeed, types } = breakerRig(kind, { isFailure: rule });
+    const results = [await fail(1, NOT_FOUND), await succeed(1, { isFailureResult: rule })];
+    expect([results, types()]).toEqual([
+      [[NOT_FOUND], ['ok']],
+      ['failure', 'failure'],
+    ]);
+  });
+
+  it.each([
+    ['isFailure', 'fail'],
+    ['isFailureResult', 'succeed'],
+  ])('as %s cannot outlast the timeout, and its late answer changes nothing', async (name, end) => {
+    let answer;
+    const rule = () => new Promise((resolve) => (answer = resolve));
+    const { call, clock, types, breaker } = breakerRig(kind, { [name]: rule, timeout: 100 });
+    const caller = call({ onRun: (run) => run[end](DOWN) });
+    await clock.advance(100);
+    answer(true);
+    await clock.advance(0);
+    expect([caller.result, types(), breaker.stats().inFlight]).toEqual(['CALL_TIMEOUT', ['timeout'], 0]);
+  });
+});

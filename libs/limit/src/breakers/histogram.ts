@@ -28,8 +28,7 @@ export class Histogram {
     const shortestMs = Math.min(...histograms.map((each) => each.shortestMs));
     const longestMs = Math.max(...histograms.map((each) => each.longestMs));
     return shares.map((share) => {
-      const rank = share * calls[calls.length - 1];
-      const bin = calls.findIndex((callsSoFar) => callsSoFar >= rank);
+      const bin = firstAtLeast(calls, share * calls[calls.length - 1]);
       return Math.min(Math.max(SHORTEST_MS * Math.exp((bin + 0.5) / BINS_PER_E), shortestMs), longestMs);
     });
   }
@@ -64,4 +63,14 @@ export class Histogram {
     }
     this.scale *= 2;
   }
+}
+
+function firstAtLeast(ascending: Float64Array, value: number): number {
+  let low = 0;
+  for (let high = ascending.length - 1; low < high;) {
+    const middle = (low + high) >> 1;
+    if (ascending[middle] < value) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }

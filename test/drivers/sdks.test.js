@@ -8,7 +8,11 @@ import { CosmosClient } from '@azure/cosmos';
 import { BlobServiceClient } from '@azure/storage-blob';
 import { Client as Elasticsearch } from '@elastic/elasticsearch';
 import { Storage } from '@google-cloud/storage';
+import sendgrid from '@sendgrid/mail';
 import axios from 'axios';
+import { initializeApp } from 'firebase-admin/app';
+import { getAuth } from 'firebase-admin/auth';
+import { getMessaging } from 'firebase-admin/messaging';
 import OpenAI from 'openai';
 import Stripe from 'stripe';
 import { host } from './servers.js';
@@ -152,6 +156,33 @@ void describe('Stripe', () => {
     ],
     ['its own error', /StripeAPIError/, refused(500, 'api_error')],
     ['a reset connection', /StripeConnectionError/, reset(pay)],
+  ]);
+});
+
+void describe('SendGrid', () => {
+  sendgrid.setApiKey('SG.none');
+  sendgrid.client.setDefaultRequest('baseUrl', url);
+  const send = () => sendgrid.send({ from: 'shop@example.test', to: 'ann', subject: 'Hi', text: 'Hi' });
+  ignores([['a malformed address', /code: 400/, answered(send, 400, { errors: [] })]]);
+  counts([['throttling', /code: 429/, answered(send, 429, { errors: [] })]]);
+});
+
+void describe('Firebase', () => {
+  process.env.FIREBASE_AUTH_EMULATOR_HOST = `${host}:${port}`;
+  const credential = { getAccessToken: async () => ({ access_token: 'none', expires_in: 3600 }) };
+  const app = initializeApp({ projectId: 'shop', credential });
+  const auth = getAuth(app);
+  const refused = (message) => answered(() => auth.createUser({}), 400, { error: { message } });
+  ignores([
+    ['a duplicate', /email-already-exists/, refused('EMAIL_EXISTS')],
+    ['a missing user', /user-not-found/, answered(() => auth.getUser('ann'), 200, {})],
+    ['a malformed address', /invalid-email/, () => auth.createUser({ email: 'ann' })],
+    ['a malformed token', /argument-error/, () => auth.verifyIdToken('x')],
+    ['a message to nobody', /invalid-payload/, () => getMessaging(app).send({})],
+  ]);
+  counts([
+    ['throttling', /quota-exceeded/, refused('QUOTA_EXCEEDED')],
+    ['its own error', /internal-error/, refused('INTERNAL_ERROR')],
   ]);
 });
 

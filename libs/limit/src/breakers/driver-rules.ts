@@ -141,6 +141,20 @@ export const DRIVER_RULES: readonly FailureRule[] = [
     ],
   }),
 
+  // Nodemailer: a recipient that is missing, malformed or rejected for good, and a message that is too large
+  blame('request', { code: 'EENVELOPE', command: 'API' }),
+  blame('request', { code: 'EENVELOPE', command: 'RCPT TO', response: /^(501|55[0-3])/ }),
+  blame('request', { code: 'EMESSAGE', responseCode: 552 }),
+
+  // Firebase. It also calls it an argument error when it cannot fetch the keys that verify a token.
+  blame('request', { code: 'auth/argument-error', message: /^(Decoding|Firebase|First argument|verify)/ }),
+  blame('request', {
+    code: /^auth\/(user-|(id-token|session-cookie)-(expired|revoked)|email-not-found|.*-already-exists|invalid-(id-token|uid|email|password|phone-number|display-name|photo-url)$)/,
+  }),
+  blame('request', {
+    code: /^messaging\/(registration-token-not-registered|payload-size|invalid-(argument|recipient|payload|registration-token))/,
+  }),
+
   // Stripe's check of a webhook
   blame('request', { type: 'StripeSignatureVerificationError' }),
 

@@ -28,8 +28,8 @@ export const statusRule: FailureRule = (error) => {
     response.statusCode,
     fieldsOf(error.$metadata).httpStatusCode,
     fieldsOf(fieldsOf(error.extensions).http).status,
-    // Cosmos DB's errors, and some of Google's. Elsewhere a numeric code may mean anything.
-    (error.headers ?? error.errors) && error.code,
+    // The errors of Cosmos DB and SendGrid, and some of Google's. Elsewhere a numeric code may mean anything.
+    (error.headers ?? response.headers ?? error.errors) && error.code,
   ].find(isStatus);
   if (status === 403 && headersOf(error).some(saysToWait)) return 'throttling';
   return status ? blameStatus(status) : undefined;

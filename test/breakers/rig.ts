@@ -40,7 +40,7 @@ export interface Caller {
 }
 
 /** A breaker named `api` on a manual clock, without Nest. */
-export function breakerRig(kind: string, fields = {}, { enabled = true } = {}) {
+export function breakerRig(kind: string, fields = {}, { enabled = true, listens = true } = {}) {
   const clock = new ManualClock();
   const runtime = new Runtime(enabled, clock, new MemoryStorage());
   const registry = new BreakerRegistry(runtime, { api: breakerSchema.parse(fields) });
@@ -48,7 +48,7 @@ export function breakerRig(kind: string, fields = {}, { enabled = true } = {}) {
   const transitions: any[] = [];
   const events: any[] = [];
   runtime.events.breakers$.subscribe((event) => transitions.push(event));
-  runtime.events.calls$.subscribe((event) => events.push(event));
+  if (listens) runtime.events.calls$.subscribe((event) => events.push(event));
 
   /** Starts a call. `onRun` sees each run of its work as it starts; the other options are a method's. */
   function call({ key, signal, fallback, pace, retry, hedge, onRun, ...own }: any = {}): Caller {

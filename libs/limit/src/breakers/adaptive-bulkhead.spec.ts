@@ -1,18 +1,9 @@
 import { describe, expect, it } from '@jest/globals';
-import { Logger } from '@nestjs/common';
-import { breakerSchema } from '../config/breaker-schema.js';
-import { Runtime } from '../runtime.js';
-import { MemoryStorage } from '../storage/memory-storage.js';
-import { ManualClock } from '../testing/manual-clock.js';
-import { BreakerRegistry } from './breaker-registry.js';
-
-Logger.overrideLogger(false);
+import { breakerRig } from '../../../../test/breakers/rig.js';
 
 /** A pool of five connections whose queries take 50 ms, so 100 a second. It does the work of callers who have left, too. */
 function poolRig(fields: object) {
-  const clock = new ManualClock();
-  const runtime = new Runtime(true, clock, new MemoryStorage());
-  const registry = new BreakerRegistry(runtime, { db: breakerSchema.parse({ timeout: false, ...fields }) });
+  const { clock, registry } = breakerRig('promise', { timeout: false, ...fields });
   const freeAt = [0, 0, 0, 0, 0];
   const query = () => {
     const doneAt = Math.max(clock.now(), freeAt.shift()!) + 50;
@@ -27,7 +18,7 @@ function poolRig(fields: object) {
     for (let made = 0; made < perSecond * seconds; made++) {
       const startedAt = clock.now();
       registry
-        .get('db', key)
+        .get('api', key)
         .execute(work)
         .then(
           () => counts[clock.now() - startedAt < 1000 ? 'inTime' : 'late']++,
@@ -38,7 +29,7 @@ function poolRig(fields: object) {
     return { ...counts };
   }
 
-  return { clock, offer, breaker: registry.get('db'), limit: () => registry.snapshots()[0].adaptiveLimit };
+  return { clock, offer, breaker: registry.get('api'), limit: () => registry.snapshots()[0].adaptiveLimit };
 }
 
 describe("maxConcurrent: 'auto'", () => {

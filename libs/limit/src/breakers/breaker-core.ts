@@ -11,6 +11,7 @@ import { LiveOverride } from '../live-override.js';
 import type { Runtime } from '../runtime.js';
 import { BreakerCircuits } from './breaker-circuits.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
+import { BucketClock } from './bucket-clock.js';
 import { Latency } from './latency.js';
 import type { Outcome } from './outcome.js';
 import { Partition } from './partition.js';
@@ -25,6 +26,7 @@ export class BreakerCore {
   readonly circuits: BreakerCircuits<Partition>;
   readonly retryBudget = new RetryBudget(this);
   readonly latency = new Latency();
+  readonly bucketClock: BucketClock;
   readonly calls: Record<CallType, number> = {
     success: 0,
     failure: 0,
@@ -49,6 +51,7 @@ export class BreakerCore {
   ) {
     this.settings = { ...BREAKER_DEFAULTS, ...fields };
     this.enforces = runtime.enabled && !passive;
+    this.bucketClock = new BucketClock(this, runtime.clock);
     this.override = new LiveOverride(runtime, 'breaker', this);
     this.circuits = new BreakerCircuits(
       this,

@@ -197,6 +197,7 @@ export class Circuit implements Gate {
 
   private recordCall(isFailure: boolean, isSlow: boolean, now: number): void {
     const { totals } = this.count(isFailure, isSlow, now);
+    if (totals[FAILURES] + totals[SLOW_CALLS] === 0) return;
     const reason = this.forced ? undefined : this.reasonToOpen(totals);
     const { openFor } = this.breaker.settings;
     if (reason) this.open(openFor, openFor, reason, 'instance');

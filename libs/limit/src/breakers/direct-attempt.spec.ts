@@ -1,4 +1,4 @@
-import { expect, it } from '@jest/globals';
+import { expect, it, jest } from '@jest/globals';
 import fc from 'fast-check';
 import { breakerRig, type Caller, DOWN, NOT_FOUND, type Run } from '../../../../test/breakers/rig.js';
 import { RateLimitException } from '../exceptions.js';
@@ -47,4 +47,20 @@ it('a call goes the same way whether its first attempt is direct or not', async 
     expect(await play(fields, steps)).toEqual(await play(fields, steps, signal));
   });
   await fc.assert(property, { seed: 13, numRuns: 60 });
+});
+
+it('a flood of calls seldom reads the clock, and the window still counts each call, during and after it', async () => {
+  const { breaker, clock } = breakerRig('promise', { timeout: false }, { listens: false });
+  const flood = async (calls: number) => {
+    for (let made = 0; made < calls; made++) await breaker.execute(() => 'ok');
+  };
+  await flood(80_000);
+  const now = jest.spyOn(clock, 'now');
+  await flood(1000);
+  expect(now.mock.calls.length).toBeLessThan(1000);
+  for (let second = 1; second <= 12; second++) {
+    await clock.advance('1s');
+    await flood(1);
+    expect(breaker.stats().calls).toBe(second < 10 ? 81_000 + second : 10);
+  }
 });

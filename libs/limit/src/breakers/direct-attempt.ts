@@ -127,11 +127,11 @@ class DirectAttempt implements CallSetup, RunningAttempt {
     const { breaker, partition, permit, startedAt } = this;
     if (!permit) return undefined;
     this.permit = undefined;
-    const { clock } = breaker.runtime;
-    const now = clock.now();
+    const isRoutine = startedAt === undefined && verdict === SUCCESS && !permit.isProbe;
+    const now = isRoutine ? breaker.bucketClock.roughly() : breaker.bucketClock.exactly();
     const durationMs = startedAt === undefined ? undefined : now - startedAt;
     const outcome = new Outcome(verdict, result, now, durationMs, this.weight);
-    clock.clearTimer(this.timeout);
+    if (this.timeout) breaker.runtime.clock.clearTimer(this.timeout);
     breaker.inFlight--;
     partition.bulkhead.release();
     recordOutcome(this, permit, outcome);

@@ -26,7 +26,8 @@ export class RollingWindow {
 
   roll(now: number): this {
     const bucket = Math.floor(now / this.bucketMs);
-    if (bucket !== this.bucket) {
+    // A reading that is a little old counts as the present. One from before the whole window is of another clock.
+    if (bucket > this.bucket || bucket < this.bucket - this.buckets) {
       this.forget(Math.min(bucket - this.bucket, this.buckets));
       this.bucket = bucket;
     }

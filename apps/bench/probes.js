@@ -9,6 +9,8 @@ import { limiters } from './contenders/memory.js';
 import { startLimiter } from './library.js';
 import { addresses } from './traffic.js';
 
+export * from './fleet-probes.js';
+
 const MILLION = 1_000_000;
 const LIMIT = 10;
 

@@ -4,16 +4,28 @@ import { fileURLToPath } from 'node:url';
 import { startChild } from '../../harness/child.js';
 import { eventually } from '../../harness/eventually.js';
 
-/** `ask(method, ...args)` runs a method of child.js there. */
-export async function startProcess() {
-  const file = fileURLToPath(new URL('child.js', import.meta.url));
+export const CHILD = fileURLToPath(new URL('child.js', import.meta.url));
+
+export const startProcesses = (count, file = CHILD) =>
+  Promise.all(Array.from({ length: count }, () => startProcess(file)));
+
+/** `ask(method, ...args)` runs a method of the file there. It rejects if that does, or if the process ends first. */
+async function startProcess(file) {
   const child = await startChild(process.execPath, [file], {
     stdio: ['ignore', 'inherit', 'inherit', 'ipc'],
   });
   const waiting = [];
-  child.on('message', ({ id, result }) => waiting[id](result));
+  child.on('message', ({ id, result, error }) =>
+    error ? waiting[id].reject(new Error(error)) : waiting[id].resolve(result),
+  );
+  child.on('exit', () => waiting.forEach(({ reject }) => reject(new Error('The process has ended'))));
   const ask = (method, ...args) =>
-    new Promise((resolve) => child.send({ id: waiting.push(resolve) - 1, method, args }));
+    new Promise((resolve, reject) =>
+      child.send(
+        { id: waiting.push({ resolve, reject }) - 1, method, args },
+        (error) => error && reject(error),
+      ),
+    );
   return Object.assign(child, { ask, breaker: { fleetStats: () => ask('fleetStats') } });
 }
 

@@ -1,5 +1,5 @@
 import { eventually } from '../support/eventually.js';
-import { askAll, callsToOpen, rush, startProcess, untilAll } from './processes.js';
+import { askAll, callsToOpen, rush, startProcesses, untilAll } from './processes.js';
 import { namespace, recordIn, settle, skipAhead, useRedis } from './replicas.js';
 
 const HOUR = 3_600_000;
@@ -7,7 +7,7 @@ const redis = useRedis();
 let pool;
 
 beforeAll(async () => {
-  pool = await Promise.all(Array.from({ length: 8 }, startProcess));
+  pool = await startProcesses(8);
   await askAll(pool, 'now');
 }, 120_000);
 afterAll(() => Promise.all(pool.map((child) => child.end())));
@@ -22,7 +22,7 @@ async function fleetOf(count: number, settings = {}) {
 async function whileProbing() {
   const prober = pool.findLast(({ connected }) => connected);
   const others = await fleetOf(2, { openFor: '1h' });
-  await prober.ask('start', redis.url, namespace, { timeout: 1 }, true);
+  await prober.ask('start', redis.url, namespace, { timeout: 1 }, { isStill: true });
   await callsToOpen(others);
   await skipAhead(redis, [prober], HOUR);
   expect(await prober.ask('hold', 1)).toBe(1);

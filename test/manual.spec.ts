@@ -1,7 +1,6 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
-import { pages, samplesOf } from './support/markdown.js';
+import { mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { blocksOf, brokenLinksAmong, linksOf, pages, samplesOf } from './support/markdown.js';
 
 // Inside the package's folder, 'nestjs-limit' resolves through its own `exports` to the build.
 const folder = 'build/samples';
@@ -11,20 +10,16 @@ const compilerOptions = {
   types: ['node'],
   strict: true,
   isolatedModules: true,
+  moduleDetection: 'force',
   experimentalDecorators: true,
   emitDecoratorMetadata: true,
   skipLibCheck: true,
   noEmit: true,
 };
 
-const withoutCode = (page) => readFileSync(page, 'utf8').replace(/^```.*?^```/gms, '');
-const anchorsOf = (page) =>
-  [...withoutCode(page).matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
-    heading
-      .toLowerCase()
-      .replace(/[^\w -]/g, '')
-      .replaceAll(' ', '-'),
-  );
+const manual = readdirSync('docs', { recursive: true, withFileTypes: true })
+  .filter((entry) => entry.isFile())
+  .map(({ parentPath, name }) => `${parentPath}/${name}`);
 
 describe('the README and the manual', () => {
   it('hold only samples that type-check against the built package', () => {
@@ -44,16 +39,35 @@ describe('the README and the manual', () => {
     expect(status).toBe(0);
   });
 
-  it('link only to files and headings that exist', () => {
-    const broken = pages().flatMap((page) =>
-      [...withoutCode(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)]
-        .filter(([, path, anchor]) => {
-          const target = path ? join(dirname(page), path) : page;
-          return !existsSync(target) || (anchor && !anchorsOf(target).includes(anchor));
-        })
-        .map(([link]) => `${page}: ${link}`),
+  it('hold no code that escapes that check', () => {
+    const escapes = ({ language, code }) =>
+      /^(js|javascript|[cm][jt]s|[jt]sx|typescript|ts\W.*)?$/i.test(language) ||
+      /@ts-(ignore|nocheck)/.test(code);
+    const places = pages().flatMap((page) =>
+      blocksOf(page)
+        .filter(escapes)
+        .map(({ line }) => `${page}:${line}`),
     );
 
-    expect(broken).toEqual([]);
+    expect(places).toEqual([]);
+  });
+
+  it('give each guide a sample', () => {
+    const guides = pages().filter((page) => page.startsWith('docs/guides/'));
+
+    expect(guides).not.toEqual([]);
+    expect(guides.filter((guide) => samplesOf(guide).length === 0)).toEqual([]);
+  });
+
+  it('link only to files and headings that the package holds', () => {
+    expect(brokenLinksAmong(['README.md', 'LICENSE', ...manual])).toEqual([]);
+  });
+
+  it('leave no page or picture without a link to it', () => {
+    const linked = pages().flatMap((page) =>
+      linksOf(page).flatMap(({ file }) => (file === page ? [] : file)),
+    );
+
+    expect(manual.filter((file) => !linked.includes(file))).toEqual([]);
   });
 });

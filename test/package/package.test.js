@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { after, before, describe, it } from 'node:test';
 import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
-import { samplesOf } from '../support/markdown.js';
+import { brokenLinksAmong, pages, samplesOf } from '../support/markdown.js';
 import { startRedis } from '../../harness/redis-server.js';
 
 const { peerDependenciesMeta } = JSON.parse(readFileSync('package.json', 'utf8'));
@@ -49,6 +49,7 @@ void describe('the package', { concurrency: 2 }, () => {
 
   void it('installs from a git URL', async () => {
     const cwd = await installApp('nest12', `git+${pathToFileURL('.').href}`);
+    assert.ok(existsSync(join(cwd, 'node_modules/nestjs-limit/docs/guard.md')));
     await npm(['test'], { cwd });
   });
 
@@ -78,9 +79,17 @@ void describe('the package', { concurrency: 2 }, () => {
   void it('has types that resolve in every mode', () =>
     npm(['exec', '--yes', '--', '@arethetypeswrong/cli@0.18', tarball], { cwd: scratch }));
 
-  void it('holds the build, the README and the licence, and no test', () => {
-    const outsideDist = files.filter((path) => !path.startsWith('dist/'));
-    assert.deepEqual(outsideDist.toSorted(), ['LICENSE', 'README.md', 'package.json']);
+  void it('holds the whole manual, with links that work there', () => {
+    assert.deepEqual(
+      pages().filter((page) => !files.includes(page)),
+      [],
+    );
+    assert.deepEqual(brokenLinksAmong(files), []);
+  });
+
+  void it('holds the build, the README and the licence besides, and no test', () => {
+    const others = files.filter((path) => !/^(dist|docs)\//.test(path));
+    assert.deepEqual(others.toSorted(), ['LICENSE', 'README.md', 'package.json']);
     assert.deepEqual(
       files.filter((path) => /\.spec\.|\.map$|tsbuildinfo/.test(path)),
       [],

@@ -56,7 +56,7 @@ void it('pins the lowest version of each peer range', () => {
   const pinsOf = (version) => Object.entries(manifestOf(`test/stacks/versions/${version}`).dependencies);
   const pinned = Object.keys(CASES).flatMap((version) => pinsOf(version).map((pin) => pin.join('@')));
   const lowest = Object.entries(manifestOf('.').peerDependencies).flatMap(([name, ranges]) =>
-    ranges.split('||').map((range) => `${name}@${/[\d.]+/.exec(range)}`),
+    ranges.split('||').map((range) => `${name}@${/[\d.]+/.exec(range)[0]}`),
   );
   // These two cannot be installed, so 12.0.1 stands for them.
   deepEqual(

@@ -99,7 +99,7 @@ describe('a client of a TCP microservice', () => {
   });
 
   it('has a refused event dropped, and reported', async () => {
-    const { app, client } = await start();
+    const { app, client, warnings } = await start();
     const refused = firstValueFrom(app.get(LimitEvents).refusals$);
     client.emit('event', {});
     client.emit('event', {});
@@ -107,6 +107,7 @@ describe('a client of a TCP microservice', () => {
     expect(await refused).toMatchObject({ name: 'default' });
     await firstValueFrom(client.send('plain', {}));
     expect(app.get(Jobs).events).toBe(1);
+    expect(warnings).toContainEqual(expect.stringContaining("Events that 'default' refuses are dropped"));
   });
 
   it.each(['handler', 'service'])('learns of the open circuit of a %s', async (pattern) => {

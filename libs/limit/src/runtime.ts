@@ -20,8 +20,6 @@ export class Runtime {
   readonly waits: Waits;
   readonly session: StorageSession;
   readonly changes: LiveChanges;
-  /** The servers of the app's microservices, on the versions of Nest that show them. */
-  readonly microservices: object[] = [];
   private readonly cleanUps: (() => void)[] = [];
 
   constructor(

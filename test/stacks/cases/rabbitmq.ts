@@ -28,9 +28,22 @@ class AckFilter {
   }
 }
 
-/** An app that takes one message an hour. Its events are numbers, and one above 100 costs more than the limit allows. */
-async function start({ noAck = false, extras = SHOWS_SETTINGS ? {} : ({ noAck } as object) } = {}) {
+class AckOnReceipt {
+  intercept(host, next) {
+    new AckFilter().catch(undefined, host);
+    return next.handle();
+  }
+}
+
+/** An app that takes one message a minute. Its events are numbers, and one above 100 costs more than the limit allows. */
+async function start({
+  noAck = false,
+  prefetchCount = 1,
+  extras = SHOWS_SETTINGS ? {} : ({ noAck } as object),
+} = {}) {
   const handled: number[] = [];
+  /** The broker closes a channel that settles a delivery twice. */
+  const channels = new Set();
   function handle(id, context) {
     handled.push(id);
     if (!noAck) context.getChannelRef().ack(context.getMessage());
@@ -53,10 +66,15 @@ async function start({ noAck = false, extras = SHOWS_SETTINGS ? {} : ({ noAck } 
     ) {
       handle(id, context);
     }
+    @EventPattern('early', extras) @UseInterceptors(AckOnReceipt, CircuitBreakerInterceptor) early() {}
     @MessagePattern('request', extras) @UseGuards(Throttle) request(@Payload() id, @Ctx() context) {
       return handle(id, context);
     }
+    @EventPattern('all') all(@Ctx() context) {
+      context.getChannelRef().ackAll();
+    }
     @MessagePattern('ping') ping(@Ctx() context) {
+      channels.add(context.getChannelRef());
       if (!noAck) context.getChannelRef().ack(context.getMessage());
       return 'pong';
     }
@@ -75,7 +93,7 @@ async function start({ noAck = false, extras = SHOWS_SETTINGS ? {} : ({ noAck } 
   const { app, warnings } = await serve(moduleOf({ imports, controllers: [Jobs] }), (app) => {
     // A second server with the opposite setting, which must not be taken for the first.
     app.connectMicroservice(settingsOf({ queue: `${queue}-other`, noAck: !noAck }));
-    app.connectMicroservice(settingsOf({ noAck, prefetchCount: 1 }));
+    app.connectMicroservice(settingsOf({ noAck, prefetchCount }));
     return app.startAllMicroservices();
   });
   const refusals: unknown[] = [];
@@ -93,7 +111,7 @@ async function start({ noAck = false, extras = SHOWS_SETTINGS ? {} : ({ noAck } 
     void ask('ping').then(() => (isDone = true));
     await eventually(() => clock.advance(1).then(() => isDone));
   }
-  return { app, queue, clock, handled, refusals, warnings, emit, ask, drain };
+  return { app, queue, clock, handled, channels, refusals, warnings, emit, ask, drain };
 }
 
 void it('requeues a refused event once its retry time has passed', async () => {
@@ -143,6 +161,17 @@ void it("does not settle again what the app's own filter has settled", async () 
   deepEqual(handled, [1, 3]);
 });
 
+void it('does not settle again what ackAll() has settled', async () => {
+  const { clock, channels, refusals, emit, drain } = await start({ prefetchCount: 5 });
+  await emit('event', 1, 2);
+  await eventually(() => refusals.length === 1);
+  await emit('all', 0);
+  await drain();
+  await clock.advance(60_000);
+  await drain();
+  equal(channels.size, 1);
+});
+
 void it('leaves a held event in its queue when the app closes', async () => {
   const { app, queue, refusals, emit } = await start();
   await emit('event', 1, 2);
@@ -164,7 +193,19 @@ void it('drops a refused event under noAck: true, with one warning', async () =>
   match(warnings[0], /dropped.*noAck: false/);
 });
 
-if (!SHOWS_SETTINGS) {
+if (SHOWS_SETTINGS) {
+  void it('does not settle again what the app acknowledged before the refusal', async () => {
+    const { app, clock, channels, warnings, emit, drain } = await start();
+    await app.get(CircuitBreakers).get('Jobs.early').force('open', '1min');
+    await drain();
+    await emit('early', 1);
+    await drain();
+    await clock.advance(60_000);
+    await drain();
+    equal(channels.size, 1);
+    match(warnings.join(), /dropped if the app has acknowledged them/);
+  });
+} else {
   void it("says what to set where Nest does not show the server's settings", async () => {
     const { warnings, emit } = await start({ extras: {} });
     await emit('event', 1, 2);

@@ -12,6 +12,7 @@ import { adoptInstances } from './methods/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { CONFIGURATION } from './tokens.js';
+import { watchChannels } from './transports/rabbitmq-channel.js';
 
 /** Starts the library with its app. `shutdown.ts` stops it. */
 @Injectable()
@@ -28,7 +29,7 @@ export class Lifecycle implements OnModuleInit {
     private readonly adapterHost: HttpAdapterHost,
   ) {
     // Not in a hook, as a hybrid app's microservices may be started before any. Older versions have no such registry.
-    modules.getRpcTargetRegistry?.<object>().subscribe((server) => runtime.microservices.push(server));
+    modules.getRpcTargetRegistry?.<object>().subscribe(watchChannels);
   }
 
   async onModuleInit(): Promise<void> {

@@ -26,7 +26,7 @@ describe('a process whose app closes with an open circuit and three waiting call
     expect(await run()).toEqual(REPORT);
   });
 
-  it("does so on Redis too, hands their turns back, and leaves the app's own client open", async () => {
+  it("does so on Redis too, hands their places in the queue back, and leaves the app's own client open", async () => {
     const server = await startRedis();
     try {
       expect(await run(server.url)).toEqual({ ...REPORT, ownClient: 'PONG' });
@@ -62,6 +62,33 @@ describe('closing an app', () => {
     await app.close();
     expect([await held, clock.pendingTimers]).toEqual([503, 0]);
   });
+
+  it.each(['onModuleDestroy', 'beforeApplicationShutdown', 'onApplicationShutdown'])(
+    "lets the app's %s wait for a moment, but not for minutes",
+    async (hook) => {
+      const outcomes: unknown[] = [];
+      const useFactory = (limiters: RateLimiters) => ({
+        async [hook]() {
+          for (const name of ['short', 'long']) {
+            const waits = [1, 2].map(() => limiters.get(name).acquire('a'));
+            outcomes.push(
+              await Promise.all(waits).then(
+                () => 'waited',
+                ({ code }) => code,
+              ),
+            );
+          }
+        },
+      });
+      const limits = { short: { rate: '20/s', burst: 1 }, long: { rate: '1/h' } };
+      const { app } = await startApp({
+        imports: [LimitModule.forRoot({ limits })],
+        providers: [{ provide: 'hooks', inject: [RateLimiters], useFactory }],
+      });
+      await app.close();
+      expect(outcomes).toEqual(['waited', 'SHUTTING_DOWN']);
+    },
+  );
 
   it('completes the event streams', async () => {
     const { app } = await start();

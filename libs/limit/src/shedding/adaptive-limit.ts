@@ -7,8 +7,6 @@ export type { Slot, Workload };
 const REVIEW_EVERY_MS = 250;
 /** A baseline from fewer answers may have been learned under overload. */
 const TRUSTED_ANSWERS = 200;
-/** So many prompt answers in a row, while others are delayed, show that a workload does not share their queue. */
-const TELLING_PROMPT_ANSWERS = 20;
 
 /**
  * A concurrency limit that finds itself. There is none until a workload's calls queue at their dependency.
@@ -19,6 +17,8 @@ export class AdaptiveLimit {
   inFlight = 0;
   private readonly workloads: Workload[] = [];
   private readonly limited = new Set<Workload>();
+  /** One that is freed and then limited again, as a route with a cache may be, stays limited. */
+  private readonly freed = new Set<Workload>();
   /** Present while any workload is limited. */
   private controller: LimitController | undefined = undefined;
   private reviewAt = -Infinity;
@@ -79,7 +79,7 @@ export class AdaptiveLimit {
     if (controller && this.limited.has(workload)) {
       controller.answer(baseline, now);
       if (controller.isDone) this.lift();
-      else if (workload.promptAnswers >= TELLING_PROMPT_ANSWERS) this.freeIfBystander(workload, now);
+      else if (workload.isPrompt) this.freeIfBystander(workload, now);
       return;
     }
     const isQueueing = controller
@@ -100,22 +100,24 @@ export class AdaptiveLimit {
       for (const { baseline } of this.limited) baseline.ms *= factor;
     });
     this.limited.add(workload);
-    this.controller.adopt(workload.running.size, now);
+    const { running, baseline } = workload;
+    this.controller.adopt(running.size, Math.min(1, baseline.targetMs / baseline.recentMs), now);
   }
 
+  /** A workload that is prompt while others are delayed does not share their queue. */
   private freeIfBystander(workload: Workload, now: number): void {
-    workload.promptAnswers = 0;
-    const isDelayed = ({ baseline, running }: Workload): boolean =>
-      running.size > 0 && baseline.recentMs > baseline.ms + 0.75 * baseline.slackMs;
-    if (![...this.limited].some((other) => other !== workload && isDelayed(other))) return;
+    if (this.freed.has(workload) || ![...this.limited].some((other) => other.isDelayedBeside(workload)))
+      return;
     this.controller!.move(-workload.running.size, now);
     this.limited.delete(workload);
+    this.freed.add(workload);
     workload.baseline.calm();
   }
 
   private lift(): void {
     for (const { baseline } of this.limited) baseline.calm();
     this.limited.clear();
+    this.freed.clear();
     this.controller = undefined;
   }
 

@@ -73,8 +73,8 @@ export class AdmissionQueue<W extends Waiter> {
     this.setTimer(now);
   }
 
-  /** Takes out the waiter whose turn it is. */
-  take(): W | undefined {
+  /** Takes out the waiter whose turn it is, of that priority or a higher one. */
+  take(lowest: PriorityLevel = 'low'): W | undefined {
     const now = this.clock.now();
     this.expire(now);
     for (const line of this.lines) {
@@ -90,6 +90,7 @@ export class AdmissionQueue<W extends Waiter> {
         }
         waiter.dismiss('client-left');
       }
+      if (line.priority === lowest) break;
     }
   }
 

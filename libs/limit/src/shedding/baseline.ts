@@ -42,7 +42,8 @@ export class Baseline {
     const hasRisen = this.answers > 1 && this.recentMs > this.targetMs;
     this.trend = hasRisen || isYoung ? (this.trend ?? new LatencyTrend(now)) : undefined;
     const { trend } = this;
-    trend?.add(concurrency, latencyMs);
+    // A route may answer most calls at once, as from a cache. Only the others can tell of a queue.
+    if (isYoung || latencyMs > this.targetMs) trend?.add(concurrency, latencyMs);
     if (trend?.followsConcurrency) return hasRisen;
 
     if (!trend || isYoung) this.learn(latencyMs, now);

@@ -3,13 +3,15 @@ import { setImmediate } from 'node:timers';
 import type { Clock } from '../time/clock.js';
 import type { AdmissionQueue, Waiter } from './admission-queue.js';
 
-/** How long each turn of the event loop may go on starting handlers. */
+/** While nobody waits, requests pass at once until a turn of the event loop has lasted this long. */
+const OPEN_MS = 10;
+/** How long each turn may go on starting the handlers of those who wait. */
 const SLICE_MS = 2;
 /** The slice grows to match the rest of the turn, up to this, so that reading a flood cannot crowd out all work. */
 const LONGEST_SLICE_MS = 50;
 const MOST_STARTS_A_TURN = 256;
-/** Messages from one read all reach the gate before any handler has run, so the clock cannot tell their cost. */
-const MOST_PASSES_A_TICK = 4;
+/** Messages from one read all reach the gate before any handler has run. After so many, it waits to see their cost. */
+const MOST_UNTIMED_PASSES = 8;
 const MOST_TURNS_FOR_ACCEPTING = 64;
 
 /** Node's scheduling, which a simulation replaces. */
@@ -44,7 +46,7 @@ export class EventLoopGate {
   private readingSince = 0;
   private sliceEndsAt = 0;
   private started = 0;
-  private passesThisTick = 0;
+  private untimedPasses = 0;
   private hasAccepted = false;
   private turnsGivenWay = 0;
 
@@ -68,10 +70,15 @@ export class EventLoopGate {
 
   /** Whether a request may start at once. If not, it must `wait`. */
   tryPass(): boolean {
-    if (this.queue.size > 0 || this.isGivingWay || this.passesThisTick >= MOST_PASSES_A_TICK) return false;
-    if (this.phase === 'idle') this.watchTurn();
-    else if (this.clock.now() - this.readingSince >= SLICE_MS) return false;
-    if (this.passesThisTick++ === 0) this.loop.afterMicrotasks(this.endTick);
+    if (this.queue.size > 0 || this.isGivingWay) return false;
+    this.watchTurn();
+    return this.admitOne();
+  }
+
+  private admitOne(): boolean {
+    if (this.untimedPasses >= MOST_UNTIMED_PASSES || this.clock.now() - this.readingSince >= OPEN_MS)
+      return false;
+    if (++this.untimedPasses === MOST_UNTIMED_PASSES) this.loop.afterMicrotasks(this.resumePasses);
     return true;
   }
 
@@ -88,8 +95,10 @@ export class EventLoopGate {
     for (let i = 0; i < this.steps; i++) this.loop.immediate(this.step);
   }
 
-  private readonly endTick = (): void => {
-    this.passesThisTick = 0;
+  /** The rest of a burst goes on before the loop reads again, as it might then find the socket closed. */
+  private readonly resumePasses = (): void => {
+    this.untimedPasses = 0;
+    while (this.queue.size > 0 && this.admitOne()) this.queue.take()?.pass();
   };
 
   /** A waiter's handler runs in the microtasks after its step, so the next step sees what it cost. */

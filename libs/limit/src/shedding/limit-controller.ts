@@ -45,11 +45,12 @@ export class LimitController {
     this.heldAt = now;
   }
 
-  /** Takes over calls that are already running. */
-  adopt(calls: number, now: number): void {
+  /** Takes over calls that are already running, and makes room for that share of them. */
+  adopt(calls: number, share: number, now: number): void {
+    const room = Math.ceil(calls * share);
     this.move(calls, now);
-    this.limit = Math.max(this.limit + calls, LOWEST_FIRST_LIMIT);
-    if (this.limitBeforeProbe) this.limitBeforeProbe += calls;
+    if (this.limitBeforeProbe) this.limitBeforeProbe += room;
+    else this.limit = Math.max(this.limit + room, LOWEST_FIRST_LIMIT);
     this.beforeCut = undefined;
   }
 

@@ -11,6 +11,7 @@ export interface GroupWaiter extends Waiter {
 export class LoadGroup {
   readonly limit: AdaptiveLimit;
   readonly queue: AdmissionQueue<GroupWaiter>;
+  private drained = 0;
 
   constructor(
     readonly name: string,
@@ -42,8 +43,16 @@ export class LoadGroup {
     }
   }
 
-  leave(slot: Slot): void {
-    this.limit.leave(slot);
+  leave(slot: Slot, wasAnswered = true): void {
+    const { limit, queue } = this;
+    if (wasAnswered) limit.leave(slot);
+    else limit.cancel(slot);
+    if (queue.size === 0) return;
+    // The calls above a lowered limit may take longer to end than a request can wait,
+    // so critical requests may have two of every three slots that they give up.
+    const isSpare = !limit.hasRoom && limit.isLimited(slot.workload) && ++this.drained % 3 !== 0;
+    const waiter = isSpare ? queue.take('critical') : undefined;
+    waiter?.start(limit.enter(waiter.workload));
     this.startWaiters();
   }
 

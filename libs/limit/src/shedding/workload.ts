@@ -5,6 +5,8 @@ const LEAST_PATIENCE_MS = 2000;
 const TELLING_OVERDUE = 8;
 /** Fewer answers than this do not tell what is overdue. */
 const FEWEST_ANSWERS = 20;
+const TELLING_PROMPT_ANSWERS = 20;
+const TELLING_DELAYED_ANSWERS = 5;
 
 /** One running call. */
 export interface Slot {
@@ -21,18 +23,35 @@ export class Workload {
   readonly running = new Set<Slot>();
   /** Its dependency has stopped answering altogether, so there is no latency to go by. */
   isStalled = false;
-  /** How many answers in a row have come with next to no delay. */
-  promptAnswers = 0;
+  /** How many answers in a row have come with next to no delay, and when the first of those calls began. */
+  private promptAnswers = 0;
+  private promptSince = 0;
+  /** How many answers in a row have been delayed, and when the last of those calls began. */
+  private delayedAnswers = 0;
+  private delayedAt = 0;
   private answeredAt = 0;
   private slowestMs = 0;
 
   answer(latencyMs: number, now: number): void {
     const { baseline } = this;
     baseline.count(latencyMs);
-    this.promptAnswers = latencyMs <= baseline.ms + baseline.slackMs / 4 ? this.promptAnswers + 1 : 0;
+    const delay = (latencyMs - baseline.ms) / baseline.slackMs;
+    this.promptAnswers = delay <= 0.25 ? this.promptAnswers + 1 : 0;
+    this.delayedAnswers = delay >= 0.75 ? this.delayedAnswers + 1 : 0;
+    if (this.promptAnswers === 1) this.promptSince = now - latencyMs;
+    if (this.delayedAnswers > 0) this.delayedAt = now - latencyMs;
     this.slowestMs = Math.max(latencyMs, 0.99 * this.slowestMs);
     this.answeredAt = now;
     this.isStalled = false;
+  }
+
+  get isPrompt(): boolean {
+    return this.promptAnswers >= TELLING_PROMPT_ANSWERS;
+  }
+
+  /** Whether its calls have met a queue all the while that another workload's have met none. */
+  isDelayedBeside(prompt: Workload): boolean {
+    return this.delayedAnswers >= TELLING_DELAYED_ANSWERS && this.delayedAt > prompt.promptSince;
   }
 
   /** Notices a stall, and gives the calls that are so late that they may never end. */

@@ -14,6 +14,9 @@ const RETRY_AFTER_MS = 1000;
 /** A wait at the gate of up to this long happens in any burst. */
 const MOMENT_MS = 50;
 
+/** Gives up a hold on a slot. A request that was cancelled before it was answered tells nothing of latency. */
+export type Release = (wasAnswered: boolean) => void;
+
 type Verdict = 'admitted' | Dismissal;
 
 /**
@@ -30,7 +33,7 @@ export class Admission {
   private isOver = false;
 
   constructor(
-    private readonly route: ShedRoute,
+    readonly route: ShedRoute,
     private readonly context: ExecutionContext,
   ) {
     this.priority = route.priorityOf(context);
@@ -44,7 +47,7 @@ export class Admission {
     const { gate } = this.route.shedder;
     this.atGate ??= gate.tryPass()
       ? 'admitted'
-      : this.wait('event-loop', (waiter, pass) => gate.wait({ ...waiter, pass }));
+      : this.wait('event-loop', (waiter, pass) => gate.wait(Object.assign(waiter, { pass })));
     return this.follow(this.atGate, context);
   }
 
@@ -54,15 +57,15 @@ export class Admission {
   }
 
   /** Keeps the slot until the function that it gives is first called, and every other holder's too. */
-  hold(): () => void {
+  hold(): Release {
     let isHeld = true;
     this.holders++;
-    return () => {
+    return (wasAnswered) => {
       if (!isHeld) return;
       isHeld = false;
       if (--this.holders > 0 || this.isOver) return;
       this.isOver = true;
-      if (this.slot) this.route.group.leave(this.slot);
+      if (this.slot) this.route.group.leave(this.slot, wasAnswered);
     };
   }
 
@@ -75,10 +78,11 @@ export class Admission {
     if (this.slot) return 'admitted';
     return this.wait('latency', (waiter, resume) => {
       const start = (slot: Slot): void => {
-        this.slot = slot;
+        if (this.isOver) group.limit.cancel(slot);
+        else this.slot = slot;
         resume();
       };
-      group.wait({ ...waiter, workload, start });
+      group.wait(Object.assign(waiter, { workload, start }));
     });
   }
 

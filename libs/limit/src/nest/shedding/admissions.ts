@@ -44,6 +44,10 @@ function carrierOf(context: ExecutionContext): Carrier | undefined {
   }
 }
 
+/** The admission that a request was given at the gate, if it can be shed. */
+export const admissionOf = (context: ExecutionContext): Admission | undefined =>
+  carrierOf(context)?.[ADMISSION];
+
 /** Gives each request that can be shed its one `Admission`. */
 export class Admissions {
   private readonly routes: MemberCache<Handler, ShedRoute | null>;

@@ -8,38 +8,67 @@ import {
   UseGuards,
   UseInterceptors,
 } from '@nestjs/common';
-import { from, mergeMap, type Observable, tap } from 'rxjs';
-import { type Admissions, graphqlResponseOf } from './admissions.js';
+import { defer, from, mergeMap, type Observable, tap } from 'rxjs';
+import { rawOf } from '../transports/http-response.js';
+import type { Admission } from './admission.js';
+import { admissionOf, type Admissions, graphqlResponseOf } from './admissions.js';
+import { releaseAtFirstValue } from './first-value.js';
 
 /** @internal Nest prints a token that it cannot find, so this one names the remedy. */
 export const ADMISSIONS = Symbol('LimitModule.forRoot(), imported by your root module');
 
 /** @internal Holds a request at the gate on the event loop. It comes before every other guard. */
-export class SheddingGuard implements CanActivate {
+export class GateGuard implements CanActivate {
   constructor(@Inject(ADMISSIONS) private readonly admissions: Admissions) {}
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
-    const waiting = this.admissions.of(context)?.passGate(context);
-    return waiting ? waiting.then(() => true) : true;
+    return (
+      this.admissions
+        .of(context)
+        ?.passGate(context)
+        ?.then(() => true) ?? true
+    );
   }
 }
 
-/** @internal Holds a slot of the load group until the handler's first value, which no guard can see. */
-export class SheddingInterceptor implements NestInterceptor {
+/** @internal Holds a slot of the load group for an HTTP route. It comes after every other guard, as those may wait. */
+export class RouteSlotGuard implements CanActivate {
+  canActivate(context: ExecutionContext): boolean | Promise<boolean> {
+    const admission = context.getType() === 'http' && admissionOf(context);
+    if (!admission) return true;
+    releaseAtFirstValue(rawOf(context.getArgByIndex(1)), admission.route.runtime.clock, admission.hold());
+    return admission.takeSlot(context)?.then(() => true) ?? true;
+  }
+}
+
+/** @internal The same for all other handlers, whose first value only an interceptor can see. */
+export class SlotInterceptor implements NestInterceptor {
   constructor(@Inject(ADMISSIONS) private readonly admissions: Admissions) {}
 
   intercept(context: ExecutionContext, next: CallHandler<unknown>): Observable<unknown> {
-    const admission = this.admissions.of(context);
-    if (!admission) return next.handle();
+    const admission = context.getType() !== 'http' && this.admissions.of(context);
+    // Nest does not subscribe for a socket that has closed.
+    return admission ? defer(() => this.handle(admission, context, next)) : next.handle();
+  }
 
+  private handle(
+    admission: Admission,
+    context: ExecutionContext,
+    next: CallHandler<unknown>,
+  ): Observable<unknown> {
     // Most of a GraphQL request's work is in the field resolvers, which run after this one has answered.
     const response = graphqlResponseOf(context);
-    if (response && !response.destroyed && !admission.isHeld) response.once('close', admission.hold());
+    if (response && !response.destroyed && !admission.isHeld) {
+      releaseAtFirstValue(response, admission.route.runtime.clock, admission.hold());
+    }
 
     const release = admission.hold();
+    const answered = (): void => release(true);
     const waiting = admission.takeSlot(context);
     const answer = waiting ? from(waiting).pipe(mergeMap(() => next.handle())) : next.handle();
-    return answer.pipe(tap({ next: release, finalize: release }));
+    return answer.pipe(
+      tap({ next: answered, error: answered, complete: answered, unsubscribe: () => release(false) }),
+    );
   }
 }
 
@@ -48,5 +77,5 @@ export class SheddingInterceptor implements NestInterceptor {
  * microservice without `inheritAppConfig`. It does no harm elsewhere.
  */
 export function UseLoadShedding(): ClassDecorator & MethodDecorator {
-  return applyDecorators(UseGuards(SheddingGuard), UseInterceptors(SheddingInterceptor));
+  return applyDecorators(UseGuards(GateGuard), UseInterceptors(SlotInterceptor));
 }

@@ -1,12 +1,19 @@
-import { Inject, Injectable, type OnModuleInit, type Type } from '@nestjs/common';
+import { Inject, Injectable, type OnModuleInit, type Type, UseGuards } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { Server } from 'node:net';
 import { log, show } from '../../log.js';
 import { Shedder } from '../../shedding/shedder.js';
-import { boundOn, classesOf, type HandlerKind, kindOf, methodsOf } from '../discovery.js';
+import { boundOn, classesOf, type Handler, type HandlerKind, kindOf, methodsOf } from '../discovery.js';
 import type { Admissions } from './admissions.js';
-import { ADMISSIONS, SheddingGuard, SheddingInterceptor } from './enhancers.js';
+import { ADMISSIONS, GateGuard, RouteSlotGuard, SlotInterceptor } from './enhancers.js';
 import { isSheddable } from './shed-route.js';
+
+const isRoute = (handler: Handler): boolean => kindOf(handler) === 'route';
+
+/** A class may serve several apps, as in tests. The guard belongs to none, and does nothing in one that sheds no load. */
+function bindSlotGuard(handler: Handler): void {
+  if (!boundOn('guards', handler).includes(RouteSlotGuard)) UseGuards(new RouteSlotGuard())(handler as Type);
+}
 
 /** Puts load shedding in front of an app's handlers. If the option is off it adds nothing, so that nothing is paid. */
 @Injectable()
@@ -20,8 +27,12 @@ export class SheddingInstaller implements OnModuleInit {
   ) {
     if (!shedder.configured) return;
     // Nest adds the app's own global guards and interceptors once every provider is made, so these come first.
-    app.addGlobalGuard(new SheddingGuard(admissions));
-    app.addGlobalInterceptor(new SheddingInterceptor(admissions));
+    app.addGlobalGuard(new GateGuard(admissions));
+    const handlers = classesOf(modules).flatMap((type) =>
+      methodsOf(type).filter((handler) => isSheddable(type, handler)),
+    );
+    if (!handlers.every(isRoute)) app.addGlobalInterceptor(new SlotInterceptor(admissions));
+    for (const handler of handlers.filter(isRoute)) bindSlotGuard(handler);
   }
 
   onModuleInit(): void {
@@ -45,7 +56,7 @@ export class SheddingInstaller implements OnModuleInit {
         (handler) =>
           kindOf(handler) === kind &&
           isSheddable(type, handler) &&
-          !boundOn('guards', type, handler).includes(SheddingGuard),
+          !boundOn('guards', type, handler).includes(GateGuard),
       );
     for (const { name } of classesOf(this.modules).filter(reliesOnGlobals)) {
       log.warn(`Load shedding ${gap.replace('%s', () => show(name))} add @UseLoadShedding() to the class`);

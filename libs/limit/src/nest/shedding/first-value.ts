@@ -1,0 +1,35 @@
+import type { ServerResponse } from 'node:http';
+import type { Clock } from '../../time/clock.js';
+import type { Release } from './admission.js';
+
+/**
+ * Calls `release` when a route gives its response a first value, or ends it. An interceptor could tell too,
+ * but any interceptor costs the plainest request about a sixth of its speed.
+ */
+export function releaseAtFirstValue(response: ServerResponse, clock: Clock, release: Release): void {
+  const { write, end } = response;
+  const began = clock.now();
+  let isAnswered = false;
+
+  response.write = function (this: ServerResponse, ...args: Parameters<typeof write>) {
+    // Nest opens a stream of events with an empty line.
+    if (args[0] !== '\n') answer();
+    return write.apply(this, args);
+  } as typeof write;
+
+  response.end = function (this: ServerResponse, ...args: Parameters<typeof end>) {
+    answer();
+    return end.apply(this, args);
+  } as typeof end;
+
+  // An async handler outlives its client and then ends the response. One that Nest cancels never does,
+  // so a handler gets as long again as it has had.
+  response.on('close', () => {
+    if (!isAnswered) clock.setTimer(2 * clock.now() - began, () => release(false));
+  });
+
+  function answer(): void {
+    isAnswered = true;
+    release(true);
+  }
+}

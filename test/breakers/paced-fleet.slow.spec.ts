@@ -41,6 +41,8 @@ describe.each([undefined, 'shop.example'])("the fleet's circuit for the key %s",
     let made = 0;
     while (!results.includes('sent') && made < 200) {
       void resultOf(apps[made++ % 2].get(Webhooks).send(host)).then((result) => results.push(result));
+      // Other callers keep the queue at its length.
+      if (made % 10 === 0) void resultOf(limiter.acquire('global'));
       await sleep(100);
     }
     expect(results).toContain('sent');

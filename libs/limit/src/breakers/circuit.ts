@@ -4,7 +4,7 @@ import type { BreakerEvent, CircuitState, TransitionReason } from '../events.js'
 import type { Totals } from '../storage/fleet.js';
 import type { Clock } from '../time/clock.js';
 import type { FleetStats } from './breaker.js';
-import type { Force, Gate, Outcome, Permit } from './gate.js';
+import type { CountsAs, Force, Gate, Permit } from './gate.js';
 import { retryAfterMs } from './retry-after.js';
 import { RollingWindow } from './rolling-window.js';
 
@@ -92,7 +92,7 @@ export class Circuit implements Gate {
   /** `scope` is that of the transition which a probe or a pause brings about. */
   record(
     permit: Permit,
-    outcome: Outcome,
+    outcome: CountsAs,
     isSlow: boolean,
     now: number,
     failure?: unknown,
@@ -180,7 +180,7 @@ export class Circuit implements Gate {
   private recordProbe(
     phase: HalfOpen,
     permit: Permit,
-    outcome: Outcome,
+    outcome: CountsAs,
     isSlow: boolean,
     scope: Scope,
   ): void {

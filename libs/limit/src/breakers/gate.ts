@@ -8,7 +8,7 @@ export interface Permit {
 }
 
 /** How an attempt counts. An ignored one decides nothing, but frees its probe's slot. */
-export type Outcome = 'success' | 'failure' | 'ignored';
+export type CountsAs = 'success' | 'failure' | 'ignored';
 
 /** A state that an operator holds. */
 export interface Force {
@@ -27,7 +27,7 @@ export interface Gate {
   /** Lets a probe that is still honoured hold its slot for `leaseMs` from now. */
   renew(permit: Permit, leaseMs: number): void;
   /** Hands a permit back. With a failure comes its error, or the value that `isFailureResult` rejected. */
-  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number, failure?: unknown): void;
+  record(permit: Permit, outcome: CountsAs, isSlow: boolean, now: number, failure?: unknown): void;
   /** When open, milliseconds until a call may probe. When half-open, one second. */
   retryAfterMs(): number | undefined;
   totals(): Totals;

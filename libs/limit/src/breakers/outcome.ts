@@ -1,10 +1,11 @@
 import type { CallType } from '../events.js';
+import type { CountsAs } from './gate.js';
 
 /** One of the ways in which an attempt can go, and all that follows from it. */
 export interface Verdict {
   readonly event: CallType;
   /** For the circuit. A failure may also be retried. */
-  readonly counts: 'success' | 'failure' | 'ignored';
+  readonly counts: CountsAs;
   /** What the caller gets if no other attempt follows. A fallback that is missing leaves the error. */
   readonly gives: 'value' | 'fallback' | 'error';
 }

@@ -5,7 +5,7 @@ import { type Circuit, HALF_OPEN_RETRY_MS } from './circuit.js';
 import type { FleetLink } from './fleet-link.js';
 import { adopt, mustYield, needsVolunteer, reopening } from './fleet-record.js';
 import type { FleetReporter } from './fleet-reporter.js';
-import type { Force, Gate, Outcome, Permit } from './gate.js';
+import type { CountsAs, Force, Gate, Permit } from './gate.js';
 import { ProbeLeases } from './probe-leases.js';
 
 /**
@@ -47,7 +47,7 @@ export class SharedCircuit implements Gate {
     this.leases?.renew(permit, leaseMs);
   }
 
-  record(permit: Permit, outcome: Outcome, isSlow: boolean, now: number, failure?: unknown): void {
+  record(permit: Permit, outcome: CountsAs, isSlow: boolean, now: number, failure?: unknown): void {
     const { local } = this;
     const pauseMs = outcome === 'failure' ? local.pauseAskedBy(failure, now) : 0;
     if (pauseMs > 0) {
@@ -169,7 +169,7 @@ export class SharedCircuit implements Gate {
 
   private recordProbe(
     permit: Permit,
-    outcome: Outcome,
+    outcome: CountsAs,
     isSlow: boolean,
     now: number,
     failure: unknown,

@@ -86,13 +86,6 @@ describe.each(PLATFORMS)('the limits that Throttle applies on %s', (platform) =>
   });
 
   it('leave the storage alone on a skipped route', async () => {
-    class CountingStorage extends MemoryStorage {
-      runs = 0;
-      override run(operations): undefined {
-        this.runs++;
-        super.run(operations);
-      }
-    }
     @Controller()
     @UseGuards(Throttle, Throttle.for('default'))
     @RateLimit('one', 'two')
@@ -100,13 +93,13 @@ describe.each(PLATFORMS)('the limits that Throttle applies on %s', (platform) =>
       @Get() @SkipRateLimit() skipped() {}
       @Get('limited') limited() {}
     }
-    const storage = new CountingStorage();
+    const storage = new MemoryStorage();
     const app = await serve({ limits, storage }, { platform, controllers: [Routes] });
 
     expect(await app.statuses(4)).toEqual([200, 200, 200, 200]);
-    expect(storage.runs).toBe(0);
+    expect(storage.size).toBe(0);
     await app.get('/limited');
-    expect(storage.runs).toBe(2);
+    expect(storage.size).toBe(3);
   });
 });
 

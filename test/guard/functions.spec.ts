@@ -195,6 +195,8 @@ describe.each(PLATFORMS)('@RateLimitDecision on %s', (platform) => {
       key: HOST,
       limit: 1000,
       remaining: 900,
+      used: 100,
+      degraded: false,
       retryAfterMs: 0,
       resetAfterMs: 6000,
       waitedMs: 0,

@@ -59,7 +59,7 @@ describe.each(PLATFORMS)('the headers on %s', (platform) => {
 
     expect(reply).toMatchObject({ status: 429, headers: { 'x-ratelimit-remaining': '5' } });
     expect(reply.headers).not.toHaveProperty('retry-after');
-    expect(reply.headers.ratelimit).toBe('"small";r=5;t=0');
+    expect(reply.headers.ratelimit).toBe('"small";r=5;t=60');
     expect(reply.body).not.toHaveProperty('retryAfter');
   });
 
@@ -77,10 +77,10 @@ describe.each(PLATFORMS)('the headers on %s', (platform) => {
 
     expect(limitHeaders(await app.get())).toEqual({
       'ratelimit-policy': '"login";q=5;w=60, "quota";q=1000;w=86400, "slow";q=1;w=2, "fast";q=50;w=1',
-      ratelimit: '"login";r=4;t=12, "quota";r=999;t=86400, "slow";r=0;t=2, "fast";r=4;t=1',
+      ratelimit: '"login";r=4;t=48, "quota";r=999;t=86400, "slow";r=0;t=2, "fast";r=4;t=1',
     });
     expect((await app.get()).headers).toMatchObject({
-      ratelimit: expect.stringContaining('"login";r=4;t=12, "quota";r=999;t=86400, "slow";r=0;t=2'),
+      ratelimit: expect.stringContaining('"login";r=4;t=48, "quota";r=999;t=86400, "slow";r=0;t=2'),
       'retry-after': '2',
     });
   });
@@ -119,7 +119,7 @@ describe.each(PLATFORMS)('the headers on %s', (platform) => {
 
     expect((await app.get()).headers).toMatchObject({
       'x-ratelimit-remaining': '1',
-      ratelimit: '"narrow";r=1;t=30, "wide";r=59;t=1',
+      ratelimit: '"narrow";r=1;t=30, "wide";r=59;t=59',
     });
   });
 });

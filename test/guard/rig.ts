@@ -111,8 +111,8 @@ export async function serve(options: LimitModuleOptions, setup: Setup) {
 
     remaining: async (name: string, key = HOST) => (await limiter(name).peek(key)).remaining,
 
-    /** Resolves once the turns booked for the key reach that far ahead. */
-    booked: (name: string, milliseconds: number, key = HOST) =>
+    /** Resolves once the turns reserved for the key reach that far ahead. */
+    reserved: (name: string, milliseconds: number, key = HOST) =>
       eventually(async () => (await limiter(name).peek(key)).resetAfterMs === milliseconds),
   };
 }

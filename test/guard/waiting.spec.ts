@@ -39,9 +39,9 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     const app = await start({ limits: { paced } });
     await app.get('/?id=a');
     const second = app.get('/?id=b');
-    await app.booked('paced', 2000);
+    await app.reserved('paced', 2000);
     const third = app.get('/?id=c');
-    await app.booked('paced', 3000);
+    await app.reserved('paced', 3000);
 
     expect(await app.get('/?id=d')).toMatchObject({ status: 429, headers: { 'retry-after': '1' } });
     await app.clock.advance(999);
@@ -56,31 +56,31 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     const app = await start({ limits: { paced, slow: { rate: '1/5s', maxWait: '5s' } } });
     await app.get();
     const reply = app.get();
-    await app.booked('slow', 10_000);
+    await app.reserved('slow', 10_000);
     await app.clock.advance('5s');
 
     expect((await reply).body).toEqual({ waitedMs: 5000 });
   });
 
-  it('is not handled if its client leaves, and its turn is handed back only if it was the last', async () => {
+  it('is not handled if its client leaves, and its turn goes to the next or is handed back', async () => {
     let left = 0;
     const prepare = (app) =>
       app.getHttpServer().on('request', (_, response) => response.on('close', () => left++));
     const app = await start({ limits: { paced } }, { prepare });
     await app.get('/?id=a');
-    const leave = async (id: string, bookedMs: number) => {
+    const leave = async (id: string, reservedMs: number) => {
       const client = new AbortController();
       app.get(`/?id=${id}`, {}, client.signal).catch(() => {});
-      await app.booked('paced', bookedMs);
+      await app.reserved('paced', reservedMs);
       return () => client.abort();
     };
     const [leaveB, leaveC] = [await leave('b', 2000), await leave('c', 3000)];
 
     leaveB();
     await eventually(() => left === 2);
-    await app.booked('paced', 3000);
+    await app.reserved('paced', 2000);
     leaveC();
-    await app.booked('paced', 2000);
+    await app.reserved('paced', 1000);
     await app.clock.advance('1 min');
     expect(app.handled).toEqual(['a']);
     expect(app.errors).toEqual([]);
@@ -90,7 +90,7 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     const app = await start({ limits: { paced } });
     await app.get();
     const reply = app.get();
-    await app.booked('paced', 2000);
+    await app.reserved('paced', 2000);
     await app.close();
 
     expect(await reply).toMatchObject({ status: 503, body: { code: 'SHUTTING_DOWN' } });

@@ -45,7 +45,8 @@ test.each(Object.entries(OUTAGES))(
     expect(app.statuses()).toEqual(['down']);
     expect(app.events[0].error.message).toMatch(cause);
     expect(await isImmediate(app.take('other'))).toBe(true);
-    expect(await app.get('limit', 3)).toEqual([200, 200, 429]);
+    expect(await app.get('limit')).toEqual([429]);
+    expect(await app.get('limit?key=fresh', 3)).toEqual([200, 200, 429]);
     expect(await app.get('allow', 3)).toEqual([200, 200, 200]);
     expect(await app.get('deny')).toEqual([503]);
 
@@ -88,7 +89,7 @@ test('ten seconds frozen or killed are one outage, in which no call waits and no
   await Promise.all([endure(OUTAGES.frozen), endure(OUTAGES.killed), loseSilently()]);
 }, 60_000);
 
-test("the module's policy holds for limits with none, and each outage has a fresh local allowance", async () => {
+test("the module's policy holds for limits with none, and the local allowance lasts from one outage to the next", async () => {
   const redis = await forThisTest(startRedis());
   const limits = { limit: { rate }, local: { rate, onStorageError: 'local' } };
   const app = await startApp(redis.url, limits, { onStorageError: 'deny' });
@@ -101,7 +102,7 @@ test("the module's policy holds for limits with none, and each outage has a fres
   await redis.kill();
 
   expect(await app.get('local?and=limit')).toEqual([503]);
-  expect(await app.get('local', 3)).toEqual([200, 200, 429]);
+  expect(await app.get('local')).toEqual([429]);
 });
 
 test('an app starts without Redis, and uses it once it comes', async () => {

@@ -1,5 +1,5 @@
 // One table of timed cases, for every storage. A step is made when the clock reads `at`, without waiting for the
-// turns that earlier steps booked. It is a `take`, `times` over in one turn of the event loop, unless it says
+// turns that earlier steps reserved. It is a `take`, `times` over in one turn of the event loop, unless it says
 // otherwise. `gives` is part of its last decision and `admits` counts its calls that pass. For a whole case,
 // `starts` lists when the admitted calls go, and `admits` counts them.
 
@@ -60,7 +60,7 @@ const tokenBucket = [
     admits: 6100,
   },
   ...[
-    ['keeps the turn of a waiter who leaves from the middle', 'B', [0, 200, 300]],
+    ['hands on the turn of a waiter who leaves from the middle', 'B', [0, 100, 200]],
     ['hands on the turn of the last waiter, who leaves', 'C', [0, 100, 200]],
   ].map(([title, abort, starts]) => ({
     title,
@@ -122,7 +122,7 @@ const tokenBucket = [
     ],
   },
   {
-    title: "books the turns that Go's limiter reserves",
+    title: "reserves the turns that Go's limiter reserves",
     limit: { rate: '10/s', burst: 2 },
     steps: patient([0, 0, 2], [0, 200, 2], [300, 100, 2]),
   },

@@ -1,10 +1,9 @@
-import { jest } from '@jest/globals';
 import { ManualClock } from 'nestjs-limit/testing';
-import { Entry } from '../../libs/limit/src/limits/entry.js';
+import type { Claim } from '../../libs/limit/src/limits/claim.js';
 import { LimiterRegistry } from '../../libs/limit/src/limits/limiter-registry.js';
 import { Runtime } from '../../libs/limit/src/runtime.js';
 import { CASES } from './cases.js';
-import { SetClock, useStorages } from './storages.js';
+import { answersOf, SetClock, useStorages } from './storages.js';
 
 const runtimes = [];
 afterEach(() => Promise.all(runtimes.splice(0).map((runtime) => runtime.stop())));
@@ -24,7 +23,7 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
     const clock = new ManualClock();
     const storage = makeStorage(clock);
     const limiter = (await start(storage, clock, { limit })).get('limit');
-    const run = jest.spyOn(storage.limits, 'run');
+    const answered = answersOf(storage);
     const named = {};
     const starts = [];
     const outcomes: Promise<any[]>[] = [];
@@ -50,8 +49,7 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
       else decisions = Array.from({ length: step.times ?? 1 }, () => take(step));
       outcomes.push(Promise.all(decisions));
       // Time stands still until the storage has answered.
-      await Promise.all(run.mock.results.map(({ value }) => value));
-      run.mockClear();
+      await answered();
     }
     await clock.advance('1min');
     return { starts, outcomes: await Promise.all(outcomes) };
@@ -74,12 +72,12 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
   ])('charges both of two limits or neither, given as %s and %s', async (...names) => {
     const limiters = await fresh({ second: { rate: '2/s' }, day: { rate: '10/day' } });
     const calls = Array.from({ length: 10 }, () =>
-      names.map((name) => new Entry('take', limiters.get(name).limit, 'key', 1, 0)),
+      names.map((name) => limiters.get(name).limit.claim('take', 'key', 1) as Claim),
     );
 
-    await Promise.all(calls.map(async (entries) => limiters.ledger.post(entries)));
+    const answers = await Promise.all(calls.map(async (claims) => limiters.admission.admit(claims, {})));
 
-    expect(calls.filter((entries) => entries.every(({ charged }) => charged))).toHaveLength(2);
+    expect(answers.filter(({ enforced }) => enforced.every(({ allowed }) => allowed))).toHaveLength(2);
     expect(await limiters.get('day').peek('key')).toMatchObject({ remaining: 8 });
   });
 

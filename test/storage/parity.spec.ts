@@ -1,45 +1,51 @@
 import fc from 'fast-check';
 import { limitSchema } from '../../libs/limit/src/config/limit-schema.js';
 import { ALGORITHMS } from '../../libs/limit/src/limits/algorithms/index.js';
-import { Entry } from '../../libs/limit/src/limits/entry.js';
-import { ruleOf } from '../../libs/limit/src/limits/rule.js';
+import { ruleOf } from '../../libs/limit/src/limits/plan.js';
 import { SetClock, useStorages } from './storages.js';
 
 const storages = useStorages();
 const TODAY = Date.UTC(2026, 5, 1);
 const RATES = ['1/365d', '1000/day', '7/13min', '1.5/s', '3/s', '1500/s', '1000000/s'];
+const CALENDAR_RATES = ['8/day', '100/week', '1000/month', '12/year'];
+/** Slots are held by leases, which have tests of their own. */
+const RATE_ALGORITHMS = Object.keys(ALGORITHMS).filter((name) => name !== 'slots');
 
 const limits = (algorithm) =>
-  fc
-    .record({
-      rate: fc.constantFrom(...RATES),
-      burst: fc.constantFrom(1, 2.5, 10),
-      blockGaps: fc.constantFrom(0, 0, 0, 0.5, 4),
-      warmUpGaps: fc.constantFrom(0, 8),
-      dryRun: fc.constantFrom(false, false, false, false, true),
-    })
-    .map(({ rate, burst, blockGaps, warmUpGaps, dryRun }) => ({
-      rate,
-      burst,
-      blockGaps,
-      warmUpGaps,
-      dryRun,
-      algorithm,
-    }));
+  fc.record({
+    algorithm: fc.constant(algorithm),
+    rate: fc.constantFrom(...(algorithm === 'calendar-window' ? CALENDAR_RATES : RATES)),
+    burst: fc.constantFrom(1, 2.5, 10),
+    blockGaps: fc.constantFrom(0, 0, 0, 0.5, 4),
+    warmUpGaps: fc.constantFrom(0, 8),
+  });
 
-/** A limit's rule at `speed` times its count. A gap is the time that one call of an ordinary size is worth. */
-function ruleFor(name, { algorithm, rate, burst, blockGaps, warmUpGaps, dryRun }, speed = 1) {
-  const { books } = ALGORITHMS[algorithm];
-  const settings = limitSchema.parse({ algorithm, rate, dryRun, ...(books && { burst, maxWait: 0 }) });
-  const { count, periodMs } = settings.rate;
-  const unit = books ? 1 : count / 4;
+/**
+ * A limit's rule at `speed` times its count. A gap is the time that one call of an ordinary size is worth.
+ * A calendar window also has another anchor when it is faster, and an unknown one when it is slower.
+ */
+function ruleFor(name, { algorithm, rate, burst, blockGaps, warmUpGaps }, speed = 1) {
+  const isBucket = ALGORITHMS[algorithm].kind === 'bucket';
+  const calendar = algorithm === 'calendar-window' && {
+    timeZone: 'America/New_York',
+    anchor: speed > 1 ? '2026-01-31T09:30' : undefined,
+  };
+  const settings = limitSchema.parse({
+    algorithm,
+    rate,
+    ...calendar,
+    ...(isBucket && { burst, maxWait: 0 }),
+  });
+  const { count, periodMs } = settings.rate!;
+  const unit = isBucket ? 1 : count / 4;
   const gapMs = (unit * periodMs) / count;
   const changes = {
-    rate: { count: count * speed, periodMs },
+    rate: { ...settings.rate!, count: count * speed },
     blockFor: blockGaps * gapMs,
     warmUp: warmUpGaps * gapMs,
   };
-  return { rule: ruleOf(name, { ...settings, ...changes }), unit, gapMs, speed };
+  const rule = { ...ruleOf(name, { ...settings, ...changes }, 'deny'), isProvisional: speed < 1 };
+  return { rule, unit, gapMs, speed };
 }
 
 const call = fc.record({
@@ -53,7 +59,9 @@ const call = fc.record({
     'peek',
     'settle',
     'cancel',
+    'check',
     'block',
+    'unblock',
     'reset',
   ),
   limit: fc.constantFrom(0, 0, 0, 1),
@@ -72,16 +80,21 @@ const turn = fc.record({
 });
 
 function operationsOf({ kind, limit, key, size, waitGaps, back }, rules, charged) {
-  const ask = (what, { rule, unit, gapMs }) => new Entry(what, { rule }, key, size * unit, waitGaps * gapMs);
+  const ask = (what, { rule, unit, gapMs }) => ({
+    kind: what,
+    rule,
+    key,
+    amount: size * unit,
+    maxWaitMs: waitGaps * gapMs,
+  });
   if (kind === 'both') return rules.map((each) => ask('take', each));
   const { rule, gapMs } = rules[limit];
-  if (kind === 'block') return [new Entry(kind, { rule }, key, size * gapMs, 0)];
-  const origin = charged.filter((each) => each.rule.id === rule.id).at(-1 - back);
+  if (kind === 'block') return [{ kind, rule, key, amount: size * gapMs, maxWaitMs: 0 }];
+  const taken = charged.filter((each) => each.rule.id === rule.id).at(-1 - back);
   if (kind !== 'settle' && kind !== 'cancel') return [ask(kind, rules[limit])];
-  if (!origin) return [ask('peek', rules[limit])];
-  return [
-    new Entry(kind, { rule }, origin.key, origin.amount * (kind === 'cancel' ? -1 : size - 1), 0, origin),
-  ];
+  if (!taken) return [ask('peek', rules[limit])];
+  const amount = taken.amount * (kind === 'cancel' ? -1 : size - 1);
+  return [{ kind, rule, key: taken.key, amount, maxWaitMs: 0, origin: taken.outcome }];
 }
 
 /**
@@ -93,6 +106,10 @@ async function play(makeStorage, pair, turns, together) {
   const storage = makeStorage(clock);
   const done = [];
   let rules;
+  const run = async (operations) =>
+    storage.limits.run(operations, (outcomes) =>
+      outcomes.forEach((outcome, i) => (operations[i].outcome = outcome)),
+    );
   await storage.open(clock);
   try {
     for (const { afterGaps, speed, calls } of turns) {
@@ -100,12 +117,12 @@ async function play(makeStorage, pair, turns, together) {
       if (together || rules?.[0].speed !== speed)
         rules = pair.map((limit, i) => ruleFor(`${i}`, limit, speed));
       clock.time += afterGaps * rules[0].gapMs;
-      const charged = done.filter((operation) => operation.charged);
+      const charged = done.filter(({ kind, outcome }) => kind === 'take' && outcome.verdict === 'charged');
       const steps = calls.flatMap((each) =>
         Array.from({ length: each.times }, () => operationsOf(each, rules, charged)),
       );
-      if (together) await Promise.all(steps.map(async (operations) => storage.limits.run(operations)));
-      else for (const operations of steps) await storage.limits.run(operations);
+      if (together) await Promise.all(steps.map(run));
+      else for (const operations of steps) await run(operations);
       done.push(...steps.flat());
     }
   } finally {
@@ -114,18 +131,20 @@ async function play(makeStorage, pair, turns, together) {
   return done;
 }
 
-const verdictOf = ({ kind, refused, charged, failed }) => `${kind} ${refused} ${charged} ${failed}`;
-const numbersOf = (operation) =>
-  ['spent', 'extra', 'blocked', 'delayMs', 'restedInMs'].map((field) => operation[field]);
+const verdictOf = ({ kind, outcome }) => `${kind} ${outcome.verdict} ${outcome.source}`;
+const numbersOf = ({ outcome }) => [
+  ...['spent', 'extra', 'blocked', 'delayMs', 'idleInMs'].map((field) => outcome[field]),
+  outcome.period?.endsAt,
+];
 
 describe.each([
   ['in batches', true, 60],
   ['one by one', false, 12],
 ])('with calls made %s', (_, together, numRuns) => {
-  test.each(Object.keys(ALGORITHMS))(
+  test.each(RATE_ALGORITHMS)(
     'both storages give the same decisions and times for a %s',
     async (algorithm) => {
-      const anyLimit = fc.constantFrom(...Object.keys(ALGORITHMS)).chain(limits);
+      const anyLimit = fc.constantFrom(...RATE_ALGORITHMS).chain(limits);
       const turns = fc.array(turn, { minLength: 10, maxLength: 25 });
       const property = fc.asyncProperty(
         fc.tuple(limits(algorithm), anyLimit),

@@ -1,8 +1,7 @@
 import fc from 'fast-check';
 import { limitSchema } from '../../libs/limit/src/config/limit-schema.js';
-import { EntryDecision } from '../../libs/limit/src/limits/decision.js';
-import { Entry } from '../../libs/limit/src/limits/entry.js';
 import { LimiterRegistry } from '../../libs/limit/src/limits/limiter-registry.js';
+import { Receipt } from '../../libs/limit/src/limits/receipt.js';
 import { Runtime } from '../../libs/limit/src/runtime.js';
 import { limiterWith } from '../support/limiters.js';
 import { SetClock, useStorages } from './storages.js';
@@ -74,17 +73,13 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
 
       const property = fc.asyncProperty(scenarios(algorithm), async (scenario) => {
         clock.time = TODAY;
-        const limit = registry.makeUp(`limit ${registry.tallies.size}`, scenario.options);
+        const limit = registry.makeUp(`limit ${registry.snapshots().length}`, scenario.options);
         async function take(cost, key = 'a') {
-          const entry = new Entry('take', limit, key, cost, limit.settings.maxWait ?? 0);
-          await registry.ledger.post([entry]);
-          const { allowed, remaining, retryAfterMs, resetAfterMs } = new EntryDecision(
-            registry.ledger,
-            entry,
-            0,
-          );
+          const claim = await limit.claim('take', key, cost);
+          const outcome = await runtime.session.limits.run([claim], ([only]) => only);
+          const { allowed, remaining, retryAfterMs, resetAfterMs } = new Receipt(claim, outcome, 0);
           seen[allowed ? 'allowed' : 'refused']++;
-          const waitMs = allowed ? entry.delayMs : entry.maxWaitMs;
+          const waitMs = allowed ? outcome.delayMs : claim.maxWaitMs;
           return { allowed, remaining, retryAfterMs, resetAfterMs, cost, at: clock.time - TODAY + waitMs };
         }
         await check({ ...scenario, settings: limit.settings, clock, take });

@@ -1,5 +1,6 @@
 import { jest } from '@jest/globals';
 import { randomUUID } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
 import { RedisStorage } from 'nestjs-limit/redis';
 import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';
 import { Clock } from '../../libs/limit/src/time/clock.js';
@@ -29,5 +30,20 @@ export function useStorages() {
       const storage = new RedisStorage(server.url, { namespace: randomUUID(), timeout: '20s' });
       return Object.assign(storage, { testClock });
     },
+  };
+}
+
+/** Gives a way to wait until an open storage has answered all that it was asked, and all that followed from that. */
+export function answersOf(storage) {
+  const { limits } = storage;
+  const run = limits.run.bind(limits);
+  let unanswered = 0;
+  limits.run = (operations, next) => (
+    unanswered++,
+    run(operations, (outcomes) => (unanswered--, next(outcomes)))
+  );
+  return async () => {
+    do await setImmediate();
+    while (unanswered > 0);
   };
 }

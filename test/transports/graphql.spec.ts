@@ -177,15 +177,15 @@ describe.each(['Apollo', 'Mercurius'] as const)('a GraphQL client of %s', (name)
 
     const client = new AbortController();
     app.query('{ balance }', {}, client.signal).catch(() => {});
-    await app.booked('default', 2000);
+    await app.reserved('default', 2000);
     client.abort();
-    await app.booked('default', 1000);
+    await app.reserved('default', 1000);
 
     const { subscribe, leave } = app.connect();
     void subscribe();
-    await app.booked('default', 2000);
+    await app.reserved('default', 2000);
     await leave();
-    await app.booked('default', 1000);
+    await app.reserved('default', 1000);
 
     await app.clock.advance('5s');
     expect(app.orders.handled).toBe(1);

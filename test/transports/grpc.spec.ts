@@ -118,15 +118,15 @@ describe('a gRPC client', () => {
 
   it('is not served if it cancels while it waits', async () => {
     const { call, app, clock } = await start({ maxWait: '1 min' });
-    const booked = (milliseconds: number) =>
+    const reserved = (milliseconds: number) =>
       eventually(
         async () => (await app.get(RateLimiters).get('default').peek('ann')).resetAfterMs === milliseconds,
       );
     await call('buy').outcome;
     const { stream } = call('buy');
-    await booked(120_000);
+    await reserved(120_000);
     stream.cancel();
-    await booked(60_000);
+    await reserved(60_000);
     await clock.advance('1 min');
 
     expect(app.get(Shop).handled).toBe(1);

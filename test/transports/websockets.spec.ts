@@ -142,7 +142,7 @@ describe.each(['ws', 'Socket.IO'] as const)('a client of %s', (name) => {
     const app = await start({ limits: { default: { algorithm: 'leaky-bucket', rate: '1/s', queue: 20 } } });
     const client = await app.connect();
     for (let said = 0; said < 15; said++) client.send('say', said);
-    await app.booked('default', 15_000);
+    await app.reserved('default', 15_000);
     await app.clock.advance('1s');
 
     expect([await client.hear(), await client.hear()]).toMatchObject([
@@ -150,7 +150,7 @@ describe.each(['ws', 'Socket.IO'] as const)('a client of %s', (name) => {
       { data: { said: 1 } },
     ]);
     client.leave();
-    await app.booked('default', 1000);
+    await app.reserved('default', 1000);
     await app.clock.advance('1 min');
     expect(app.app.get(Chat).handled).toBe(2);
     expect(app.errors).toEqual([]);

@@ -10,9 +10,19 @@ export type { Duration } from './config/value-types.js';
 export { Throttle } from './nest/guard/throttle.guard.js';
 export { type LimitSelector, RateLimit, SkipRateLimit } from './nest/guard/rate-limit.decorator.js';
 export { RateLimitDecision } from './nest/guard/rate-limit-decision.decorator.js';
-export { type Decision, type RateLimiter, RateLimiters, type TakeOptions } from './limits/rate-limiter.js';
+export {
+  type Decision,
+  type PeekOptions,
+  type RateLimiter,
+  RateLimiters,
+  type TakeOptions,
+} from './limits/rate-limiter.js';
+export type { TopKey, TopOptions } from './limits/top-keys/top-keys.js';
 export type {
   AlgorithmName,
+  KeySettings,
+  LimitClient,
+  LookupResult,
   LimitOptions,
   LimitOverride,
   LimitRequest,

@@ -1,39 +1,67 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { z } from 'zod';
-import type { AlgorithmName, StorageErrorPolicy } from './limit-options.js';
+import { anchor, timeZone } from './calendar-values.js';
+import type { AlgorithmName, LimitClient, StorageErrorPolicy } from './limit-options.js';
+import { rate } from './rate.js';
 import * as v from './values.js';
 
-export type Reader = (request: unknown, context: ExecutionContext) => unknown;
+export type Reader = (request: unknown, context: ExecutionContext, client: LimitClient) => unknown;
 
-/** The fields that only some algorithms take. */
-const OWN_FIELDS: Record<AlgorithmName, readonly string[]> = {
-  'token-bucket': ['burst', 'maxWait', 'queue'],
-  'leaky-bucket': ['burst', 'maxWait', 'queue', 'warmUp'],
-  'fixed-window': [],
-  'sliding-window': [],
-};
+/** A limit with `maxConcurrent` counts slots. */
+export type Counting = AlgorithmName | 'slots';
+
+const ALGORITHM_NAMES: AlgorithmName[] = [
+  'token-bucket',
+  'leaky-bucket',
+  'fixed-window',
+  'sliding-window',
+  'calendar-window',
+];
+const BUCKETS: Counting[] = ['token-bucket', 'leaky-bucket'];
+
+/** The fields that only some kinds of limit take. */
+const TAKERS = {
+  burst: BUCKETS,
+  maxWait: [...BUCKETS, 'slots'],
+  queue: BUCKETS,
+  warmUp: ['leaky-bucket'],
+  timeZone: ['calendar-window'],
+  anchor: ['calendar-window'],
+  lease: ['slots'],
+  algorithm: ALGORITHM_NAMES,
+  refundIf: ALGORITHM_NAMES,
+} satisfies Record<string, Counting[]>;
 
 export const storageErrorPolicy = v.choice<StorageErrorPolicy>('local', 'allow', 'deny');
 
 const overridable = v.optional({
-  rate: v.rate,
+  rate,
   burst: v.amount(1),
   maxWait: v.longestWait,
   queue: v.wholeNumberOrOff(0, 0),
   warmUp: v.durationOrOff,
   blockFor: v.durationOrOff,
   dryRun: v.flag,
+  maxConcurrent: v.wholeNumber(1),
 });
+const ownToKey = { ...overridable, ...v.optional({ timeZone, anchor }) };
 
 const AS_RATE = "write the count and its period together, as in rate: '5/min'";
 
 const limitFields = v.fields(
   {
-    ...overridable,
-    rate: v.rate,
+    ...ownToKey,
     ...v.optional({
-      algorithm: v.choice(...(Object.keys(OWN_FIELDS) as AlgorithmName[])),
+      algorithm: v.choice(...ALGORITHM_NAMES),
+      lookup: v.callback<(key: string) => unknown>("(key) => the key's own fields, undefined or false"),
+      lookupTtl: v.positiveDuration,
+      lease: v.value("a duration from 100 ms to a day, such as '15s'", (input) =>
+        v.within(v.millisecondsOf(input), 100, 86_400_000),
+      ),
       onStorageError: storageErrorPolicy,
+      localShare: v.percentage(1),
+      always: v.flag,
+      trackKeys: v.flag,
       key: v.value("'ip', 'global' or a function of the request", (input) =>
         typeof input === 'function'
           ? (input as Reader)
@@ -49,31 +77,64 @@ const limitFields = v.fields(
   },
   { limit: AS_RATE, ttl: AS_RATE },
 );
+type Fields = z.output<typeof limitFields>;
 
 export const limitOverrideSchema = v.fields(overridable);
+export const keySettingsSchema = v.fields(ownToKey);
+
+const variesInLength = ({ rate }: Fields): boolean => rate?.unit === 'month' || rate?.unit === 'year';
+
+function countingOf(limit: Fields): Counting {
+  if (limit.maxConcurrent !== undefined) return 'slots';
+  const isByCalendar = variesInLength(limit) || limit.timeZone !== undefined || limit.anchor !== undefined;
+  return limit.algorithm ?? (isByCalendar ? 'calendar-window' : 'token-bucket');
+}
 
 /** Runs even if some field is bad, so that one error lists all. A bad field's value is then only known to be set. */
-function checkCombination(limit: z.output<typeof limitFields>, context: z.RefinementCtx): void {
-  const { algorithm = 'token-bucket', rate, queue, maxWait } = limit;
+function checkCombination(limit: Fields, context: z.RefinementCtx): void {
+  const { rate, queue, maxWait } = limit;
+  const counting = countingOf(limit);
   const refuse = (field: string, message: string): void =>
     context.addIssue({ code: 'custom', path: [field], message });
 
-  for (const field of ['burst', 'maxWait', 'queue', 'warmUp'] as const) {
-    if (limit[field] && !OWN_FIELDS[algorithm].includes(field)) {
-      const takers = Object.entries(OWN_FIELDS).filter(([, own]) => own.includes(field));
-      refuse(
-        field,
-        `a ${algorithm} has no ${field}; remove it, or use ${v.quoted(takers.map(([name]) => name))}`,
-      );
-    }
+  if (counting === 'slots' && rate !== undefined)
+    return refuse(
+      'maxConcurrent',
+      'a limit has a rate or a maxConcurrent, not both; declare two limits and stack them',
+    );
+  if (counting !== 'slots' && rate === undefined)
+    refuse(
+      'rate',
+      "expected a count above 0 per period, such as '100/s', '10/15min' or '1000 per day', or else maxConcurrent",
+    );
+
+  for (const [field, takers] of Object.entries<Counting[]>(TAKERS)) {
+    if (limit[field as keyof Fields] && !takers.includes(counting))
+      refuse(field, notTaken(field, counting, takers));
   }
   if (queue !== undefined && maxWait !== undefined) refuse('queue', 'set queue or maxWait, not both');
-  if (algorithm === 'leaky-bucket' && queue === undefined && maxWait === undefined) {
+  if (counting === 'leaky-bucket' && queue === undefined && maxWait === undefined)
     refuse('queue', "a leaky bucket needs queue or maxWait, such as queue: 100 or maxWait: '5s'");
-  }
-  if (!OWN_FIELDS[algorithm].includes('burst') && rate?.count < 1) {
+  if (!rate?.periodMs) return;
+  if (counting.endsWith('window') && rate.count < 1)
     refuse('rate', 'a window must hold at least one call; use a longer period');
-  }
+  if (counting === 'calendar-window' && !rate.unit)
+    refuse(
+      'rate',
+      "a calendar window, as timeZone and anchor need, is one day, week, month or year, as in '1000/month'",
+    );
+  if (counting !== 'calendar-window' && variesInLength(limit))
+    refuse(
+      'rate',
+      `months and years vary in length: use 'calendar-window', or write the period in days, such as '${rate.count}/30d'`,
+    );
+}
+
+function notTaken(field: string, counting: Counting, takers: Counting[]): string {
+  if (counting === 'slots')
+    return `a limit with maxConcurrent has no ${field}; ${field === 'queue' ? 'use maxWait' : 'remove it'}`;
+  const others = v.quoted(takers.filter((taker) => taker !== 'slots')) || 'maxConcurrent';
+  return `a ${counting} has no ${field}; remove it, or use ${others}`;
 }
 
 const hasKnownAlgorithm = ({ issues }: z.core.ParsePayload): boolean =>
@@ -81,14 +142,16 @@ const hasKnownAlgorithm = ({ issues }: z.core.ParsePayload): boolean =>
 
 export const limitSchema = limitFields
   .superRefine(checkCombination, { when: hasKnownAlgorithm })
-  .transform(({ algorithm = 'token-bucket', ...limit }) => ({
-    key: 'ip' as const,
-    cost: 1,
-    ...limit,
-    algorithm,
-    maxWait:
-      limit.queue === undefined ? limit.maxWait : (limit.queue * limit.rate.periodMs) / limit.rate.count,
-  }));
+  .transform((limit) => {
+    const { queue, rate, maxWait } = limit;
+    return {
+      key: 'ip' as const,
+      cost: 1,
+      ...limit,
+      algorithm: countingOf(limit),
+      maxWait: queue === undefined || !rate ? maxWait : (queue * rate.periodMs) / rate.count,
+    };
+  });
 
-/** A checked limit, with durations in milliseconds. */
+/** A checked limit, with durations in milliseconds and `localShare` in parts per million. */
 export type LimitSettings = z.output<typeof limitSchema>;

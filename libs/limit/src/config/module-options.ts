@@ -5,7 +5,7 @@ import type { LimitOptions, StorageErrorPolicy } from './limit-options.js';
 import type { Duration, Flag, Numeric } from './value-types.js';
 
 /** `X-RateLimit-*`, or the `RateLimit` and `RateLimit-Policy` fields of that IETF draft. */
-export type HeaderStyle = 'x-ratelimit' | 'draft-10';
+export type HeaderStyle = 'x-ratelimit' | 'draft-10' | 'draft-12';
 
 /** The settings of load shedding. */
 export interface SheddingOptions {

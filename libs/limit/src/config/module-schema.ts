@@ -10,7 +10,7 @@ import * as v from './values.js';
 /** Whether the proxy at `address`, `hop` steps from the app, is believed. */
 export type ProxyTrust = (address: string, hop: number) => boolean;
 
-const HEADER_STYLES: HeaderStyle[] = ['x-ratelimit', 'draft-10'];
+const HEADER_STYLES: HeaderStyle[] = ['x-ratelimit', 'draft-10', 'draft-12'];
 
 /** An environment variable delivers a list as text with commas. */
 const listOf = (input: unknown): unknown[] =>

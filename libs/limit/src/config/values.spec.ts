@@ -1,5 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { parse } from './problems.js';
+import { rate } from './rate.js';
 import * as v from './values.js';
 
 const read = (schema, input) => parse(schema, input, 'field');
@@ -56,19 +57,18 @@ describe('a rate', () => {
     [1000, 86_400_000, ['1000 per day', '1000/d', '1000/24h', '1000perday']],
     [1, 604_800_000, ['1/week', '1/7d']],
   ])('of %d in %d ms may be typed in several ways', (count, periodMs, inputs) => {
-    expect(inputs.map((input) => read(v.rate, input))).toEqual(inputs.map(() => ({ count, periodMs })));
+    expect(inputs.map((input) => read(rate, input))).toMatchObject(inputs.map(() => ({ count, periodMs })));
   });
 
   it.each([
     [100, "a rate needs a period, such as '100/s'"],
     ['100', "a rate needs a period, such as '100/s'"],
-    ['500/month', "write the period in days, such as '500/30d'"],
-    ['500 per 3 Months', 'write the period in days'],
-    ['1/y', 'write the period in days'],
+    ['500 per 3 Months', 'write a longer period in days'],
+    ['1/2y', 'write a longer period in days'],
     ['10.000/day', 'this is ambiguous: write 10000 or 10'],
     ['2.500 per hour', 'this is ambiguous: write 2500 or 2.5'],
   ])('of %p gets advice of its own', (input, advice) => {
-    expect(() => read(v.rate, input)).toThrow(advice);
+    expect(() => read(rate, input)).toThrow(advice);
   });
 
   it.each([
@@ -85,7 +85,7 @@ describe('a rate', () => {
     0,
     NaN,
   ])('cannot be %p', (input) =>
-    expect(() => read(v.rate, input)).toThrow('expected a count above 0 per period'),
+    expect(() => read(rate, input)).toThrow('expected a count above 0 per period'),
   );
 });
 

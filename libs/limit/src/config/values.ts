@@ -1,19 +1,14 @@
 import ms from 'ms';
 import { z } from 'zod';
 
-export interface Rate {
-  readonly count: number;
-  readonly periodMs: number;
-}
-
 /** Percentages are kept in parts per million, so that rules compare integers. */
 export const MILLION = 1_000_000;
-const LONGEST_MS = ms('36500d');
+export const LONGEST_MS = ms('36500d');
 const LONGEST_TEXT = 100;
 const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/;
 
 /** Advice on a value that is wrong in a particular way. */
-class Advice {
+export class Advice {
   constructor(readonly text: string) {}
 }
 
@@ -48,7 +43,7 @@ export const isPlainObject = (input: unknown): input is Record<string, unknown> 
   !Object.getPrototypeOf(Object.getPrototypeOf(input) ?? input);
 
 /** Text without its case and stray spaces; `''` for anything else. */
-function textOf(input: unknown): string {
+export function textOf(input: unknown): string {
   const isText = typeof input === 'string' && input.length <= LONGEST_TEXT;
   return isText ? input.trim().toLowerCase().replace(/\s+/g, ' ') : '';
 }
@@ -72,7 +67,7 @@ export function millisecondsOf(input: unknown): number {
 
 export const isOff = (input: unknown): boolean => input === false || textOf(input) === 'false';
 
-const within = (number: number, least: number, most: number): number | undefined =>
+export const within = (number: number, least: number, most: number): number | undefined =>
   number >= least && number <= most ? number : undefined;
 
 const DURATION = "milliseconds or text such as '250ms', '1.5s' or '5 min', up to 100 years";
@@ -133,22 +128,6 @@ export const percentage = (least: number): z.ZodType<number> =>
     return within(Math.round((percent * MILLION) / 100), least, MILLION);
   });
 
-export const rate = value<Rate>(
-  "a count above 0 per period, such as '100/s', '10/15min' or '1000 per day'",
-  (input) => {
-    if (numberOf(input) > 0) return new Advice(`a rate needs a period, such as '${numberOf(input)}/s'`);
-    const [, countText, length, unit] = /^(.+?) ?(?:\/|per) ?([\d.]*) ?([a-z]+)$/.exec(textOf(input)) ?? [];
-    if (/^(mo|mon|mth|month|y|yr|year)s?$/.test(unit)) {
-      return new Advice(
-        `months and years vary in length: write the period in days, such as '${countText}/30d'`,
-      );
-    }
-    const count = within(numberOf(countText), 1e-9, Number.MAX_SAFE_INTEGER);
-    const periodMs = within(millisecondsOf(`${length || 1}${unit}`), 1e-3, LONGEST_MS);
-    return count && periodMs ? { count, periodMs } : undefined;
-  },
-);
-
 export const choiceOf = <T extends string>(choices: readonly T[], input: unknown): T | undefined =>
   choices.find((choice) => choice === textOf(input).replace(/[ _]/g, '-'));
 
@@ -171,16 +150,16 @@ export const misplaced = (advice: string): z.ZodOptional<z.ZodNever> => z.never(
 
 /**
  * An object with only the given fields, where `undefined` and `''` mean not set.
- * `slips` has the advice for fields that people are apt to write here.
+ * `mistakes` has the advice for fields that people are apt to write here.
  */
 export function fields<Shape extends z.ZodRawShape>(
   shape: Shape,
-  slips: Record<string, string> = {},
+  mistakes: Record<string, string> = {},
 ): z.ZodType<z.output<z.ZodObject<Shape>>> {
   const error = ({ code }: { code?: string }): string =>
     `${code === 'unrecognized_keys' ? 'no such field here; the fields are' : 'expected an object with fields among'} ${Object.keys(shape).join(', ')}`;
   const refused = Object.fromEntries(
-    Object.entries(slips).map(([name, advice]) => [name, misplaced(advice)]),
+    Object.entries(mistakes).map(([name, advice]) => [name, misplaced(advice)]),
   );
   return z.preprocess(withoutUnset, z.strictObject({ ...refused, ...shape } as Shape, { error }));
 }

@@ -21,7 +21,7 @@ const count = (number: number | 'auto'): string => (number === Infinity ? OFF : 
 export function limitSettingsText(settings: LimitSettings, limit: number): Record<string, string> {
   const { algorithm, rate, queue, maxWait, warmUp, blockFor } = settings;
   return {
-    rate: `${rate.count}/${duration(rate.periodMs).replace(/^1(?=[a-z])/, '')}`,
+    ...(rate && { rate: `${rate.count}/${duration(rate.periodMs).replace(/^1(?=[a-z])/, '')}` }),
     ...(algorithm.endsWith('bucket') && {
       burst: count(limit),
       ...(queue === undefined ? { maxWait: duration(maxWait) } : { queue: count(queue) }),

@@ -6,11 +6,29 @@ export interface LimitSnapshot {
   readonly name: string;
   /** Absent where a selector makes the limit up for each request. */
   readonly settings: LimitSettings | undefined;
-  /** The burst, or the window's count. */
+  /** The settings before any override. */
+  readonly declared: LimitSettings | undefined;
+  /** The burst, the window's count or the number of slots. */
   readonly limit: number | undefined;
   readonly override: ChangeInForce | undefined;
   /** Whether its callers get a 503 during an outage. */
   readonly needsStorage: boolean;
   /** Since start-up. */
   readonly decisions: Record<'allowed' | 'delayed' | 'refused' | 'dry_run_refused', number>;
+  /** Since start-up. Absent without a `lookup`. */
+  readonly lookupFailures: number | undefined;
+  /** Held by this process. Absent without `maxConcurrent`. */
+  readonly slotsInUse: number | undefined;
+}
+
+/** What an operator is shown of one key. */
+export interface KeySnapshot {
+  readonly limit: number;
+  readonly remaining: number;
+  readonly used: number;
+  readonly resetAfterMs: number;
+  readonly blockedForMs: number;
+  readonly degraded: boolean;
+  /** What `lookup` gave for it. */
+  readonly own: object | false | undefined;
 }

@@ -2,34 +2,151 @@ import type { LimitOptions, StorageErrorPolicy } from '../config/limit-options.j
 import { limitOverrideSchema, limitSchema, type LimitSettings } from '../config/limit-schema.js';
 import { merge } from '../config/merge.js';
 import { parse } from '../config/problems.js';
-import type { Rule } from '../storage/operation.js';
-import type { Account, Tally } from './entry.js';
-import { ruleOf } from './rule.js';
+import { rate } from '../config/rate.js';
+import { isUnset } from '../config/values.js';
+import type { MaybePromise } from '../maybe-async.js';
+import type { Runtime } from '../runtime.js';
+import type { Question } from '../storage/operation.js';
+import { storedKey } from '../storage/stored-key.js';
+import { Claim } from './claim.js';
+import type { LimitCounters } from './counters.js';
+import { Lookups } from './lookup/lookups.js';
+import { type Plan, planOf, type Standing } from './plan.js';
 
-/** A limit as it stands: its options, under any live override. */
-export class Limit implements Account {
-  settings!: LimitSettings;
-  rule!: Rule;
-  onStorageError!: StorageErrorPolicy;
+/** What all the limits of one app share. */
+export interface LimitContext {
+  readonly runtime: Runtime;
+  readonly defaultPolicy: StorageErrorPolicy;
+  /** The names of the handlers, with which the keys of a `perHandler` limit begin. */
+  readonly handlers: ReadonlySet<string>;
+}
+
+/** A limit as it stands. It finds the plan for each key. */
+export class Limit {
+  readonly declared: Plan;
+  /** For keys with no settings of their own. */
+  plan: Plan;
+  readonly lookups: Lookups | undefined;
+  private override: LimitOptions = {};
 
   constructor(
     readonly name: string,
     private readonly options: LimitOptions,
-    private readonly defaultPolicy: StorageErrorPolicy,
-    readonly tally: Tally,
+    private readonly context: LimitContext,
+    readonly counters: LimitCounters,
   ) {
-    this.use(parse(limitSchema, options, name));
+    const { runtime, defaultPolicy } = context;
+    const settings = parse(limitSchema, options, name);
+    this.plan = this.declared = planOf(name, settings, defaultPolicy);
+    this.lookups =
+      settings.lookup && runtime.enabled
+        ? new Lookups(name, settings, runtime.clock, counters, (own, standing) =>
+            this.planWith(own, standing),
+          )
+        : undefined;
+  }
+
+  get settings(): LimitSettings {
+    return this.plan.settings;
+  }
+
+  /** Gives a promise only while the key's lookup has no answer. `defaultWaitMs` applies if no `maxWait` is set. */
+  claim(
+    kind: Question,
+    clientKey: string,
+    cost: number,
+    maxWaitMs?: number,
+    defaultWaitMs = 0,
+  ): MaybePromise<Claim> {
+    const { clock } = this.context.runtime;
+    const now = clock.now();
+    const key = storedKey(clientKey);
+    const plan = this.lookups ? this.lookups.planFor(this.ownerOf(clientKey), now) : this.plan;
+    if (plan instanceof Promise)
+      return this.claimLater(plan, kind, clientKey, cost, maxWaitMs, defaultWaitMs);
+    return new Claim(
+      kind,
+      this,
+      plan,
+      clientKey,
+      key,
+      cost,
+      maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs,
+      now,
+    );
+  }
+
+  /** The plan in force for an earlier claim, unless the key is counted elsewhere by now. */
+  planAfter({ plan: earlier, clientKey }: Claim): Plan {
+    const plan = this.lookups ? this.lookups.known(this.ownerOf(clientKey))?.plan : this.plan;
+    const isAlike = plan?.rule.id === earlier.rule.id && plan.isEnforced === earlier.isEnforced;
+    return isAlike ? plan : earlier;
+  }
+
+  /** The key without its `perHandler` prefix. */
+  ownerOf(clientKey: string): string {
+    if (!this.declared.settings.perHandler) return clientKey;
+    const end = clientKey.indexOf(':');
+    return this.context.handlers.has(clientKey.slice(0, end)) ? clientKey.slice(end + 1) : clientKey;
   }
 
   /** The settings that these override fields would give. Throws if they are bad, alone or with the rest. */
   settingsWith(fields: unknown): LimitSettings {
     parse(limitOverrideSchema, fields, this.name);
-    return parse(limitSchema, merge(this.options, fields), this.name);
+    return this.settingsUnder(fields);
   }
 
-  use(settings: LimitSettings): void {
-    this.settings = settings;
-    this.rule = ruleOf(this.name, this.settings);
-    this.onStorageError = this.settings.onStorageError ?? this.defaultPolicy;
+  /** Puts an override in force, or with no fields ends it. */
+  use(settings: LimitSettings, fields: unknown): void {
+    this.override = fields ?? {};
+    this.plan = planOf(this.name, settings, this.context.defaultPolicy, this.declared.rule);
+    this.lookups?.replan();
+  }
+
+  private async claimLater(
+    pending: Promise<Plan>,
+    kind: Question,
+    clientKey: string,
+    cost: number,
+    maxWaitMs: number | undefined,
+    defaultWaitMs: number,
+  ): Promise<Claim> {
+    const plan = await pending;
+    maxWaitMs ??= plan.settings.maxWait ?? defaultWaitMs;
+    return new Claim(
+      kind,
+      this,
+      plan,
+      clientKey,
+      storedKey(clientKey),
+      cost,
+      maxWaitMs,
+      this.context.runtime.clock.now(),
+    );
+  }
+
+  /** Throws if a key's own fields do not go with the rest. */
+  private planWith(own: object, standing: Standing): Plan {
+    const { name, override, context, declared } = this;
+    const isCountOverridden = !isUnset(override.rate) || !isUnset(override.maxConcurrent);
+    if (isCountOverridden && standing !== 'provisional') standing = 'ordinary';
+    return planOf(
+      name,
+      this.settingsUnder(merge(own, override)),
+      context.defaultPolicy,
+      declared.rule,
+      standing,
+    );
+  }
+
+  private settingsUnder(fields: unknown): LimitSettings {
+    const options = merge(this.options, fields) as LimitOptions;
+    // On a monthly quota, '100/day' is a day of the calendar and not a bucket.
+    const staysByCalendar = this.declared.rule.periods && rate.safeParse(options.rate).data?.unit;
+    return parse(
+      limitSchema,
+      staysByCalendar ? { ...options, algorithm: 'calendar-window' } : options,
+      this.name,
+    );
   }
 }

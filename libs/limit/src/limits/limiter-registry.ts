@@ -2,28 +2,32 @@ import type { LimitOptions, StorageErrorPolicy } from '../config/limit-options.j
 import { notDeclared } from '../config/problems.js';
 import { show } from '../log.js';
 import type { Runtime } from '../runtime.js';
-import { Tally } from './entry.js';
-import { Ledger } from './ledger.js';
-import { Limit } from './limit.js';
+import { Admission } from './admission.js';
+import { canonicalAddress } from './client-address.js';
+import { LimitCounters } from './counters.js';
+import { Limit, type LimitContext } from './limit.js';
 import type { LimitSnapshot } from './limit-snapshot.js';
 import { Limiter } from './limiter.js';
 import { Pacer } from './pacer.js';
 import { RateLimiters } from './rate-limiter.js';
+import { TopKeys } from './top-keys/top-keys.js';
 
 /** Every limit of one app, by name. */
-export class LimiterRegistry extends RateLimiters {
-  readonly ledger: Ledger;
+export class LimiterRegistry extends RateLimiters implements LimitContext {
+  readonly admission: Admission;
   readonly limiters = new Map<string, Limiter>();
-  /** By name. Limits that a selector makes up for a request have a tally here, but no limiter. */
-  readonly tallies = new Map<string, Tally>();
+  readonly handlers = new Set<string>();
+  /** By name. Limits that a selector makes up for a request have counters here, but no limiter. */
+  private readonly counters = new Map<string, LimitCounters>();
 
   constructor(
-    private readonly runtime: Runtime,
-    private readonly defaultPolicy: StorageErrorPolicy,
+    readonly runtime: Runtime,
+    readonly defaultPolicy: StorageErrorPolicy,
     declared: Record<string, LimitOptions | undefined> = {},
+    private readonly ipv6Subnet = 64,
   ) {
     super();
-    this.ledger = new Ledger(runtime);
+    this.admission = new Admission(runtime);
     for (const [name, options] of Object.entries(declared)) if (options) this.add(name, options);
   }
 
@@ -34,38 +38,53 @@ export class LimiterRegistry extends RateLimiters {
     return limiter;
   }
 
+  list(): Limiter[] {
+    return [...this.limiters.values()];
+  }
+
+  keyOfAddress(text: string): string {
+    const key = typeof text === 'string' ? canonicalAddress(text, this.ipv6Subnet) : undefined;
+    if (!key) throw new TypeError(`keyOfAddress() takes an IPv4 or IPv6 address, but got ${show(text)}`);
+    return key;
+  }
+
   pacer(names: readonly string[]): Pacer {
     return new Pacer(
-      this.ledger,
+      this.admission,
       names.map((name) => this.get(name).limit),
     );
   }
 
   snapshots(): LimitSnapshot[] {
-    return [...this.tallies].map(([name, { allowed, delayed, refused, dryRunRefused }]) => {
+    return [...this.counters].map(([name, counters]) => {
+      const { allowed, delayed, refused, dryRunRefused } = counters;
       const { limit, liveOverride } = this.limiters.get(name) ?? {};
       return {
         name,
         settings: limit?.settings,
-        limit: limit?.rule.limit,
+        declared: limit?.declared.settings,
+        limit: limit?.plan.rule.limit,
         override: liveOverride?.current,
-        needsStorage: limit?.onStorageError === 'deny' && !limit.rule.dryRun,
+        needsStorage: limit?.plan.rule.onStorageError === 'deny',
         decisions: { allowed, delayed, refused, dry_run_refused: dryRunRefused },
+        lookupFailures: limit?.settings.lookup ? counters.lookupFailures : undefined,
+        slotsInUse: limit?.settings.maxConcurrent ? counters.slotsInUse : undefined,
       };
     });
   }
 
   add(name: string, options: LimitOptions): Limit {
     const limit = this.makeUp(name, options);
-    this.limiters.set(name, new Limiter(limit, this.ledger, this.runtime));
+    if (limit.settings.trackKeys) limit.counters.topKeys = new TopKeys(this.runtime, name);
+    this.limiters.set(name, new Limiter(limit, this.admission, this.runtime));
     return limit;
   }
 
   /** A limit that is counted under `name`, but cannot be looked up or overridden. */
   makeUp(name: string, options: LimitOptions): Limit {
-    const tally = this.tallies.get(name) ?? new Tally();
-    const limit = new Limit(name, options, this.defaultPolicy, tally);
-    this.tallies.set(name, tally);
+    const counters = this.counters.get(name) ?? new LimitCounters(name, this.runtime);
+    const limit = new Limit(name, options, this, counters);
+    this.counters.set(name, counters);
     return limit;
   }
 }

@@ -19,13 +19,14 @@ describe('RateLimiters', () => {
 describe('a decision', () => {
   it('is plain data that tells the balance and the times', async () => {
     const { limiter, clock } = limiterWith({ rate: '1/s', burst: 3 });
-    const common = { name: 'api', key: '7', limit: 3, waitedMs: 0 };
+    const common = { name: 'api', key: '7', limit: 3, waitedMs: 0, degraded: false };
     const data = async (cost) => JSON.parse(JSON.stringify(await limiter.take(7, { cost })));
 
     expect(await data(2)).toEqual({
       ...common,
       allowed: true,
       remaining: 1,
+      used: 2,
       retryAfterMs: 0,
       resetAfterMs: 2000,
     });
@@ -34,6 +35,7 @@ describe('a decision', () => {
       ...common,
       allowed: false,
       remaining: 1,
+      used: 1.7495,
       retryAfterMs: 750,
       resetAfterMs: 1750,
     });
@@ -101,7 +103,7 @@ describe('peek, acquire and reset', () => {
     expect(await limiter.tryAcquire('a')).toBe(true);
     await limiter.peek('a');
     expect(await limiter.peek('a')).toMatchObject({ allowed: false, remaining: 0, retryAfterMs: 1000 });
-    expect(limiter.limit.tally).toMatchObject({ allowed: 1, refused: 0 });
+    expect(limiter.limit.counters).toMatchObject({ allowed: 1, refused: 0 });
   });
 
   it('acquire rejects with the limit and the time to retry', async () => {
@@ -208,17 +210,16 @@ describe('a block', () => {
 
 describe('refusals', () => {
   it.each([false, true])('are reported after the state has changed, with dryRun %p', async (dryRun) => {
-    const { limiter, clock, runtime } = limiterWith({ rate: '1/s', dryRun });
-    const { tally } = limiter.limit;
+    const { limiter, clock, runtime, registry } = limiterWith({ rate: '1/s', dryRun });
     const seen: unknown[] = [];
-    runtime.events.refusals$.subscribe((event) => seen.push(event, Object.assign({}, tally)));
+    runtime.events.refusals$.subscribe((event) => seen.push(event, registry.snapshots()[0].decisions));
     await limiter.take('a');
     await clock.advance(400);
 
     expect(await limiter.take('a')).toMatchObject({ allowed: dryRun, retryAfterMs: dryRun ? 0 : 600 });
     expect(seen).toEqual([
       { at: 400, name: 'api', key: 'a', retryAfterMs: 600, dryRun },
-      { allowed: 1, delayed: 0, refused: Number(!dryRun), dryRunRefused: Number(dryRun) },
+      { allowed: 1, delayed: 0, refused: Number(!dryRun), dry_run_refused: Number(dryRun) },
     ]);
   });
 

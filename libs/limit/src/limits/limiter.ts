@@ -2,28 +2,41 @@ import type { LimitOverride } from '../config/limit-options.js';
 import type { LimitSettings } from '../config/limit-schema.js';
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
-import { durationOrOff } from '../config/values.js';
+import { choice, durationOrOff, fields } from '../config/values.js';
 import { RateLimitException } from '../exceptions.js';
 import { LiveOverride } from '../live-override.js';
+import { show } from '../log.js';
+import { after } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
-import type { OperationKind } from '../storage/operation.js';
+import { type Amendment, operationOn } from '../storage/operation.js';
+import { revised } from '../storage/outcome.js';
+import type { Admission } from './admission.js';
 import { readCost, readKey, readMaxWait } from './arguments.js';
-import { EntryDecision } from './decision.js';
-import { Entry, waitOf } from './entry.js';
-import type { Ledger } from './ledger.js';
+import type { Caller, Claim } from './claim.js';
 import type { Limit } from './limit.js';
-import type { Decision, RateLimiter, TakeOptions } from './rate-limiter.js';
+import type { KeySnapshot } from './limit-snapshot.js';
+import { Refreshes } from './lookup/refreshes.js';
+import type { Decision, PeekOptions, RateLimiter, TakeOptions } from './rate-limiter.js';
+import { Receipt } from './receipt.js';
+import type { TopKey, TopOptions } from './top-keys/top-keys.js';
+import { untilAborted } from './waiting/until-aborted.js';
 
+const peekSchema = fields({ period: choice('current', 'previous').default('current') });
+const WITHOUT_SIGNAL: Caller = {};
+
+/** One limit, as the app's code and the dashboard use it. */
 export class Limiter implements RateLimiter {
   readonly name: string;
   readonly liveOverride: LiveOverride<LimitSettings>;
+  private readonly refreshes: Refreshes | undefined;
 
   constructor(
     readonly limit: Limit,
-    private readonly ledger: Ledger,
-    runtime: Runtime,
+    private readonly admission: Admission,
+    private readonly runtime: Runtime,
   ) {
     this.name = limit.name;
+    this.refreshes = limit.lookups && new Refreshes(runtime, limit.name, limit.lookups);
     this.liveOverride = new LiveOverride(runtime, 'limit', limit);
     this.liveOverride.follow();
   }
@@ -33,25 +46,52 @@ export class Limiter implements RateLimiter {
   }
 
   async tryAcquire(key: string | number, options?: TakeOptions): Promise<boolean> {
+    this.refuseSlots('tryAcquire');
     return (await this.take(key, options)).allowed;
   }
 
   async acquire(key: string | number, options?: TakeOptions): Promise<number> {
+    this.refuseSlots('acquire');
     const { allowed, retryAfterMs, waitedMs } = await this.spend(key, options, Infinity);
     if (!allowed) throw new RateLimitException(this.name, retryAfterMs);
     return waitedMs;
   }
 
-  async peek(key: string | number): Promise<Decision> {
-    return new EntryDecision(this.ledger, await this.post('peek', key, 1), 0);
+  async peek(key: string | number, options?: PeekOptions): Promise<Receipt> {
+    const isPrevious = options !== undefined && parse(peekSchema, options, 'peek').period === 'previous';
+    const receipt = await after(this.limit.claim('peek', readKey(key), 1), (claim) =>
+      this.admission.peek(claim),
+    );
+    return isPrevious ? this.previousPeriodOf(receipt) : receipt;
+  }
+
+  async inspect(key: string): Promise<KeySnapshot> {
+    const { limit, remaining, used, resetAfterMs, degraded, outcome } = await this.peek(key);
+    const own = this.limit.lookups?.known(this.limit.ownerOf(key))?.own.shown;
+    return { limit, remaining, used, resetAfterMs, blockedForMs: Math.ceil(outcome.blocked), degraded, own };
   }
 
   async reset(key: string | number): Promise<void> {
-    await this.post('reset', key, 0);
+    await this.amend(key, 'reset', 0);
   }
 
   async block(key: string | number, duration: Duration): Promise<void> {
-    await this.post('block', key, parse(durationOrOff, duration, 'duration'));
+    await this.amend(key, 'block', parse(durationOrOff, duration, 'duration'));
+  }
+
+  async unblock(key: string | number): Promise<void> {
+    await this.amend(key, 'unblock', 0);
+  }
+
+  async refresh(key: string | number): Promise<void> {
+    await this.refreshes?.drop(this.limit.ownerOf(readKey(key)));
+  }
+
+  async top(options?: TopOptions): Promise<TopKey[]> {
+    const { topKeys } = this.limit.counters;
+    if (!topKeys)
+      throw new TypeError(`The limit ${show(this.name)} keeps no keys for top(): set trackKeys: true`);
+    return topKeys.top(options);
   }
 
   override(fields: LimitOverride, duration: Duration): Promise<void> {
@@ -62,32 +102,71 @@ export class Limiter implements RateLimiter {
     return this.liveOverride.restore();
   }
 
-  private async post(kind: OperationKind, key: unknown, amount: number): Promise<Entry> {
-    const entry = new Entry(kind, this.limit, readKey(key), amount, this.limit.settings.maxWait ?? 0);
-    await this.ledger.post([entry]);
-    return entry;
-  }
-
   /** Not `async`: with memory storage and no wait, the one promise made is the one returned. */
   private spend(key: unknown, options: TakeOptions | undefined, defaultWaitMs: number): Promise<Decision> {
     try {
-      const signal = options?.signal;
       const cost = options?.cost === undefined ? 1 : readCost(options.cost);
-      const maxWaitMs = readMaxWait(options?.maxWait) ?? this.limit.settings.maxWait ?? defaultWaitMs;
-      const entries = [new Entry('take', this.limit, readKey(key), cost, maxWaitMs)];
-      signal?.throwIfAborted();
-      const pending = this.ledger.post(entries);
-      return pending
-        ? pending.then(() => this.answer(entries, signal))
-        : Promise.resolve(this.answer(entries, signal));
+      const claim = this.limit.claim(
+        'take',
+        readKey(key),
+        cost,
+        options && readMaxWait(options.maxWait),
+        defaultWaitMs,
+      );
+      const caller = options ?? WITHOUT_SIGNAL;
+      caller.signal?.throwIfAborted();
+      const receipt =
+        claim instanceof Promise ? this.admitLater(claim, caller) : this.admission.admitAlone(claim, caller);
+      return receipt instanceof Promise
+        ? untilAborted(receipt, caller.signal, giveUp)
+        : Promise.resolve(receipt);
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  private answer(entries: Entry[], signal: AbortSignal | undefined): Decision | Promise<Decision> {
-    const waitMs = waitOf(entries);
-    const decision = new EntryDecision(this.ledger, entries[0], waitMs);
-    return waitMs > 0 ? this.ledger.wait(entries, waitMs, signal).then(() => decision) : decision;
+  private async admitLater(claim: Promise<Claim>, caller: Caller): Promise<Receipt> {
+    return this.admission.admitAlone(await claim, caller);
+  }
+
+  private amend(given: unknown, kind: Amendment, amount: number): Promise<void> | void {
+    const { runtime, admission } = this;
+    return after(this.limit.claim('check', readKey(given), 0), ({ key, rule, plan }) => {
+      if (!runtime.enabled) return;
+      const refs = plan.home
+        ? [
+            { rule, key },
+            { rule: plan.home, key },
+          ]
+        : [{ rule, key }];
+      if (kind === 'block' && amount > 0) for (const ref of refs) admission.blocks.blockedHere(ref, amount);
+      return runtime.session.limits.run(
+        refs.map((ref) => operationOn(ref, kind, amount)),
+        () => {},
+      );
+    });
+  }
+
+  private previousPeriodOf({ claim, outcome }: Receipt): Receipt {
+    const { period, extra, at } = outcome;
+    if (!period)
+      throw new TypeError(
+        `The limit ${show(this.name)} keeps no previous period: only a calendar window does`,
+      );
+    const ended = { startsAt: period.startsAt, endsAt: at };
+    return new Receipt(
+      claim,
+      revised(outcome, { verdict: 'passed', spent: extra, blocked: 0, period: ended }),
+      0,
+    );
+  }
+
+  private refuseSlots(method: string): void {
+    if (this.limit.settings.algorithm !== 'slots') return;
+    throw new TypeError(
+      `${method}() gives nothing to release, and the limit ${show(this.name)} has maxConcurrent: use take(), then its release()`,
+    );
   }
 }
+
+const giveUp = (receipt: Receipt): void => receipt.giveUp();

@@ -1,17 +1,28 @@
 import { PaceExceededException } from '../exceptions.js';
-import { vetoes } from '../storage/operation.js';
+import { after, all, type MaybePromise } from '../maybe-async.js';
+import type { Admission } from './admission.js';
 import { readCost, readKey } from './arguments.js';
-import { Entry, waitOf } from './entry.js';
-import type { Ledger } from './ledger.js';
+import type { Caller } from './claim.js';
 import type { Limit } from './limit.js';
+import { type Receipt, refusalAmong } from './receipt.js';
+import { untilAborted } from './waiting/until-aborted.js';
 
 /** Frees the concurrency slots that a paced attempt holds. It is safe to call twice. */
 export type ReleaseSlots = () => void;
 
+const holdsSlots = (receipt: Receipt): boolean => receipt.holdsSlots;
+const giveUpAll = (receipts: readonly Receipt[]): void => receipts.forEach((receipt) => receipt.giveUp());
+
+function releaseOf(receipts: readonly Receipt[]): ReleaseSlots | undefined {
+  const refusal = refusalAmong(receipts);
+  if (refusal) throw new PaceExceededException(refusal.name, refusal.retryAfterMs);
+  return receipts.some(holdsSlots) ? () => receipts.forEach((receipt) => void receipt.release()) : undefined;
+}
+
 /** The limits of one method's `@Pace` decorators, which are all charged or none. */
 export class Pacer {
   constructor(
-    private readonly ledger: Ledger,
+    private readonly admission: Admission,
     private readonly limits: readonly Limit[],
   ) {}
 
@@ -22,19 +33,25 @@ export class Pacer {
   take(
     keys: readonly unknown[],
     costs: readonly unknown[],
-    caller: { readonly signal: AbortSignal | undefined },
-  ): ReleaseSlots | undefined | Promise<ReleaseSlots | undefined> {
-    const entries = this.limits.map(
-      (limit, i) =>
-        new Entry('take', limit, readKey(keys[i]), readCost(costs[i]), limit.settings.maxWait ?? 0),
+    caller: Caller,
+  ): MaybePromise<ReleaseSlots | undefined> {
+    const receipts = this.admit(keys, costs, caller);
+    return receipts instanceof Promise
+      ? untilAborted(receipts, caller.signal, giveUpAll).then(releaseOf)
+      : releaseOf(receipts);
+  }
+
+  private admit(
+    keys: readonly unknown[],
+    costs: readonly unknown[],
+    caller: Caller,
+  ): MaybePromise<Receipt[]> {
+    const { admission } = this;
+    const claims = this.limits.map((limit, i) => limit.claim('take', readKey(keys[i]), readCost(costs[i])));
+    if (claims.length === 1)
+      return after(claims[0], (claim) => after(admission.admitAlone(claim, caller), (receipt) => [receipt]));
+    return after(all(claims), (made) =>
+      after(admission.admit(made, caller), ({ enforced, dryRuns }) => [...enforced, ...dryRuns]),
     );
-    const answer = (): Promise<undefined> | undefined => {
-      const refused = entries.find(vetoes);
-      if (refused) throw new PaceExceededException(refused.account.name, Math.ceil(refused.delayMs));
-      const waitMs = waitOf(entries);
-      return waitMs > 0 ? this.ledger.wait(entries, waitMs, caller.signal).then(() => undefined) : undefined;
-    };
-    const pending = this.ledger.post(entries);
-    return pending ? pending.then(answer) : answer();
   }
 }

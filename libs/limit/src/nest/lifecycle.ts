@@ -65,6 +65,9 @@ export class Lifecycle implements OnModuleInit {
     return {
       globalScopes: scopesOf(globals(app.getGlobalGuards(), app.getGlobalRequestGuards())),
       guardsFields: graphqlOptions.some((options) => options?.fieldResolverEnhancers?.includes('guards')),
+      interceptsFields: graphqlOptions.some((options) =>
+        options?.fieldResolverEnhancers?.includes('interceptors'),
+      ),
       // Both came with Nest 12, which has no other way to tell its version.
       globalsReachGateways: 'getGlobalPreRequestHooks' in app,
       isHybrid: Boolean(this.adapterHost.httpAdapter),

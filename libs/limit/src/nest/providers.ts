@@ -58,7 +58,7 @@ export const PROVIDERS: Provider[] = [
     LimiterRegistry,
     [CONFIGURATION, Runtime],
     ({ settings, options }: Configuration, runtime: Runtime) =>
-      new LimiterRegistry(runtime, settings.onStorageError, options.limits),
+      new LimiterRegistry(runtime, settings.onStorageError, options.limits, settings.ipv6Subnet),
   ),
   factory(
     BreakerRegistry,

@@ -1,4 +1,4 @@
-import type { Operation } from '../storage/operation.js';
+import type { KeyRef } from '../storage/operation.js';
 import { wellFormed } from '../storage/stored-key.js';
 
 /** Changes whenever a released key or value would be read differently. */
@@ -11,7 +11,7 @@ export function prefixOf(keyPrefix: string, namespace: string): string {
 }
 
 /** Braces are escaped, so that no client can pick its key's slot in a Cluster. */
-export function redisKey(prefix: string, { rule, key }: Operation): string {
+export function redisKey(prefix: string, { rule, key }: KeyRef): string {
   const text = NEEDS_CARE.test(key) ? wellFormed(key).replace(/[%{}]/g, encodeURIComponent) : key;
   return `${prefix}${rule.id}:${text}`;
 }

@@ -10,7 +10,7 @@ import { readSettings, type RedisConnection } from './connection/settings.js';
 import { SingleConnection } from './connection/single-connection.js';
 import { RedisFleet } from './fleet/redis-fleet.js';
 import { prefixOf } from './keys.js';
-import { RedisLimitStore } from './redis-limit-store.js';
+import { RedisLimitStore } from './limits/redis-limit-store.js';
 
 /** The options of `RedisStorage`. */
 export interface RedisStorageOptions {

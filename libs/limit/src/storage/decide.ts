@@ -1,67 +1,105 @@
-import { type Operation, vetoes } from './operation.js';
+// The Redis storage has a Lua twin of this file.
+import { KeyState } from './key-state.js';
+import { isQuestion, type KeyRef, type Operation, operationOn } from './operation.js';
+import { Outcome, type Source, type Verdict } from './outcome.js';
 
-/**
- * Carries out operations whose states are loaded, as one step: every take is charged, or none is.
- * The Redis storage has a Lua twin of this file.
- */
-export function decide(operations: readonly Operation[], now: number): void {
-  let vetoed = false;
-  for (let i = 0; i < operations.length; i++) {
-    const operation = operations[i];
-    advance(operation, now);
-    if (operation.kind === 'take' || operation.kind === 'peek') assess(operation);
-    else amend(operation);
-    vetoed ||= vetoes(operation);
-  }
-  for (let i = 0; i < operations.length; i++) {
-    const operation = operations[i];
-    const { rule } = operation;
-    if (operation.kind === 'take' && !operation.refused && !vetoed) {
-      rule.algorithm.charge(operation, rule, operation.amount, now);
-      operation.charged = operation.changed = true;
-    }
-    operation.restedInMs = Math.max(rule.algorithm.restedIn(operation, rule), operation.blocked);
-  }
+/** Carries out operations on their keys' states as one step: every take is charged, or none is. */
+export function decide(
+  operations: readonly Operation[],
+  states: readonly KeyState[],
+  now: number,
+  source: Source = 'storage',
+): Outcome[] {
+  const delays = operations.map((operation, i) => {
+    advance(operation, states[i], now);
+    return isQuestion(operation) ? delayOf(operation, states[i]) : 0;
+  });
+  const isVetoed = operations.some((operation, i) => refuses(operation, states[i], delays[i]));
+  return operations.map((operation, i) => conclude(operation, states[i], delays[i], isVetoed, source));
 }
 
-function advance(operation: Operation, now: number): void {
-  if (now >= operation.at) {
-    operation.rule.algorithm.advance(operation, operation.rule, now);
-    if (operation.blocked > 0) operation.blocked = Math.max(0, operation.blocked - (now - operation.at));
-  } else {
+/** `decide` for a step of one operation, without the lists. */
+export function decideAlone(operation: Operation, state: KeyState, now: number): Outcome {
+  advance(operation, state, now);
+  return conclude(operation, state, isQuestion(operation) ? delayOf(operation, state) : 0, false, 'storage');
+}
+
+/** The outcome where no store was asked, as for a key that is idle. */
+export const undecided = (ref: KeyRef, now: number): Outcome =>
+  decide([operationOn(ref, 'check')], [new KeyState()], now, 'none')[0];
+
+function advance({ rule }: Operation, state: KeyState, now: number): void {
+  if (now < state.at) {
     // Time stepped back: the key gains nothing, and goes on from the new time.
-    operation.changed = true;
+    state.at = now;
+    state.changed = true;
   }
-  operation.at = now;
+  rule.algorithm.advance(state, rule, now);
+  if (state.blocked > 0) state.blocked = Math.max(0, state.blocked - (now - state.at));
+  state.at = now;
 }
 
-function assess(operation: Operation): void {
-  const { rule, maxWaitMs } = operation;
-  const delay = rule.algorithm.delay(operation, rule, operation.amount);
-  if (delay <= maxWaitMs && operation.blocked === 0) {
-    operation.delayMs = delay;
-    return;
-  }
-  if (operation.kind === 'take' && operation.blocked === 0 && rule.blockForMs > 0) {
-    operation.blocked = rule.blockForMs;
-    operation.changed = true;
-  }
-  operation.refused = true;
-  operation.delayMs = Math.max(delay - maxWaitMs, operation.blocked);
+function delayOf({ kind, rule, amount }: Operation, state: KeyState): number {
+  if (kind === 'check') return 0;
+  return rule.limit === 0 ? Infinity : rule.algorithm.delay(state, rule, amount);
 }
 
-function amend(operation: Operation): void {
-  const { kind, rule, amount, origin } = operation;
-  if (kind === 'reset') operation.spent = operation.extra = operation.blocked = 0;
-  else if (kind === 'block') operation.blocked = Math.max(operation.blocked, amount);
-  else if (kind === 'settle' || isLastBooked(operation, origin!)) {
-    rule.algorithm.charge(operation, rule, amount, origin!.at);
+/** Only a bucket knows when a waiting caller's turn will come. */
+const patienceOf = ({ rule, maxWaitMs }: Operation): number =>
+  rule.algorithm.kind === 'bucket' ? maxWaitMs : 0;
+
+const refuses = (operation: Operation, state: KeyState, delayMs: number): boolean =>
+  (state.blocked > 0 || delayMs > patienceOf(operation)) && isQuestion(operation);
+
+function conclude(
+  operation: Operation,
+  state: KeyState,
+  delayMs: number,
+  isVetoed: boolean,
+  source: Source,
+): Outcome {
+  const { kind, rule } = operation;
+  let verdict: Verdict = 'passed';
+  if (refuses(operation, state, delayMs)) {
+    if (rule.blockForMs > 0) startBlock(operation, state);
+    verdict = 'refused';
+    delayMs = Math.max(delayMs - patienceOf(operation), state.blocked);
+  } else if (kind === 'take' && !isVetoed) {
+    rule.algorithm.charge(state, rule, operation.amount, state.at);
+    state.changed = true;
+    verdict = 'charged';
+  } else if (!isQuestion(operation)) {
+    verdict = amend(operation, state);
   }
-  operation.changed = true;
+  return new Outcome(
+    verdict,
+    source,
+    rule,
+    state,
+    delayMs,
+    Math.max(rule.algorithm.idleIn(state, rule), state.blocked),
+  );
 }
 
-/** Any later booking would have put off the moment at which the key is rested. */
-function isLastBooked(operation: Operation, origin: Operation): boolean {
-  const restedIn = operation.rule.algorithm.restedIn(operation, operation.rule);
-  return operation.at - origin.at + restedIn <= origin.restedInMs * (1 + 1e-12) + 1e-6;
+/** A caller that goes on to wait for a slot has not been turned away yet. */
+function startBlock({ kind, rule, maxWaitMs }: Operation, state: KeyState): void {
+  if (kind !== 'take' || state.blocked > 0 || (rule.algorithm.kind === 'slots' && maxWaitMs > 0)) return;
+  state.blocked = rule.blockForMs;
+  state.changed = true;
+}
+
+function amend({ kind, rule, amount, origin }: Operation, state: KeyState): Verdict {
+  const { algorithm } = rule;
+  state.changed = true;
+  if (kind === 'block') state.blocked = Math.max(state.blocked, amount);
+  else if (kind === 'unblock' || kind === 'reset') state.blocked = 0;
+  if (kind === 'reset' && algorithm.reset) algorithm.reset(state);
+  else if (kind === 'reset') state.spent = state.extra = 0;
+  if (!origin) return 'passed';
+
+  // Any later reservation would have put off the moment at which the key is idle.
+  const idleInMs = state.at - origin.at + algorithm.idleIn(state, rule);
+  if (kind === 'cancel' && idleInMs > origin.idleInMs * (1 + 1e-12) + 1e-6) return 'passed';
+  algorithm.charge(state, rule, amount, origin.at);
+  return 'charged';
 }

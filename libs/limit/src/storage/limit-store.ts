@@ -1,7 +1,17 @@
-import type { Operation } from './operation.js';
+import type { KeyRef, Operation } from './operation.js';
+import type { Outcome } from './outcome.js';
 
-/** Holds the state of limits' keys. */
+/** Holds the state of limits' keys. Trouble with a server shows in the outcomes, and never as an error. */
 export interface LimitStore {
-  /** Decides the operations as one step. Never throws or rejects: it marks them `failed` instead. */
-  run(operations: readonly Operation[]): Promise<void> | undefined;
+  /** Whether other processes can change its keys. */
+  readonly isShared: boolean;
+  /**
+   * Decides the operations as one step, and gives what `next` makes of their outcomes. That takes no promise if the
+   * store can answer at once, and only one otherwise.
+   */
+  run<T>(operations: readonly Operation[], next: (outcomes: Outcome[]) => T | Promise<T>): T | Promise<T>;
+  /** The short way for a lone take from a rate. Gives `undefined`, having done nothing, if it needs `run`. */
+  takeNow(operation: Operation, now: number): Outcome | undefined;
+  /** Calls back whenever a slot of that key may have come free. Gives the way to stop. */
+  watchSlots(ref: KeyRef, onFreed: () => void): () => void;
 }

@@ -1,7 +1,6 @@
 import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals';
 import fc from 'fast-check';
 import { limiterWith } from '../../../../test/support/limiters.js';
-import { Entry } from '../limits/entry.js';
 import { log } from '../log.js';
 import { MemoryStorage } from './memory-storage.js';
 import { storedKey } from './stored-key.js';
@@ -20,7 +19,7 @@ function stored(options, maxKeys?) {
   return { storage, limiter, flood, ...rest };
 }
 
-describe('rested keys', () => {
+describe('idle keys', () => {
   it('are all removed, by one timer however many there are', async () => {
     const { storage, clock, flood } = stored({ rate: '1/s' });
     flood(1);
@@ -76,7 +75,7 @@ describe('a full storage', () => {
     expect(warn.mock.calls).toEqual([[expect.stringContaining('raise maxKeys')]]);
   });
 
-  it('forgets a rested key before a live one, without a warning', async () => {
+  it('forgets an idle key before a live one, without a warning', async () => {
     const { limiter, clock, flood } = stored({ rate: '100/s' }, 10);
     await limiter.take('live', { cost: 100 });
     flood(9);
@@ -122,6 +121,29 @@ describe('a full storage', () => {
     expect(await limiter.tryAcquire('client')).toBe(false);
   });
 
+  it('makes the limit that grows pay, and lifts no block of another', async () => {
+    const { registry, flood, storage } = stored({ rate: '1/h' }, 2000);
+    registry.add('login', { rate: '5/h' });
+    const login = registry.get('login');
+    const keys = Array.from({ length: 1000 }, (_, i) => `guesser ${i}`);
+    for (const key of keys) await login.block(key, '1h');
+    await login.take('customer', { cost: 3 });
+
+    flood(50_000);
+
+    expect(storage.size).toBe(2000);
+    expect(await Promise.all(keys.map((key) => login.tryAcquire(key)))).not.toContain(true);
+    expect((await login.peek('customer')).remaining).toBe(2);
+  });
+
+  it("lets a limit's own blocks go last, even in a flood of refused keys", async () => {
+    const { limiter } = stored({ rate: '1/h' }, 500);
+    const keys = Array.from({ length: 450 }, (_, i) => `guesser ${i}`);
+    for (const key of keys) await limiter.block(key, '1h');
+    for (let i = 0; i < 10_000; i++) void limiter.take(`visitor ${i >> 1}`);
+    expect(await Promise.all(keys.map((key) => limiter.tryAcquire(key)))).not.toContain(true);
+  });
+
   it('stays bounded when every client is refused', async () => {
     const { storage, limiter } = stored({ rate: '1/h' }, 100);
     for (let i = 0; i < 1000; i++) await limiter.block(i, '1h');
@@ -132,8 +154,8 @@ describe('a full storage', () => {
     const { limiter, registry } = stored({ rate: '100/h' }, 10);
     const other = registry.add('other', { rate: '1/h' });
     for (let i = 0; i < 60; i++) {
-      const entries = [new Entry('take', limiter.limit, 'all', 1, 0), new Entry('take', other, `${i}`, 1, 0)];
-      await registry.ledger.post(i % 2 ? entries : entries.reverse());
+      const claims = [await limiter.limit.claim('take', 'all', 1), await other.claim('take', `${i}`, 1)];
+      await registry.admission.admit(i % 2 ? claims : claims.reverse(), {});
     }
     expect((await limiter.peek('all')).remaining).toBe(40);
   });

@@ -2,13 +2,24 @@ import { distinctUntilChanged, Subscription } from 'rxjs';
 import type { EventHub } from '../events.js';
 import { StorageUnavailableException } from '../exceptions.js';
 import { log } from '../log.js';
+import { after } from '../maybe-async.js';
 import type { Clock } from '../time/clock.js';
 import type { LimitStorage } from './limit-storage.js';
-import type { Operation } from './operation.js';
+import type { LimitStore } from './limit-store.js';
+import { MemoryLimitStore } from './memory/memory-limit-store.js';
 import { release, retain } from './storage-users.js';
+
+const STRAGGLERS_KEYS = 1000;
 
 /** One app's use of a storage. It starts with the app or, in a test that skips `init()`, on first use. */
 export class StorageSession {
+  /** The storage's own once that has started. It still answers after the stop, for calls that outlast the app. */
+  limits: LimitStore = {
+    isShared: false,
+    run: (operations, next) => after(this.start(), () => this.limits.run(operations, next)),
+    takeNow: () => undefined,
+    watchSlots: () => () => {},
+  };
   private state: 'new' | 'starting' | 'ready' | 'stopped' = 'new';
   private starting?: Promise<void>;
   private readonly subscriptions = new Subscription();
@@ -28,19 +39,13 @@ export class StorageSession {
     if (this.state !== 'new') return this.starting;
     this.starting = retain(this.storage, this.clock)?.then(() => {
       if (this.state === 'starting') this.state = 'ready';
+      this.limits = this.storage.limits;
       this.starting = undefined;
     });
     this.state = this.starting ? 'starting' : 'ready';
+    if (!this.starting) this.limits = this.storage.limits;
     this.reportOutages();
     return this.starting;
-  }
-
-  run(operations: readonly Operation[]): Promise<void> | undefined {
-    if (this.state === 'ready') return this.storage.limits.run(operations);
-    if (this.state !== 'stopped')
-      return this.start()?.then(() => this.run(operations)) ?? this.run(operations);
-    for (const operation of operations) operation.failed = true;
-    return undefined;
   }
 
   /** On memory storage the change is in force by the time this returns. */
@@ -54,6 +59,7 @@ export class StorageSession {
 
   async stop(): Promise<void> {
     const wasStarted = this.state === 'starting' || this.state === 'ready';
+    if (this.state === 'new') this.limits = new MemoryLimitStore(this.clock, STRAGGLERS_KEYS);
     this.state = 'stopped';
     this.subscriptions.unsubscribe();
     if (wasStarted) await release(this.storage);

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import type { KeyRef } from './operation.js';
 
 const LONGEST_BYTES = 128;
 const HASH_MARK = '#';
@@ -26,3 +27,5 @@ const SHORTEST_SLICE = 13;
 /** Text to be kept beyond a request. A slice, such as `trim()` gives, would keep the whole of its source alive. */
 export const ownCopy = (text: string): string =>
   text.length < SHORTEST_SLICE ? text : structuredClone(text);
+
+export const ownRef = ({ rule, key }: KeyRef): KeyRef => ({ rule, key: ownCopy(key) });

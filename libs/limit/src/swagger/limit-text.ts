@@ -20,7 +20,7 @@ export function lineOn(choices: readonly Choice[]): string {
 
 function termsOf({ rate, burst, key, cost, skipIf }: LimitSettings): string {
   const terms = [
-    `${rate.count} per ${periodOf(rate.periodMs)}`,
+    rate && `${rate.count} per ${periodOf(rate.periodMs)}`,
     burst !== undefined && `in bursts of up to ${burst}`,
     key === 'global' ? 'for all clients together' : key === 'ip' ? 'for each IP address' : 'for each client',
     typeof cost === 'function'

@@ -1,10 +1,9 @@
-import type { Algorithm } from '../../storage/operation.js';
+import type { Algorithm } from '../../storage/rule.js';
 import { timeLeft, turns, WINDOWS_LUA } from './windows.js';
 
 /** A quota that starts afresh with each window. */
 export const fixedWindow: Algorithm = {
-  books: false,
-  capacity: (count) => count,
+  kind: 'window',
   tag: (periodMs) => `f${periodMs}`,
 
   advance(state, rule, now) {
@@ -22,7 +21,7 @@ export const fixedWindow: Algorithm = {
   },
 
   used: ({ spent }) => spent,
-  restedIn: (state, rule) => (state.spent > 0 ? timeLeft(rule, state.at) : 0),
+  idleIn: (state, rule) => (state.spent > 0 ? timeLeft(rule, state.at) : 0),
 
   lua: `${WINDOWS_LUA}
   return {
@@ -37,7 +36,7 @@ export const fixedWindow: Algorithm = {
     charge = function(state, rule, amount, chargedAt)
       if amount > 0 or turns(rule, chargedAt, state.at) <= 0 then state.spent = max(0, state.spent + amount) end
     end,
-    restedIn = function(state, rule)
+    idleIn = function(state, rule)
       return state.spent > 0 and timeLeft(rule, state.at) or 0
     end,
   }`,

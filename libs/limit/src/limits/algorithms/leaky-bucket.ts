@@ -1,10 +1,10 @@
-import type { Algorithm, Rule } from '../../storage/operation.js';
+import type { Algorithm, Rule } from '../../storage/rule.js';
 
 /** The permits that take a bucket from cold to fully warm. */
 const fullWarmth = ({ warmUpMs, count, periodMs }: Rule): number => (warmUpMs * count) / periodMs;
 
 /**
- * What the first `warmth` permits after a rest cost on top of their number, where `full` permits is fully warm.
+ * What the first `warmth` permits after an idle spell cost on top of their number, where `full` permits is fully warm.
  * A cold permit costs three, and the price falls evenly to one at half warmth: Guava's curve with cold factor 3.
  */
 function surcharge(warmth: number, full: number): number {
@@ -17,8 +17,7 @@ function surcharge(warmth: number, full: number): number {
  * That counts on beyond full until the bucket is empty, so that a refund undoes exactly what its charge did.
  */
 export const leakyBucket: Algorithm = {
-  books: true,
-  capacity: (_count, burst) => burst ?? 1,
+  kind: 'bucket',
   tag: () => 'l',
 
   advance(state, rule, now) {
@@ -42,7 +41,7 @@ export const leakyBucket: Algorithm = {
   },
 
   used: ({ spent }) => spent,
-  restedIn: ({ spent, extra }, rule) =>
+  idleIn: ({ spent, extra }, rule) =>
     ((spent + Math.min(extra, fullWarmth(rule))) * rule.periodMs) / rule.count,
 
   lua: `local function fullWarmth(rule)
@@ -69,7 +68,7 @@ export const leakyBucket: Algorithm = {
       state.spent = max(0, state.spent + price)
       state.extra = warmth
     end,
-    restedIn = function(state, rule)
+    idleIn = function(state, rule)
       return (state.spent + min(state.extra, fullWarmth(rule))) * rule.periodMs / rule.count
     end,
   }`,

@@ -1,10 +1,9 @@
-import type { Algorithm } from '../../storage/operation.js';
+import type { Algorithm } from '../../storage/rule.js';
 import { timeLeft, turns, WINDOWS_LUA } from './windows.js';
 
 /** This window's count plus the previous one's, `extra`, weighted by how much of it still overlaps. */
 export const slidingWindow: Algorithm = {
-  books: false,
-  capacity: (count) => count,
+  kind: 'window',
   tag: (periodMs) => `s${periodMs}`,
 
   advance(state, rule, now) {
@@ -30,7 +29,7 @@ export const slidingWindow: Algorithm = {
 
   used: ({ spent, extra, at }, rule) => spent + (extra * timeLeft(rule, at)) / rule.periodMs,
 
-  restedIn({ spent, extra, at }, rule) {
+  idleIn({ spent, extra, at }, rule) {
     if (spent > 0) return timeLeft(rule, at) + rule.periodMs;
     return extra > 0 ? timeLeft(rule, at) : 0;
   },
@@ -54,7 +53,7 @@ export const slidingWindow: Algorithm = {
       if turned <= 0 then state.spent = max(0, state.spent + amount)
       elseif turned == 1 then state.extra = max(0, state.extra + amount) end
     end,
-    restedIn = function(state, rule)
+    idleIn = function(state, rule)
       if state.spent > 0 then return timeLeft(rule, state.at) + rule.periodMs end
       return state.extra > 0 and timeLeft(rule, state.at) or 0
     end,

@@ -1,9 +1,8 @@
-import type { Algorithm } from '../../storage/operation.js';
+import type { Algorithm } from '../../storage/rule.js';
 
 /** Starts full and refills smoothly. The caller pays first. */
 export const tokenBucket: Algorithm = {
-  books: true,
-  capacity: (count, burst) => burst ?? Math.max(count, 1),
+  kind: 'bucket',
   tag: () => 't',
 
   advance(state, { count, periodMs }, now) {
@@ -21,7 +20,7 @@ export const tokenBucket: Algorithm = {
   },
 
   used: ({ spent }) => spent,
-  restedIn: ({ spent }, { count, periodMs }) => (spent * periodMs) / count,
+  idleIn: ({ spent }, { count, periodMs }) => (spent * periodMs) / count,
 
   lua: `return {
     advance = function(state, rule, now)
@@ -35,7 +34,7 @@ export const tokenBucket: Algorithm = {
     charge = function(state, rule, amount)
       state.spent = max(0, state.spent + amount)
     end,
-    restedIn = function(state, rule)
+    idleIn = function(state, rule)
       return state.spent * rule.periodMs / rule.count
     end,
   }`,

@@ -1,4 +1,4 @@
-import type { Rule } from '../../storage/operation.js';
+import type { Rule } from '../../storage/rule.js';
 
 // Windows are aligned to the epoch, so a day's window turns at 00:00 UTC.
 

@@ -2,7 +2,7 @@ import type { Type } from '@nestjs/common';
 import { limitSchema } from '../../config/limit-schema.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
 import { declaredIn, notDeclared, type Problems } from '../../config/problems.js';
-import { rate } from '../../config/values.js';
+import { rate } from '../../config/rate.js';
 import { show } from '../../log.js';
 import { labelOf, lineageOf, methodsOf } from '../discovery.js';
 import { scopesOf } from './guard-scope.js';
@@ -34,8 +34,15 @@ export function checkLimits(type: Type, options: EnvironmentOptions, problems: P
         `text names a limit; for a rate, write { rate: ${show(limit)} }`,
       );
     else if (typeof limit === 'string') checkName(limit, [label, '@RateLimit']);
-    else if (typeof limit !== 'function')
-      problems.check(limitSchema, limit, (path) => [label, '@RateLimit', ...path]);
+    else if (
+      typeof limit !== 'function' &&
+      problems.check(limitSchema, limit, (path) => [label, '@RateLimit', ...path])?.always
+    )
+      problems.add(
+        [label, '@RateLimit', 'always'],
+        true,
+        "this is for a limit that is declared in the module's limits",
+      );
   }
   for (const holder of holders) {
     for (const name of skipsOn(holder).flat()) {

@@ -2,7 +2,7 @@ import type { Configuration } from '../../config/environments.js';
 import { readKey } from '../../limits/arguments.js';
 import { show, type Warnings } from '../../log.js';
 import type { Origin } from '../transports/transport.js';
-import { canonicalAddress, forwardedAddress } from './client-address.js';
+import { canonicalAddress, forwardedAddress } from '../../limits/client-address.js';
 
 const NO_ADDRESS = 'unknown';
 const BY_ADDRESS = '[address]';
@@ -26,20 +26,19 @@ export class ClientKeys {
     return NO_ADDRESS;
   }
 
-  /** What a key function gave, or `undefined` if that is no key. */
-  given(key: unknown): string | undefined {
-    if (key === undefined || key === null || key === '') return undefined;
+  /** The key for what the key function of this limit gave. */
+  given(key: unknown, limit: string, origin: Origin | undefined): string {
+    if (key === undefined || key === null || key === '') {
+      this.warnings.once(
+        `The key of the limit ${show(limit)} gave nothing: such requests are limited by address`,
+      );
+      return BY_ADDRESS + this.address(origin);
+    }
     const text = readKey(key);
+    // The adapter's `ip` knows nothing of `trustProxy` or of IPv6 subnets. It is slow to read, and always has a dot or a colon.
+    if (/[.:]/.test(text) && text === origin?.ip) return this.address(origin);
     // A client must not be able to name the allowance of somebody's address.
     return text[0] === '[' && /^\[+address\]/.test(text) ? `[${text}` : text;
-  }
-
-  /** For a request of which a key function could make nothing. */
-  inPlaceOfKey(limit: string, origin: Origin | undefined): string {
-    this.warnings.once(
-      `The key of the limit ${show(limit)} gave nothing: such requests are limited by address`,
-    );
-    return BY_ADDRESS + this.address(origin);
   }
 
   private findAddress(origin: Origin): string | undefined {

@@ -8,6 +8,7 @@ import type { Route } from './route.js';
 export interface Reach {
   readonly globalScopes: readonly GuardScope[];
   readonly guardsFields: boolean;
+  readonly interceptsFields: boolean;
   readonly globalsReachGateways: boolean;
   /** An HTTP app, whose microservices may each have a configuration of their own. */
   readonly isHybrid: boolean;

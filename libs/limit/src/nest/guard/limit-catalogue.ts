@@ -4,7 +4,7 @@ import { isUnset } from '../../config/values.js';
 import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import { show, type Warnings } from '../../log.js';
-import { after } from '../maybe-async.js';
+import { after } from '../../maybe-async.js';
 import { Names } from '../names.js';
 import type { Wish } from './rate-limit.decorator.js';
 import type { Catalogue, Choice } from './route.js';
@@ -12,6 +12,7 @@ import type { Catalogue, Choice } from './route.js';
 /** Turns the arguments of `@RateLimit` into limits of one app. */
 export class LimitCatalogue implements Catalogue {
   readonly fallback: Limit | undefined;
+  readonly always: readonly Limit[];
   private readonly names: Names;
   private readonly choices = new Map<Wish, Choice>();
 
@@ -20,6 +21,7 @@ export class LimitCatalogue implements Catalogue {
     private readonly warnings: Warnings,
   ) {
     this.fallback = registry.limiters.get('default')?.limit;
+    this.always = registry.list().flatMap(({ limit }) => (limit.settings.always ? limit : []));
     this.names = new Names(registry.limiters.keys());
   }
 
@@ -51,10 +53,11 @@ export class LimitCatalogue implements Catalogue {
       if (!madeUp.has(options)) madeUp.set(options, this.registry.makeUp(name, options));
       return madeUp.get(options);
     };
-    return (request, context) => after(select(request, context), resolve);
+    return (request, context, client) => after(select(request, context, client), resolve);
   }
 
   private warnOfNoDefault(name: string): undefined {
+    if (this.always.length > 0) return;
     this.warnings.once(
       `The selector on ${show(name)} chose no limit, and none is named 'default': such requests are not limited`,
     );

@@ -1,9 +1,11 @@
 import { createParamDecorator, type ExecutionContext, type Type } from '@nestjs/common';
+import type { Admitted } from '../../limits/admission.js';
 import type { Decision } from '../../limits/rate-limiter.js';
+import type { Receipt } from '../../limits/receipt.js';
 import { transportOf } from '../transports/index.js';
 
 const WANTED = Symbol('@RateLimitDecision');
-const decisionsByToken = new WeakMap<object, readonly Decision[]>();
+const admittedByToken = new WeakMap<object, Admitted>();
 
 /** A handler's `settle` must also work where the limit was skipped, or the module is disabled. */
 const unlimited = (name = ''): Decision => ({
@@ -12,22 +14,31 @@ const unlimited = (name = ''): Decision => ({
   key: '',
   limit: Infinity,
   remaining: Infinity,
+  used: 0,
   retryAfterMs: 0,
   resetAfterMs: 0,
   waitedMs: 0,
+  degraded: false,
   settle: () => Promise.resolve(),
+  release: () => Promise.resolve(),
 });
 
 const tokenOf = (context: ExecutionContext): object | undefined =>
   transportOf(context).token(context.getArgs());
 
+const isForSlots = ({ outcome }: Receipt): number => Number(outcome.rule.algorithm.kind === 'slots');
+const tightestOf = (receipts: readonly Receipt[]): Receipt | undefined =>
+  receipts.toSorted((a, b) => isForSlots(a) - isForSlots(b) || a.remaining - b.remaining)[0];
+
 const decisionParameter = createParamDecorator((name: string | undefined, context): Decision => {
-  const decisions = decisionsByToken.get(tokenOf(context)!) ?? [];
-  const wanted = decisions.filter((decision) => name === undefined || decision.name === name);
-  return wanted.sort((a, b) => a.remaining - b.remaining)[0] ?? unlimited(name);
+  const { enforced = [], dryRuns = [] } = admittedByToken.get(tokenOf(context)!) ?? {};
+  if (name !== undefined)
+    return [...enforced, ...dryRuns].find((each) => each.name === name) ?? unlimited(name);
+  const tightest = tightestOf(enforced) ?? tightestOf(dryRuns);
+  return tightest?.followedBy(dryRuns.filter((each) => each !== tightest)) ?? unlimited();
 });
 
-/** Gives a handler the `Decision` of the named limit or, with no name, of the one with the least left. */
+/** Gives a handler the `Decision` of the named limit or, with no name, of the enforced rate with the least left. */
 export function RateLimitDecision(name?: string): ParameterDecorator {
   return (prototype, method, index) => {
     const type = prototype.constructor as Type;
@@ -40,14 +51,8 @@ export function RateLimitDecision(name?: string): ParameterDecorator {
 export const decisionsWantedBy = (type: Type): (string | undefined)[] =>
   Reflect.getMetadata(WANTED, type) ?? [];
 
-/** @internal Adds to the decisions of the request's earlier guards, if there were any. */
-export function keepDecisions(
-  context: ExecutionContext,
-  decisions: readonly Decision[],
-  isFirst: boolean,
-): void {
+/** @internal Takes what all the request's guards have admitted so far. */
+export function keepDecisions(context: ExecutionContext, admitted: Admitted): void {
   const token = tokenOf(context);
-  // Another library may pass the same object to every call.
-  if (token)
-    decisionsByToken.set(token, isFirst ? decisions : [...decisionsByToken.get(token)!, ...decisions]);
+  if (token) admittedByToken.set(token, admitted);
 }

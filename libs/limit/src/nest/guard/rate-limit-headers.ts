@@ -1,69 +1,78 @@
 import type { HeaderStyle } from '../../config/module-options.js';
-import type { Entry } from '../../limits/entry.js';
-import type { Rule } from '../../storage/operation.js';
+import { slidingWindow } from '../../limits/algorithms/sliding-window.js';
+import type { Receipt } from '../../limits/receipt.js';
 import { type HttpResponse, setHeader } from '../transports/http-response.js';
 
-export type HeaderWriter = (response: HttpResponse, entries: readonly Entry[], waitedMs: number) => void;
+export type HeaderWriter = (response: HttpResponse, receipts: readonly Receipt[]) => void;
 
 /** A structured field's integer has at most fifteen digits. */
 const integer = (number: number): number => Math.min(Math.floor(number), 1e15 - 1);
 const seconds = (milliseconds: number): number => integer(Math.ceil(milliseconds / 1000));
 
-/** Of two with as little left, the one that holds the client up for longer. */
-const tighter = (a: Entry, b: Entry): Entry =>
-  (b.remaining - a.remaining || a.delayMs - b.delayMs) < 0 ? b : a;
+const isForSlots = ({ outcome }: Receipt): boolean => outcome.rule.algorithm.kind === 'slots';
+
+/** Of two with as little left, the one that holds the client up for longer. Slots give way to a rate, unless they refuse. */
+function tighter(a: Receipt, b: Receipt): Receipt {
+  const yields = (receipt: Receipt): number => Number(receipt.allowed && isForSlots(receipt));
+  return (yields(b) - yields(a) || b.remaining - a.remaining || a.outcome.delayMs - b.outcome.delayMs) < 0
+    ? b
+    : a;
+}
 
 /** A structured field's string: printable ASCII in quotes. Anything else is percent-encoded. */
 const quote = (name: string): string =>
   JSON.stringify(name.replace(/[^ -~]+/g, (text) => Buffer.from(text).toString('hex').replace(/../g, '%$&')));
 
 /** The window is whole seconds, and long enough to hold a permit. */
-function policyOf({ count, periodMs }: Rule): string {
-  const window = seconds(periodMs / Math.min(count, 1));
-  return `q=${integer((count * window * 1000) / periodMs + 1e-9)};w=${window}`;
+function policyOf(receipt: Receipt): string {
+  const { rule, period } = receipt.outcome;
+  if (isForSlots(receipt)) return `q=${integer(rule.limit)};qu="concurrent-requests"`;
+  const periodMs = period ? period.endsAt - period.startsAt : rule.periodMs;
+  const window = seconds(periodMs / Math.min(rule.count, 1));
+  return `q=${rule.limit === 0 ? 0 : integer((rule.count * window * 1000) / periodMs + 1e-9)};w=${window}`;
 }
 
-function balanceOf(entry: Entry, waitedMs: number): string {
-  const { rule, remaining } = entry;
-  const moreInMs = entry.refused
-    ? entry.delayMs
-    : rule.algorithm.delay(entry, rule, remaining + 1) - waitedMs;
-  const time = seconds(moreInMs < Infinity ? Math.max(0, moreInMs) : entry.resetAfterMs(waitedMs));
-  return `r=${integer(remaining)};t=${time}`;
+/** Milliseconds until there is more, but never so few that spending what is left in that time would outrun the rate. */
+function windowOf({ outcome, allowed, remaining, waitedMs, resetAfterMs }: Receipt): number {
+  const { rule } = outcome;
+  const moreInMs = allowed ? rule.algorithm.delay(outcome, rule, remaining + 1) - waitedMs : outcome.delayMs;
+  const untilMoreMs = moreInMs < Infinity ? Math.max(0, moreInMs) : resetAfterMs;
+  const isSmooth = rule.algorithm.kind === 'bucket' || rule.algorithm === slidingWindow || untilMoreMs === 0;
+  return isSmooth
+    ? Math.max(untilMoreMs, ((remaining * rule.periodMs) / rule.count) * (1 - 1e-12))
+    : untilMoreMs;
 }
+
+/** The drafts differ only in what they call the permits left and their window. */
+const draft =
+  (left: string, window: string): HeaderWriter =>
+  (response, receipts) => {
+    const list = (parameters: (receipt: Receipt) => string): string =>
+      receipts.map((receipt) => `${quote(receipt.name)};${parameters(receipt)}`).join(', ');
+    const balanceOf = (receipt: Receipt): string =>
+      `${left}=${integer(receipt.remaining)}${isForSlots(receipt) ? '' : `;${window}=${seconds(windowOf(receipt))}`}`;
+    setHeader(response, 'ratelimit-policy', list(policyOf));
+    setHeader(response, 'ratelimit', list(balanceOf));
+  };
 
 const WRITERS: Record<HeaderStyle, HeaderWriter> = {
-  'x-ratelimit'(response, entries, waitedMs) {
-    const entry = entries.reduce(tighter);
-    setHeader(response, 'x-ratelimit-limit', String(integer(entry.rule.limit)));
-    setHeader(response, 'x-ratelimit-remaining', String(integer(entry.remaining)));
-    setHeader(response, 'x-ratelimit-reset', String(seconds(entry.resetAfterMs(waitedMs))));
+  'x-ratelimit'(response, receipts) {
+    const { limit, remaining, resetAfterMs } = receipts.reduce(tighter);
+    setHeader(response, 'x-ratelimit-limit', String(integer(limit)));
+    setHeader(response, 'x-ratelimit-remaining', String(integer(remaining)));
+    setHeader(response, 'x-ratelimit-reset', String(seconds(resetAfterMs)));
   },
-
-  'draft-10'(response, entries, waitedMs) {
-    const list = (parameters: (entry: Entry) => string): string =>
-      entries.map((entry) => `${quote(entry.account.name)};${parameters(entry)}`).join(', ');
-    setHeader(
-      response,
-      'ratelimit-policy',
-      list(({ rule }) => policyOf(rule)),
-    );
-    setHeader(
-      response,
-      'ratelimit',
-      list((entry) => balanceOf(entry, waitedMs)),
-    );
-  },
+  'draft-10': draft('r', 't'),
+  'draft-12': draft('a', 'w'),
 };
 
-/** A dry run is invisible, and a limit that admitted everyone during an outage knows no balance. */
-const isShown = (entry: Entry): boolean =>
-  !entry.rule.dryRun && (!entry.failed || entry.standIn !== undefined);
+/** A key with no limit has no balance, and a limit that admits everyone during an outage knows none. */
+const isShown = ({ limit, outcome }: Receipt): boolean => limit < Infinity && outcome.source !== 'policy';
 
 export function headerWriter(styles: readonly HeaderStyle[]): HeaderWriter {
   const writers = styles.map((style) => WRITERS[style]);
-  return (response, entries, waitedMs) => {
-    const shown = entries.every(isShown) ? entries : entries.filter(isShown);
-    if (shown.length > 0) for (const write of writers) write(response, shown, waitedMs);
+  return (response, receipts) => {
+    const shown = receipts.every(isShown) ? receipts : receipts.filter(isShown);
+    if (shown.length > 0) for (const write of writers) write(response, shown);
   };
 }

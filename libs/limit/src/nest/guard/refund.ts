@@ -1,28 +1,26 @@
-import type { Entry } from '../../limits/entry.js';
-import type { Limit } from '../../limits/limit.js';
+import type { Receipt } from '../../limits/receipt.js';
 import { show } from '../../log.js';
+import type { Runtime } from '../../runtime.js';
 import { type HttpResponse, isCancelled, rawOf } from '../transports/http-response.js';
-import type { Routes } from './routes.js';
 
 /** Asks each `refundIf` once the response has gone out. A client that hangs up first gets nothing back. */
 export function refundWhenFinished(
-  { ledger, runtime }: Routes,
-  entries: readonly Entry[],
+  { warnings }: Runtime,
+  receipts: readonly Receipt[],
   response: HttpResponse,
 ): void {
-  for (const entry of entries) {
-    const { name, settings } = entry.account as Limit;
-    const { refundIf } = settings;
+  for (const receipt of receipts) {
+    const { refundIf } = receipt.claim.plan.settings;
     if (!refundIf) continue;
     const raw = rawOf(response);
     if (raw.destroyed) return;
 
     const refund = async (): Promise<void> => {
       try {
-        if (!isCancelled(raw) && (await refundIf(response))) await ledger.settle(entry, 0);
+        if (!isCancelled(raw) && (await refundIf(response))) await receipt.settle(0);
       } catch {
-        runtime.warnings.once(
-          `The refundIf of the limit ${show(name)} threw: such requests are not refunded`,
+        warnings.once(
+          `The refundIf of the limit ${show(receipt.name)} threw: such requests are not refunded`,
         );
       }
     };

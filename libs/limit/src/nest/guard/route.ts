@@ -1,19 +1,21 @@
-import type { ExecutionContext, Type } from '@nestjs/common';
+import type { Type } from '@nestjs/common';
+import type { Reader } from '../../config/limit-schema.js';
 import type { Limit } from '../../limits/limit.js';
 import { boundOn, type Handler, lineageOf } from '../discovery.js';
 import { isExempt } from '../exempt.js';
-import type { MaybePromise } from '../maybe-async.js';
+import type { MaybePromise } from '../../maybe-async.js';
 import { type GuardScope, scopesOf } from './guard-scope.js';
 import { skipsOn, type Wish, wishesOn } from './rate-limit.decorator.js';
 import { decisionsWantedBy } from './rate-limit-decision.decorator.js';
 
 /** A limit, or the way to find one for a request. */
-export type Choice =
-  Limit | ((request: unknown, context: ExecutionContext) => MaybePromise<Limit | undefined>);
+export type Choice = Limit | ((...args: Parameters<Reader>) => MaybePromise<Limit | undefined>);
 
 /** Where a route gets its limits from. */
 export interface Catalogue {
   readonly fallback: Limit | undefined;
+  /** The limits with `always`. */
+  readonly always: readonly Limit[];
   named(name: string): Limit;
   choiceFor(wish: Wish): Choice;
 }
@@ -26,6 +28,8 @@ export class Route {
   readonly scopes: readonly GuardScope[];
   readonly hasSkips: boolean;
   readonly keepsDecisions: boolean;
+  /** Whether the handler has the interceptor that slots need. */
+  isIntercepted = false;
   private readonly allSkips: string[][];
   /** A `@RateLimit` beats the skips that are further from the handler than itself. */
   private readonly nearSkips: string[][];
@@ -86,7 +90,10 @@ export class Route {
     if (this.isSkipped) return [];
     const choices =
       wishes.length > 0 ? wishes.map((wish) => catalogue.choiceFor(wish)) : [catalogue.fallback];
-    return choices.filter(
+    const always = catalogue.always.filter(
+      (limit) => !choices.includes(limit) && !covers(this.allSkips, limit.name),
+    );
+    return [...choices, ...always].filter(
       (choice): choice is Choice => typeof choice === 'function' || (!!choice && this.keeps(choice.name)),
     );
   }

@@ -1,7 +1,8 @@
 import type { Type } from '@nestjs/common';
 import type { Configuration } from '../../config/environments.js';
 import { Problems } from '../../config/problems.js';
-import type { Ledger } from '../../limits/ledger.js';
+import type { Admission } from '../../limits/admission.js';
+import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import { log, show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
@@ -12,14 +13,18 @@ import { watchHandshakes } from '../transports/handshakes.js';
 import { checkLimits } from './check-limits.js';
 import { ClientKeys } from './client-keys.js';
 import { gapOf, globalScopesAt, handlersOf, type Reach } from './coverage.js';
+import { type GuardScope, scopesOf } from './guard-scope.js';
 import { LimitCatalogue } from './limit-catalogue.js';
 import { wishesOn } from './rate-limit.decorator.js';
 import { type HeaderWriter, headerWriter } from './rate-limit-headers.js';
 import { Route } from './route.js';
+import { interceptSlots } from './slot.interceptor.js';
+
+const hasSlots = ({ settings }: Limit): boolean => settings.algorithm === 'slots';
 
 /** The routes of one app, and all else that its guards share. Nest makes a guard for each module. */
 export class Routes {
-  readonly ledger: Ledger;
+  readonly admission: Admission;
   readonly keys: ClientKeys;
   readonly writeHeaders: HeaderWriter;
   private readonly catalogue: LimitCatalogue;
@@ -31,15 +36,17 @@ export class Routes {
   constructor(
     readonly runtime: Runtime,
     private readonly configuration: Configuration,
-    registry: LimiterRegistry,
+    private readonly registry: LimiterRegistry,
     classes: readonly Type[],
   ) {
-    this.ledger = registry.ledger;
+    this.admission = registry.admission;
     this.keys = new ClientKeys(configuration.settings, runtime.warnings);
     this.writeHeaders = headerWriter(configuration.settings.headers);
     this.catalogue = new LimitCatalogue(registry, runtime.warnings);
     this.checked = new WeakSet(classes);
     for (const type of classes) this.declare(type);
+    if (runtime.enabled && registry.list().some(({ limit }) => hasSlots(limit)))
+      this.prepareForSlots(classes);
   }
 
   get(type: Type, handler: Handler): Route {
@@ -54,6 +61,16 @@ export class Routes {
         route.leaveTo(globalScopesAt(handler, reach));
         const gap = gapOf(route, handler, reach);
         if (gap) log.warn(`${show(route.name)} ${gap}`);
+        else if (
+          route.isIntercepted &&
+          kindOf(handler) === 'field' &&
+          reach.guardsFields &&
+          !reach.interceptsFields
+        ) {
+          log.warn(
+            `${show(route.name)} holds its slots only until the HTTP response ends, as Nest runs no interceptor on a field resolver. Add 'interceptors' to fieldResolverEnhancers`,
+          );
+        }
       }
     }
   }
@@ -66,6 +83,19 @@ export class Routes {
     for (const handler of methods.filter(kindOf)) this.get(type, handler);
   }
 
+  /** Nest reads a handler's interceptors before the global guards are known, so any guard of the app counts. */
+  private prepareForSlots(classes: readonly Type[]): void {
+    const scopes: GuardScope[] = [{}, ...scopesOf(classes)];
+    for (const type of classes) {
+      for (const handler of handlersOf(type)) {
+        const route = this.get(type, handler);
+        const choices = scopes.flatMap((scope) => route.choicesFor(scope));
+        route.isIntercepted = choices.some((choice) => typeof choice === 'function' || hasSlots(choice));
+        if (route.isIntercepted) interceptSlots(handler);
+      }
+    }
+  }
+
   private plan(type: Type, handler: Handler): Route {
     if (!this.checked.has(type)) {
       const problems = new Problems();
@@ -73,6 +103,8 @@ export class Routes {
       problems.throwIfAny();
       this.checked.add(type);
     }
-    return new Route(this.names.claim(labelOf(type, handler)), type, handler, this.catalogue);
+    const name = this.names.claim(labelOf(type, handler));
+    this.registry.handlers.add(name);
+    return new Route(name, type, handler, this.catalogue);
   }
 }

@@ -2,7 +2,7 @@ import { type CanActivate, type ExecutionContext, Inject, SetMetadata, type Type
 import { ROUTES } from '../tokens.js';
 import { variantsOf } from '../variants.js';
 import { GUARD_SCOPE, type GuardScope, scopesOf } from './guard-scope.js';
-import { Passage } from './passage.js';
+import { GuardedRequest } from './guarded-request.js';
 import { Routes } from './routes.js';
 
 /** The guard, for `@UseGuards(Throttle)`. Applies the handler's `@RateLimit`, else its class's, else the limit named `default`. */
@@ -30,7 +30,7 @@ export class Throttle implements CanActivate {
   /** Called by Nest. A refusal is thrown. */
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
     const route = this.#routes.get(context.getClass(), context.getHandler());
-    return new Passage(this.#routes, route, context).attempt(this.#scope);
+    return new GuardedRequest(this.#routes, route, this.#scope, context).pass();
   }
 }
 

@@ -2,9 +2,10 @@ import ipaddr from 'ipaddr.js';
 import type { IncomingMessage } from 'node:http';
 import { isIP, isIPv4 } from 'node:net';
 import proxyAddr from 'proxy-addr';
-import type { ProxyTrust } from '../../config/module-schema.js';
+import type { ProxyTrust } from '../config/module-schema.js';
 
 const IPV4_MAPPED = '::ffff:';
+const NAT64 = ipaddr.IPv6.parseCIDR('64:ff9b::/96');
 
 /** Drops a port, brackets and a zone id. */
 function bare(address: string): string {
@@ -28,7 +29,9 @@ export function canonicalAddress(address: string | undefined, ipv6Subnet: number
   const text = bare(address);
   if (!isIP(text)) return undefined;
   const parsed = ipaddr.process(text);
-  if (parsed.kind() === 'ipv4' || ipv6Subnet === 128) return parsed.toString();
+  if (parsed.kind() === 'ipv4') return parsed.toString();
+  if (parsed.match(NAT64)) return parsed.toByteArray().slice(12).join('.');
+  if (ipv6Subnet === 128) return parsed.toString();
   const network = parsed
     .toByteArray()
     .map((byte, i) => byte & (0xff00 >> Math.min(8, Math.max(0, ipv6Subnet - 8 * i))));

@@ -1,0 +1,49 @@
+import type { CalendarUnit } from './calendar-values.js';
+import { Advice, LONGEST_MS, millisecondsOf, numberOf, textOf, value, within } from './values.js';
+
+export interface Rate {
+  readonly count: number;
+  /** For a month or a year, the most days that it has. */
+  readonly periodMs: number;
+  /** Set if the period is exactly one of these. */
+  readonly unit?: CalendarUnit;
+}
+
+const DAY_MS = 86_400_000;
+const UNITS_BY_LENGTH = new Map<number, CalendarUnit>([
+  [DAY_MS, 'day'],
+  [7 * DAY_MS, 'week'],
+]);
+
+const partsOf = (input: unknown): string[] =>
+  /^(.+?) ?(?:\/|per) ?([\d.]*) ?([a-z]+)$/.exec(textOf(input))?.slice(1) ?? [];
+
+function periodOf(length: string, unitText: string): Omit<Rate, 'count'> | Advice | undefined {
+  const isMonth = /^(mo|mon|mth|month)s?$/.test(unitText);
+  if (isMonth || /^(y|yr|year)s?$/.test(unitText)) {
+    if (Number(length || 1) !== 1)
+      return new Advice('a calendar window is one month or one year; write a longer period in days');
+    return isMonth ? { periodMs: 31 * DAY_MS, unit: 'month' } : { periodMs: 366 * DAY_MS, unit: 'year' };
+  }
+  const periodMs = within(millisecondsOf(`${length || 1}${unitText}`), 1e-3, LONGEST_MS);
+  if (!periodMs) return undefined;
+  const unit = UNITS_BY_LENGTH.get(periodMs);
+  return unit ? { periodMs, unit } : { periodMs };
+}
+
+export const rate = value<Rate>(
+  "a count above 0 per period, such as '100/s', '10/15min' or '1000 per day'",
+  (input) => {
+    if (numberOf(input) > 0) return new Advice(`a rate needs a period, such as '${numberOf(input)}/s'`);
+    const [countText, length, unitText] = partsOf(input);
+    const count = within(numberOf(countText), 1e-9, Number.MAX_SAFE_INTEGER);
+    const period = count ? periodOf(length, unitText) : undefined;
+    return !period || period instanceof Advice ? period : { count: count!, ...period };
+  },
+);
+
+/** Whether this is a rate but for its count of 0, which only a lookup may give. */
+export function isZeroRate(input: unknown): boolean {
+  const [countText, length, unitText] = partsOf(input);
+  return numberOf(countText) === 0 && periodOf(length, unitText) !== undefined;
+}

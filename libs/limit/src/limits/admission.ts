@@ -1,0 +1,146 @@
+import { after, all, type MaybePromise } from '../maybe-async.js';
+import type { Runtime } from '../runtime.js';
+import { undecided } from '../storage/decide.js';
+import { isRefusal, type Outcome } from '../storage/outcome.js';
+import { type Answer, type Caller, type Claim, isRefused } from './claim.js';
+import { Decider } from './decider.js';
+import { patienceOfDryRun, waived, wouldRefuse } from './dry-run.js';
+import { Receipt, refusalAmong } from './receipt.js';
+import { BlockWatch } from './waiting/block-watch.js';
+import { Reservations } from './waiting/reservations.js';
+import { SlotWaits, slotsToWaitFor } from './waiting/slot-waits.js';
+import { WaitingCaller } from './waiting/waiting-caller.js';
+
+/** The receipts for one caller's claims. A caller that a block turns away in mid-wait gets only that one. */
+export interface Admitted {
+  readonly enforced: readonly Receipt[];
+  /** They are tried only for a caller that the enforced limits admit. */
+  readonly dryRuns: readonly Receipt[];
+}
+
+const NONE: readonly Receipt[] = [];
+const isEnforced = ({ plan }: Claim): boolean => plan.isEnforced;
+
+/** Takes a caller through its limits: decide, wait for slots, wait for its turn, then try the dry runs. */
+export class Admission {
+  readonly blocks: BlockWatch;
+  private readonly reservations: Reservations;
+  private readonly decider: Decider;
+  private readonly slots: SlotWaits;
+
+  constructor(private readonly runtime: Runtime) {
+    this.blocks = new BlockWatch(runtime);
+    this.reservations = new Reservations(runtime);
+    this.decider = new Decider(runtime, this.reservations);
+    this.slots = new SlotWaits(runtime, this.decider);
+  }
+
+  /** A refusal is a receipt. It throws only if the caller leaves, the app closes, or a limit needs the storage. */
+  admit(claims: readonly Claim[], caller: Caller): MaybePromise<Admitted> {
+    if (!this.runtime.enabled) return { enforced: claims.map((claim) => this.unasked(claim)), dryRuns: NONE };
+    if (claims.every(isEnforced)) return after(this.enforce(claims, caller), withoutDryRuns);
+
+    return after(this.enforce(claims.filter(isEnforced), caller), (enforced) => {
+      if (refusalAmong(enforced)) return withoutDryRuns(enforced);
+      const tried = claims.filter((claim) => !isEnforced(claim)).map((claim) => this.tryDryRun(claim));
+      return after(all(tried), (dryRuns) => ({ enforced, dryRuns }));
+    });
+  }
+
+  /** `admit`, for one claim that has just been made. The common case needs no lists. */
+  admitAlone(claim: Claim, caller: Caller): MaybePromise<Receipt> {
+    if (!claim.plan.isPlain || !this.runtime.enabled) return after(this.admit([claim], caller), firstOf);
+    const outcome = this.runtime.session.limits.takeNow(claim, claim.at);
+    return outcome ? this.concludeAlone(claim, outcome, caller) : this.askAlone(claim, caller);
+  }
+
+  /** Spends nothing, and is not counted. */
+  peek(claim: Claim): MaybePromise<Receipt> {
+    if (!this.runtime.enabled) return this.unasked(claim);
+    return this.decider.decide(
+      [claim],
+      ([{ outcome }]) => new Receipt(claim, isEnforced(claim) ? outcome : waived(outcome), 0),
+    );
+  }
+
+  private askAlone(claim: Claim, caller: Caller): MaybePromise<Receipt> {
+    return this.runtime.session.limits.run([claim], (outcomes) =>
+      this.concludeAlone(claim, outcomes[0], caller),
+    );
+  }
+
+  private concludeAlone(claim: Claim, outcome: Outcome, caller: Caller): MaybePromise<Receipt> {
+    if (outcome.verdict === 'unavailable' || this.reservations.mustWait(claim, outcome))
+      return after(this.conclude(this.decider.answersTo([claim], [outcome]), caller), ([receipt]) => receipt);
+    if (isRefusal(outcome)) claim.limit.counters.countRefusal({ claim, outcome }, false);
+    else claim.limit.counters.countAdmission(claim, 0);
+    return new Receipt(claim, outcome, 0, this.reservations);
+  }
+
+  private enforce(claims: readonly Claim[], caller: Caller): MaybePromise<readonly Receipt[]> {
+    if (claims.length === 0) return NONE;
+    const contended = this.slots.withQueue(claims);
+    if (contended) return this.wait(claims, contended, [], caller);
+    return this.decider.decide(claims, (answers) => this.conclude(answers, caller));
+  }
+
+  private conclude(answers: Answer[], caller: Caller): MaybePromise<Receipt[]> {
+    const full = slotsToWaitFor(answers);
+    if (!full && !answers.some(({ claim, outcome }) => this.reservations.mustWait(claim, outcome)))
+      return this.receiptsFor(answers, 0);
+    return this.wait(
+      answers.map(({ claim }) => claim),
+      full,
+      answers,
+      caller,
+    );
+  }
+
+  private async wait(
+    claims: readonly Claim[],
+    full: Claim | undefined,
+    answers: Answer[],
+    { signal }: Caller,
+  ): Promise<Receipt[]> {
+    const { clock, waits } = this.runtime;
+    const startedAt = clock.now();
+    const waiting = new WaitingCaller(waits, signal);
+    const stopWatching = this.blocks.watch(claims, waiting);
+    try {
+      if (full) answers = await this.slots.wait(claims, full, waiting);
+      if (!answers.some(isRefused)) await this.reservations.wait(answers, waiting);
+    } finally {
+      stopWatching();
+    }
+    const waitedMs = Math.round((clock.now() - startedAt) * 1000) / 1000;
+    return this.receiptsFor(waiting.refusal ? [waiting.refusal] : answers, waitedMs);
+  }
+
+  private receiptsFor(answers: Answer[], waitedMs: number): Receipt[] {
+    const isAdmitted = !answers.some(isRefused);
+    return answers.map((answer) => {
+      const { claim, outcome } = answer;
+      const mayHaveHeld =
+        outcome.delayMs > 0 || (claim.maxWaitMs > 0 && claim.rule.algorithm.kind === 'slots');
+      if (isAdmitted) claim.limit.counters.countAdmission(claim, mayHaveHeld ? waitedMs : 0);
+      else if (isRefused(answer)) claim.limit.counters.countRefusal(answer, false);
+      return new Receipt(claim, outcome, waitedMs, this.reservations);
+    });
+  }
+
+  private tryDryRun(wanted: Claim): MaybePromise<Receipt> {
+    const claim = wanted.renewed(patienceOfDryRun(wanted.rule, wanted.maxWaitMs));
+    return this.decider.decide([claim], ([answer]) => {
+      if (wouldRefuse(answer.outcome, wanted.maxWaitMs)) claim.limit.counters.countRefusal(answer, true);
+      else claim.limit.counters.countAdmission(claim, 0);
+      return new Receipt(claim, waived(answer.outcome), 0, this.reservations);
+    });
+  }
+
+  private unasked(claim: Claim): Receipt {
+    return new Receipt(claim, undecided(claim, claim.at), 0);
+  }
+}
+
+const withoutDryRuns = (enforced: readonly Receipt[]): Admitted => ({ enforced, dryRuns: NONE });
+const firstOf = ({ enforced, dryRuns }: Admitted): Receipt => enforced[0] ?? dryRuns[0];

@@ -1,0 +1,55 @@
+import { type Operation, operationOn, type Question } from '../storage/operation.js';
+import type { Outcome } from '../storage/outcome.js';
+import type { Rule } from '../storage/rule.js';
+import type { Limit } from './limit.js';
+import type { Plan } from './plan.js';
+
+/** What a caller asks of one limit. */
+export class Claim implements Operation {
+  readonly kind: Question;
+  readonly rule: Rule;
+  readonly maxWaitMs: number;
+  readonly origin = undefined;
+
+  constructor(
+    kind: Question,
+    readonly limit: Limit,
+    readonly plan: Plan,
+    /** The key as the caller gave it. */
+    readonly clientKey: string,
+    readonly key: string,
+    readonly amount: number,
+    maxWaitMs: number,
+    /** When it was made, on the app's clock. */
+    readonly at: number,
+  ) {
+    this.rule = plan.rule;
+    const isWindow = plan.rule.algorithm.kind === 'window';
+    // A window counts what a key with no limit uses. For the others there is nothing to count.
+    this.kind = plan.isUnlimited && !isWindow ? 'check' : kind;
+    this.maxWaitMs = isWindow ? 0 : Math.min(maxWaitMs, Number.MAX_SAFE_INTEGER);
+  }
+
+  /** The same claim, under the plan that is now in force. */
+  renewed(maxWaitMs: number): Claim {
+    const { limit, clientKey, key, amount, at } = this;
+    return new Claim('take', limit, limit.planAfter(this), clientKey, key, amount, maxWaitMs, at);
+  }
+}
+
+/** A claim, and what the store made of it. */
+export interface Answer {
+  readonly claim: Claim;
+  readonly outcome: Outcome;
+}
+
+export const isRefused = ({ outcome }: Answer): boolean => outcome.verdict === 'refused';
+
+/** The operation that changes a charge by `amount`. */
+export const correctionOf = ({ claim, outcome }: Answer, amount: number): Operation =>
+  operationOn({ rule: claim.limit.planAfter(claim).rule, key: claim.key }, 'settle', amount, outcome);
+
+/** Whoever made the claims. The signal may be costly to make, so it is read only if there is a wait. */
+export interface Caller {
+  readonly signal?: AbortSignal | undefined;
+}

@@ -1,0 +1,46 @@
+import { keySettingsSchema } from '../../config/limit-schema.js';
+import { parse } from '../../config/problems.js';
+import { isZeroRate } from '../../config/rate.js';
+import { isPlainObject, numberOf } from '../../config/values.js';
+import type { Standing } from '../plan.js';
+
+/** What a lookup said of one key. */
+export interface OwnSettings {
+  /** To lay over the limit's. */
+  readonly fields: object;
+  readonly standing: Standing;
+  /** As the lookup gave it, for an operator to see. */
+  readonly shown: object | false | undefined;
+  /** The same for all keys that have the same settings. */
+  readonly id: string;
+}
+
+const withoutFields = (standing: Standing, shown?: false): OwnSettings => ({
+  fields: {},
+  standing,
+  shown,
+  id: standing,
+});
+
+export const AS_DECLARED = withoutFields('ordinary');
+export const UNKNOWN = withoutFields('provisional');
+const UNLIMITED = withoutFields('unlimited', false);
+
+/** Throws if it is no answer. A database's `null` means not set. */
+export function readOwnSettings(result: unknown): OwnSettings {
+  if (result === undefined || result === null) return AS_DECLARED;
+  if (result === false) return UNLIMITED;
+  const isRecord = isPlainObject(result) || (typeof result === 'object' && !(Symbol.iterator in result));
+  if (!isRecord) parse(keySettingsSchema, result, 'lookup');
+
+  // A copy of our own, as the text may be cut from something larger.
+  const shown = structuredClone(
+    Object.fromEntries(Object.entries(result as object).filter(([, value]) => value !== null)),
+  );
+  const fields = { ...shown };
+  if (isZeroRate(fields.rate)) delete fields.rate;
+  if (numberOf(fields.maxConcurrent) === 0) delete fields.maxConcurrent;
+  const isSuspended = Object.keys(fields).length < Object.keys(shown).length;
+  parse(keySettingsSchema, fields, 'lookup');
+  return { fields, standing: isSuspended ? 'suspended' : 'ordinary', shown, id: JSON.stringify(shown) };
+}

@@ -1,0 +1,86 @@
+import type { Runtime } from '../../runtime.js';
+import { undecided } from '../../storage/decide.js';
+import { KeyMap } from '../../storage/key-map.js';
+import { type KeyRef, operationOn } from '../../storage/operation.js';
+import { type Outcome, revised } from '../../storage/outcome.js';
+import { ownRef } from '../../storage/stored-key.js';
+import type { Timer } from '../../time/timer-heap.js';
+import type { Claim } from '../claim.js';
+import type { WaitingCaller } from './waiting-caller.js';
+
+const POLL_MS = 500;
+
+/** One key on which callers wait. */
+interface Watched extends KeyRef {
+  readonly callers: Map<WaitingCaller, Claim>;
+  /** When the block that `blockFor` began ends, on the store's time. */
+  automaticUntil: number;
+}
+
+/** Refuses the callers who wait on a key that somebody blocks. Of another replica's block it learns by asking. */
+export class BlockWatch {
+  private readonly keys = new KeyMap<Watched>();
+  private timer?: Timer;
+
+  constructor(private readonly runtime: Runtime) {}
+
+  /** Gives the way to stop. */
+  watch(claims: readonly Claim[], caller: WaitingCaller): () => void {
+    const watched = claims.map((claim) => {
+      const key = this.keys.get(claim) ?? this.add(claim);
+      key.callers.set(caller, claim);
+      return key;
+    });
+    this.pollLater();
+    return () => {
+      for (const key of watched)
+        if (key.callers.delete(caller) && key.callers.size === 0) this.keys.delete(key);
+      if (this.keys.size > 0) return;
+      this.runtime.clock.clearTimer(this.timer);
+      this.timer = undefined;
+    };
+  }
+
+  blockedHere(ref: KeyRef, durationMs: number): void {
+    const key = this.keys.get(ref);
+    if (!key) return;
+    const block = { blocked: durationMs, delayMs: durationMs, idleInMs: durationMs };
+    refuseAll(
+      key,
+      revised(undecided(ref, this.runtime.clock.now()), { ...block, verdict: 'refused', source: 'storage' }),
+    );
+  }
+
+  private add(claim: Claim): Watched {
+    const key = { ...ownRef(claim), callers: new Map(), automaticUntil: 0 };
+    this.keys.set(key, key);
+    return key;
+  }
+
+  private pollLater(): void {
+    const { clock, session } = this.runtime;
+    if (this.timer || !session.limits.isShared) return;
+    this.timer = clock.setTimer(clock.now() + POLL_MS, () => {
+      this.timer = undefined;
+      this.pollLater();
+      for (const key of this.keys.values()) {
+        void session.limits.run([operationOn(key, 'check')], ([outcome]) => {
+          if (outcome.blocked > 0 && !isAutomatic(key, outcome)) refuseAll(key, outcome);
+        });
+      }
+    });
+  }
+}
+
+/** Last first, since only the last place in a queue can be handed back. */
+function refuseAll({ callers }: Watched, outcome: Outcome): void {
+  for (const [caller, claim] of [...callers].reverse()) caller.refuse({ claim, outcome });
+}
+
+/** A block that `blockFor` began answers a later caller. It spares those who had been given a place. */
+function isAutomatic(key: Watched, { blocked, at }: Outcome): boolean {
+  const { blockForMs } = key.rule;
+  const hasJustBegun = blocked <= blockForMs && blocked > blockForMs - 3 * POLL_MS;
+  if (hasJustBegun) key.automaticUntil = at + blocked;
+  return at + blocked <= key.automaticUntil + 1;
+}

@@ -1,0 +1,246 @@
+import { ALGORITHMS } from '../../limits/algorithms/index.js';
+import type { Operation } from '../../storage/operation.js';
+import type { Rule } from '../../storage/rule.js';
+import { Script } from '../connection/script.js';
+import { CALENDAR_FORMAT, SLOTS_FORMAT, STATE_BYTES } from './value-formats.js';
+
+const algorithms = Object.values(ALGORITHMS);
+/** Questions come first. */
+const KINDS: Record<Operation['kind'], number> = {
+  take: 1,
+  peek: 2,
+  check: 3,
+  settle: 4,
+  cancel: 5,
+  block: 6,
+  unblock: 7,
+  reset: 8,
+  withdraw: 9,
+};
+/** The fields of a rule that Lua can read. */
+const RULE_FIELDS = [
+  'count',
+  'periodMs',
+  'limit',
+  'tolerance',
+  'warmUpMs',
+  'blockForMs',
+  'isProvisional',
+] as const;
+const ACTION_FIELDS = ['kind', 'amount', 'maxWaitMs', 'originAt', 'originIdleIn', 'startsAt', 'endsAt'];
+const CENTURY_MS = 36_500 * 86_400_000;
+/** A test's time stands still while Redis's runs on. */
+const TEST_SLACK_MS = 600_000;
+
+const PREAMBLE = `local max, min, floor, huge = math.max, math.min, math.floor, math.huge
+local KEYS, call, pack, unpackState = KEYS, redis.call, struct.pack, struct.unpack
+local input = cjson.decode(ARGV[1])
+local now, slack = input[1], ${TEST_SLACK_MS}
+if not now then
+  local time = call('TIME')
+  now, slack = time[1] * 1000 + time[2] / 1000, 1
+end`;
+
+// These parts are pasted in and not called, as a script makes its functions anew on every run.
+
+/** An action has the fields of its rule too, and stands in for it. */
+const ACTION_AT_CURSOR = [...RULE_FIELDS, ...ACTION_FIELDS]
+  .map((field, i) => `${field} = input[cursor + ${i + 1}]`)
+  .join(', ');
+
+/** Reads `value` into `state`, and says in `readable` whether it was one of ours. */
+const read = (fits: string): string => `local spent, extra, at, blocked = -1, 0, 0, 0
+  if value and ${fits} then spent, extra, at, blocked = unpackState('<dddd', value) end
+  local readable = spent >= 0 and extra >= 0 and spent + extra < 1e30
+    and blocked >= 0 and blocked <= ${CENTURY_MS} and at > -1e16 and at < 1e16
+  if not readable then
+    spent, extra, at, blocked = 0, 0, 0, 0
+    if value then foreign = foreign .. pack('<d', i) end
+  end
+  local state = { spent = spent, extra = extra, at = at, blocked = blocked,
+    found = value, changed = value and not readable, action = false, format = false }`;
+
+const ADVANCE = `if now < state.at then state.at, state.changed = now, true end
+  action.algorithm.advance(state, action, now)
+  if state.blocked > 0 then state.blocked = max(0, state.blocked - (now - state.at)) end
+  state.at, state.action = now, action`;
+
+/** Stores `state`, followed by `tail`, under `key`. */
+const WRITE = `local idleIn = state.action.algorithm.idleIn(state, state.action)
+  if idleIn < state.blocked then idleIn = state.blocked end
+  if idleIn > ${CENTURY_MS} then idleIn = ${CENTURY_MS} end
+  local expiry = idleIn - idleIn % 1 + 1 + slack
+  -- A number costs less than text, but early releases of Redis 7.2 would send a round one on as 1e+8.
+  if expiry % 100 == 0 then expiry = string.format('%d', expiry) end
+  if idleIn <= 0 then
+    if state.found or state.changed then call('DEL', key) end
+  elseif not state.changed then
+    -- The rate may have been lowered since the expiry was set.
+    call('PEXPIRE', key, expiry)
+  else
+    local value = pack('<dddd', state.spent, state.extra, now, state.blocked) .. tail
+    -- MGET shows a key of another type as missing, and NX tells the two apart.
+    if state.found or not call('SET', key, value, 'PX', expiry, 'NX') then
+      call('SET', key, value, 'PX', expiry)
+      if not state.found then foreign = foreign .. pack('<d', i) end
+    end
+  end`;
+
+const IDLE_VALUE = `'${'\\0'.repeat(STATE_BYTES)}'`;
+
+/**
+ * The twin of storage/decide.ts, for many steps at one instant.
+ *
+ * ARGV[1] is one flat JSON list, as most of a script's time goes into making tables: `now` or false, the number of
+ * actions, the actions, then the steps. A step is `times, size`, then `size` pairs of places in KEYS and among the
+ * actions. ARGV[2], if any key needs a note, lists the writer, the batch's sequence number, the channel for freed
+ * slots, and the notes. Each of those begins with the places of its key and of an action.
+ *
+ * The reply is the time, each key's state before the first step, and the places of keys that held something else,
+ * all as doubles. From these the caller works out each answer itself. The time alone means that nothing was done,
+ * and that the batch is to be sent afresh.
+ */
+export const DECIDE = new Script(
+  `${PREAMBLE}
+
+local function algorithmAt(place)
+  ${algorithms.map(({ lua }, place) => `if place == ${place} then ${lua} end`).join('\n')}
+end
+
+-- A list that starts with a place need not grow.
+local algorithms, actions, cursor = {}, { false }, 3
+for i = 1, input[2] do
+  local place = input[cursor]
+  algorithms[place] = algorithms[place] or algorithmAt(place)
+  actions[i] = { algorithm = algorithms[place], ${ACTION_AT_CURSOR} }
+  cursor = cursor + ${1 + RULE_FIELDS.length + ACTION_FIELDS.length}
+end
+
+local notes
+if ARGV[2] then
+  local list = cjson.decode(ARGV[2])
+  local writer, sequence, channel = list[1], list[2], list[3]
+  local function advance(state, action) ${ADVANCE} end
+  local calendar, slots = ${CALENDAR_FORMAT}, ${SLOTS_FORMAT}
+  notes = {}
+  for i = 4, #list do
+    local note = list[i]
+    note.format = actions[note[2]].endsAt == 0 and slots or calendar
+    notes[note[1]] = note
+  end
+end
+
+local states, reply, foreign = call('MGET', unpack(KEYS)), { pack('<d', now), false }, ''
+for i = 1, #KEYS do
+  local value, note = states[i], notes and notes[i]
+  ${read(`(note and note.format.fits(#value) or not note and #value == ${STATE_BYTES})`)}
+  states[i] = state
+  if note then
+    state.format = note.format
+    reply[i + 1] = note.format.load(state, readable and value, note, actions[note[2]])
+    if not reply[i + 1] then return reply[1] end
+  else
+    reply[i + 1] = readable and value or ${IDLE_VALUE}
+  end
+end
+
+local inputEnd = #input
+while cursor < inputEnd do
+  local times, first, last = input[cursor], cursor + 2, cursor + 2 * input[cursor + 1]
+  cursor = last + 2
+  for i = first, last, 2 do
+    local state, action = states[input[i]], actions[input[i + 1]]
+    ${ADVANCE}
+  end
+  for _ = 1, times do
+    local vetoed = false
+    for i = first, last, 2 do
+      local state = states[input[i]]
+      local action = state.action
+      local kind, algorithm = action.kind, action.algorithm
+      if kind <= ${KINDS.check} then
+        if state.blocked > 0 or kind ~= ${KINDS.check}
+          and (action.limit == 0 or algorithm.delay(state, action, action.amount) > action.maxWaitMs) then
+          vetoed = true
+          -- A caller that goes on to wait for a slot has not been turned away yet.
+          if kind == ${KINDS.take} and state.blocked == 0 and action.blockForMs > 0
+            and not (state.held and action.maxWaitMs > 0) then
+            state.blocked, state.changed = action.blockForMs, true
+          end
+        end
+      else
+        if kind == ${KINDS.block} then
+          state.blocked = max(state.blocked, action.amount)
+        elseif kind == ${KINDS.unblock} or kind == ${KINDS.reset} then
+          state.blocked = 0
+          if kind == ${KINDS.reset} and algorithm.reset then algorithm.reset(state)
+          elseif kind == ${KINDS.reset} then state.spent, state.extra = 0, 0 end
+        elseif kind == ${KINDS.withdraw} then
+          state.wanted, state.hasWithdrawn = 0, state.wanted > 0
+        elseif kind == ${KINDS.settle}
+          or now - action.originAt + algorithm.idleIn(state, action) <= action.originIdleIn * (1 + 1e-12) + 1e-6 then
+          algorithm.charge(state, action, action.amount, action.originAt)
+        end
+        state.changed = true
+      end
+    end
+    -- The repeats of a vetoed step would be vetoed too.
+    if vetoed then break end
+    for i = first, last, 2 do
+      local state = states[input[i]]
+      local action = state.action
+      if action.kind == ${KINDS.take} then
+        action.algorithm.charge(state, action, action.amount, now)
+        state.changed = true
+      end
+    end
+  end
+end
+
+for i = 1, #KEYS do
+  local key, state = KEYS[i], states[i]
+  local tail = state.format and state.format.tail(state, key) or ''
+  ${WRITE}
+end
+return table.concat(reply) .. foreign`,
+  'binary',
+);
+
+/** For each algorithm, `DECIDE` cut down to one take from a key that needs no note. It has the same input and reply. */
+export const TAKE_ALONE = new Map(
+  algorithms.map((algorithm) => [
+    algorithm,
+    new Script(
+      `${PREAMBLE}
+local algorithm = (function() ${algorithm.lua} end)()
+local cursor, i, key, foreign, tail = 3, 1, KEYS[1], '', ''
+local action, value = { algorithm = algorithm, ${ACTION_AT_CURSOR} }, call('MGET', key)[1]
+${read(`#value == ${STATE_BYTES}`)}
+${ADVANCE}
+if state.blocked == 0 and action.limit > 0 and algorithm.delay(state, action, action.amount) <= action.maxWaitMs then
+  algorithm.charge(state, action, action.amount, now)
+  state.changed = true
+elseif state.blocked == 0 and action.blockForMs > 0 then
+  state.blocked, state.changed = action.blockForMs, true
+end
+${WRITE}
+return pack('<d', now) .. (readable and value or ${IDLE_VALUE}) .. foreign`,
+      'binary',
+    ),
+  ]),
+);
+
+const ruleTexts = new WeakMap<Rule, string>();
+
+/** An action, as its part of the script's list. `now` is the best guess at Redis's time. */
+export function actionText({ rule, kind, amount, maxWaitMs, origin }: Operation, now: number): string {
+  let text = ruleTexts.get(rule);
+  if (text === undefined) {
+    text = [algorithms.indexOf(rule.algorithm), ...RULE_FIELDS.map((field) => rule[field])].join();
+    ruleTexts.set(rule, text);
+  }
+  const patienceMs = rule.algorithm.kind === 'window' ? 0 : maxWaitMs;
+  const period = rule.periods?.at(now);
+  const originText = origin && origin.idleInMs < Infinity ? `${origin.at},${origin.idleInMs}` : '0,0';
+  return `,${text},${KINDS[kind]},${amount},${patienceMs},${originText},${period ? `${period.startsAt},${period.endsAt}` : '0,0'}`;
+}

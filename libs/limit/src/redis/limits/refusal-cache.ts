@@ -1,0 +1,119 @@
+import { decide, decideAlone } from '../../storage/decide.js';
+import { KeyMap } from '../../storage/key-map.js';
+import { KeyState } from '../../storage/key-state.js';
+import { isQuestion, type Operation } from '../../storage/operation.js';
+import { isRefusal, type Outcome } from '../../storage/outcome.js';
+import { ownRef } from '../../storage/stored-key.js';
+import type { Clock } from '../../time/clock.js';
+import type { Call } from './batch.js';
+
+const LONGEST_MS = 250;
+const MOST_KEYS = 10_000;
+
+/** What Redis last said of one key of a refused call. Times are the local clock's. */
+interface Memo {
+  readonly outcome: Outcome;
+  readonly amount: number;
+  readonly maxWaitMs: number;
+  readonly heardAt: number;
+  readonly endsAt: number;
+}
+
+/** A slot may be freed at any moment, so its refusal says nothing of the next. */
+const isRepeatable = ({ kind, rule }: Operation): boolean =>
+  kind === 'take' && rule.algorithm.kind !== 'slots';
+
+const repeatsRefusal = (memo: Memo, { amount, maxWaitMs }: Operation): boolean =>
+  isRefusal(memo.outcome) && memo.amount === amount && memo.maxWaitMs === maxWaitMs;
+
+/** Repeats a refusal for a moment, so that a flood does not reach Redis. It never admits. */
+export class RefusalCache {
+  private readonly memos = new KeyMap<Memo>();
+  /** The latest amendment of each key that is on its way. Refusals that were decided before it are out of date. */
+  private readonly amendments = new KeyMap<Operation>();
+  private readonly loneState = new KeyState();
+
+  constructor(private readonly clock: Clock) {}
+
+  /** Gives the outcomes if the step is sure to be refused. A charge, or the start of a block, is for Redis to make. */
+  recall(operations: readonly Operation[]): Outcome[] | undefined {
+    if (!isQuestion(operations[0])) {
+      for (const operation of operations) {
+        this.memos.delete(operation);
+        this.amendments.set(operation, operation);
+      }
+      return undefined;
+    }
+    if (this.memos.size === 0 || !isRepeatable(operations[0])) return undefined;
+    const localNow = this.clock.now();
+    const memos = operations.flatMap((operation) => this.memoOf(operation, localNow) ?? []);
+    if (memos.length < operations.length || !memos.some((memo, i) => repeatsRefusal(memo, operations[i])))
+      return undefined;
+    const now = Math.max(...memos.map(({ outcome, heardAt }) => outcome.at + (localNow - heardAt)));
+    const states = memos.map(({ outcome }) => new KeyState().load(outcome));
+    const outcomes = decide(operations, states, now);
+    return outcomes.some(isRefusal) && !states.some(({ changed }) => changed) ? outcomes : undefined;
+  }
+
+  /** `recall`, for a lone take. */
+  recallAlone(operation: Operation): Outcome | undefined {
+    if (this.memos.size === 0 || !isRepeatable(operation)) return undefined;
+    const localNow = this.clock.now();
+    const memo = this.memoOf(operation, localNow);
+    if (!memo || !repeatsRefusal(memo, operation)) return undefined;
+    const state = this.loneState.load(memo.outcome);
+    const outcome = decideAlone(operation, state, state.at + (localNow - memo.heardAt));
+    return isRefusal(outcome) && !state.changed ? outcome : undefined;
+  }
+
+  /** Takes note of calls that Redis has answered. It decided them no sooner than `sentAt`. */
+  learn(calls: readonly Call[], sentAt: number): void {
+    const { memos, amendments } = this;
+    const heardAt = this.clock.now();
+    for (const { operations, outcomes } of calls) {
+      const isRefused = outcomes.some(isRefusal) && isRepeatable(operations[0]);
+      if (!isRefused && memos.size + amendments.size === 0) continue;
+      operations.forEach((operation, i) => {
+        if (this.isOutdated(operation) || operation.rule.algorithm.kind === 'slots') return;
+        // A key that a flood shares with admitted calls, such as a global limit's, keeps its memo until that ends.
+        const latestEnd = isRefused ? sentAt + LONGEST_MS : (memos.get(operation)?.endsAt ?? sentAt);
+        if (latestEnd <= sentAt) return memos.delete(operation);
+        const [outcome, { amount, maxWaitMs }] = [outcomes[i], operation];
+        const endsAt = isRefusal(outcome) ? Math.min(latestEnd, sentAt + outcome.delayMs) : latestEnd;
+        if (memos.size >= MOST_KEYS) memos.clear();
+        memos.set(memos.get(operation) ? operation : ownRef(operation), {
+          outcome,
+          amount,
+          maxWaitMs,
+          heardAt,
+          endsAt,
+        });
+      });
+    }
+  }
+
+  /** Takes note of calls that Redis has not answered. */
+  forget(calls: readonly Call[]): void {
+    for (const operation of calls.flatMap(({ operations }) => operations)) {
+      this.isOutdated(operation);
+      this.memos.delete(operation);
+    }
+  }
+
+  clear(): void {
+    this.memos.clear();
+  }
+
+  private memoOf(operation: Operation, localNow: number): Memo | undefined {
+    const memo = this.memos.get(operation);
+    const holds = memo?.outcome.rule === operation.rule && localNow < memo.endsAt && localNow >= memo.heardAt;
+    return holds ? memo : undefined;
+  }
+
+  /** Whether it is an amendment, or was sent before one. */
+  private isOutdated(operation: Operation): boolean {
+    const amendment = this.amendments.get(operation);
+    if (amendment === operation) this.amendments.delete(operation);
+    return amendment !== undefined || !isQuestion(operation);
+  }
+}

@@ -1,0 +1,77 @@
+import { Warnings } from '../../log.js';
+import { KeyMap } from '../../storage/key-map.js';
+import type { KeyRef, Operation } from '../../storage/operation.js';
+import type { Outcome } from '../../storage/outcome.js';
+import { ownRef } from '../../storage/stored-key.js';
+import type { Note } from './note.js';
+
+const MOST_KEYS = 100_000;
+export const NOTHING_TO_ADD: Note = { numbers: [], finish() {} };
+
+/** Usage of one period, which Redis adds unless it has run this process's batch of that sequence number or a later one. */
+interface Part {
+  /** Of the first batch that may have brought it to Redis. Until then it can still grow. */
+  sequence: number | undefined;
+  amount: number;
+  readonly chargedAt: number;
+}
+
+interface Usage extends KeyRef {
+  parts: Part[];
+}
+
+/** What calendar windows have admitted without Redis, until Redis has added it. */
+export class UsageJournal {
+  private readonly byKey = new KeyMap<Usage>();
+  private readonly warnings = new Warnings();
+
+  get size(): number {
+    return this.byKey.size;
+  }
+
+  keys(): KeyRef[] {
+    return this.byKey.values();
+  }
+
+  /** `doubt` is the sequence number of a batch that had this very operation, and may have run. */
+  add(operation: Operation, outcome: Outcome, doubt: number | undefined): void {
+    const { kind, rule, amount, origin } = operation;
+    if (kind === 'reset') return this.byKey.delete(operation);
+    if (outcome.verdict !== 'charged') return;
+    const usage = this.byKey.get(operation) ?? this.begin(operation);
+    const chargedAt = (origin ?? outcome).at;
+    const { startsAt, endsAt } = (origin ?? outcome).period ?? rule.periods!.at(chargedAt);
+    const part = usage?.parts.findLast(
+      (each) => each.sequence === doubt && each.chargedAt >= startsAt && each.chargedAt < endsAt,
+    );
+    if (part) part.amount += amount;
+    else usage?.parts.push({ sequence: doubt, amount, chargedAt });
+  }
+
+  /** Every batch on a key carries all its parts, so whichever batch runs has added them. */
+  noteOn(ref: KeyRef, sequence: number): Note {
+    const usage = this.size > 0 ? this.byKey.get(ref) : undefined;
+    if (!usage) return NOTHING_TO_ADD;
+    const carried = new Set(usage.parts);
+    return {
+      numbers: usage.parts.flatMap((part) => [(part.sequence ??= sequence), part.amount, part.chargedAt]),
+      finish: (fate) => {
+        if (fate !== 'ran') return;
+        usage.parts = usage.parts.filter((part) => !carried.has(part));
+        if (usage.parts.length === 0 && this.byKey.get(usage) === usage) this.byKey.delete(usage);
+      },
+    };
+  }
+
+  private begin(ref: KeyRef): Usage | undefined {
+    if (this.size >= MOST_KEYS) {
+      this.warnings.once(
+        `Over ${MOST_KEYS} keys of calendar windows were used while Redis was unavailable: the usage of the rest is lost`,
+      );
+      return undefined;
+    }
+    const usage = { ...ownRef(ref), parts: [] };
+    this.byKey.set(usage, usage);
+    return usage;
+  }
+}

@@ -1,0 +1,53 @@
+import type { StorageErrorPolicy } from '../config/limit-options.js';
+import type { KeyState, Period, StoredState } from './key-state.js';
+
+/** The arithmetic of a limit. It knows neither storage nor clock. */
+export interface Algorithm {
+  /** A bucket lets a caller reserve a later turn. Slots are held until they are released. */
+  readonly kind: 'bucket' | 'window' | 'slots';
+  /** Tells this algorithm's stored keys from all others. */
+  tag(periodMs: number): string;
+  /** Updates the state for the time from `state.at` to `now`. */
+  advance(state: KeyState, rule: Rule, now: number): void;
+  /** Milliseconds until a call of this cost can go: 0 for now, `Infinity` for never. */
+  delay(state: StoredState, rule: Rule, cost: number): number;
+  /** Spends `amount`, or, if it is negative, gives back that much of what was spent at `chargedAt`. */
+  charge(state: KeyState, rule: Rule, amount: number, chargedAt: number): void;
+  /** Permits that count against the limit now. */
+  used(state: StoredState, rule: Rule): number;
+  /** Milliseconds until the state equals an idle one, and can be forgotten. */
+  idleIn(state: StoredState, rule: Rule): number;
+  /** What a client is told in place of `idleIn`. */
+  resetIn?(state: StoredState): number;
+  /** Restores the allowance, where that is not to zero `spent` and `extra`. */
+  reset?(state: KeyState): void;
+  /** A Lua chunk that returns twins of `advance`, `delay`, `charge`, `idleIn` and `reset`, step for step. */
+  readonly lua: string;
+}
+
+/** Finds the periods of a calendar window. */
+export interface Periods {
+  at(instant: number): Period;
+}
+
+/** The numbers of one limit, for one key or for all. */
+export interface Rule {
+  /** The algorithm's tag and the limit's name: rules with one id share their keys. */
+  readonly id: string;
+  readonly algorithm: Algorithm;
+  readonly count: number;
+  /** For a calendar window, the longest that a period can be. For slots, the lease. */
+  readonly periodMs: number;
+  /** The burst, the window's count or the number of slots. 0 refuses everything. */
+  readonly limit: number;
+  /** Permits by which a comparison forgives rounding, so that ten tenths are one. */
+  readonly tolerance: number;
+  readonly warmUpMs: number;
+  readonly blockForMs: number;
+  readonly periods: Periods | undefined;
+  /** The key's own periods are unknown, as after a failed lookup, so these must not move its next turn. */
+  readonly isProvisional: boolean;
+  readonly onStorageError: StorageErrorPolicy;
+  /** The part of the limit that one replica enforces during an outage, above 0 and up to 1. */
+  readonly localShare: number;
+}

@@ -9,11 +9,13 @@ import { compile, DOWN, resultOf } from './app.js';
 
 const redis = useRedis();
 
+let callsPaced = 0;
+
 class Webhooks {
   @CircuitBreaker('hooks', { key: (host?: string) => host })
-  @Pace('hooks')
+  @Pace('hooks', { cost: () => (callsPaced++, 1) })
   async send(_host?: string) {
-    return 'sent';
+    return { callsPaced };
   }
 }
 
@@ -28,7 +30,8 @@ async function startReplica() {
 }
 
 describe.each([undefined, 'shop.example'])("the fleet's circuit for the key %s", (host) => {
-  it('closes after a probe that waits five seconds for its pace, while all replicas keep calling', async () => {
+  it('closes after one probe that waits five seconds for its pace, while all replicas keep calling', async () => {
+    callsPaced = 0;
     const apps = await Promise.all([startReplica(), startReplica()]);
     const breakers = apps.map((app) => app.get(CircuitBreakers).get('hooks', host));
     const states = () => breakers.map(({ state }) => state);
@@ -37,15 +40,15 @@ describe.each([undefined, 'shop.example'])("the fleet's circuit for the key %s",
     const limiter = apps[0].get(RateLimiters).get('hooks');
     for (let taken = 0; taken < 6; taken++) void resultOf(limiter.acquire('global'));
 
-    const results: unknown[] = [];
+    let first: unknown;
     let made = 0;
-    while (!results.includes('sent') && made < 200) {
-      void resultOf(apps[made++ % 2].get(Webhooks).send(host)).then((result) => results.push(result));
-      // Other callers keep the queue at its length.
-      if (made % 10 === 0) void resultOf(limiter.acquire('global'));
+    while (!first && made < 200) {
+      void resultOf(apps[made++ % 2].get(Webhooks).send(host)).then((result) => {
+        if (result !== 'CIRCUIT_OPEN') first ??= result;
+      });
       await sleep(100);
     }
-    expect(results).toContain('sent');
+    expect(first).toEqual({ callsPaced: 1 });
     await eventually(() => expect(states()).toEqual(['closed', 'closed']));
   }, 40_000);
 });

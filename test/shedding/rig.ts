@@ -29,7 +29,7 @@ export class Database {
   }
 }
 
-export const until = (check: () => unknown) => eventually(check, { interval: 2, timeout: 3000 });
+export const until = (check: () => unknown) => eventually(check, { interval: 2 });
 
 export interface Observed {
   app: INestApplicationContext;

@@ -82,9 +82,9 @@ export class AdaptiveLimit {
       else if (workload.isPrompt) this.freeIfBystander(workload, now);
       return;
     }
-    const isQueueing = controller
-      ? baseline.sharesQueue(latencyMs, now)
-      : baseline.showsQueue(latencyMs, concurrency, now);
+    const isQueueing =
+      baseline.showsQueue(latencyMs, concurrency, now) ||
+      (controller && baseline.sharesQueue(latencyMs, now));
     if (isQueueing && workload.running.size > 0) this.impose(workload, now);
   }
 
@@ -97,7 +97,7 @@ export class AdaptiveLimit {
 
   private impose(workload: Workload, now: number): void {
     this.controller ??= new LimitController(now, workload.baseline.answers >= TRUSTED_ANSWERS, (factor) => {
-      for (const { baseline } of this.limited) baseline.ms *= factor;
+      for (const { baseline } of this.limited) baseline.scale(factor);
     });
     this.limited.add(workload);
     const { running, baseline } = workload;

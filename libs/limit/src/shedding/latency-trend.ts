@@ -3,6 +3,8 @@ const FEWEST_SAMPLES = 8;
 const SIGNIFICANCE = 4;
 /** Behind a queue, twice the concurrency means twice the latency: an elasticity of 1. */
 const LEAST_ELASTICITY = 0.4;
+/** Each call in a queue delays those behind it by one gap between answers. A much steeper slope is chance. */
+const MOST_GAPS = 2;
 
 /**
  * A regression of latency on the concurrency that each call met when it began. It tells a queue, where later calls
@@ -17,8 +19,6 @@ export class LatencyTrend {
   private latencySquares = 0;
   private products = 0;
 
-  constructor(readonly since: number) {}
-
   add(concurrency: number, latencyMs: number): void {
     const concurrencyStep = concurrency - this.meanConcurrency;
     const latencyStep = latencyMs - this.meanMs;
@@ -30,13 +30,16 @@ export class LatencyTrend {
     this.products += concurrencyStep * (latencyMs - this.meanMs);
   }
 
-  get followsConcurrency(): boolean {
+  /** `lengthMs` is the time over which the samples came. */
+  showsQueue(lengthMs: number): boolean {
     if (this.samples < FEWEST_SAMPLES || this.products <= 0) return false;
     const slope = this.products / this.concurrencySquares;
     const explained = slope * this.products;
     const noise = (this.latencySquares - explained) / (this.samples - 2);
     return (
-      explained > SIGNIFICANCE ** 2 * noise && slope * this.meanConcurrency > LEAST_ELASTICITY * this.meanMs
+      explained > SIGNIFICANCE ** 2 * noise &&
+      slope * this.meanConcurrency > LEAST_ELASTICITY * this.meanMs &&
+      slope * this.samples < MOST_GAPS * lengthMs
     );
   }
 }

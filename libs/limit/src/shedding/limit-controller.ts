@@ -78,7 +78,9 @@ export class LimitController {
     }
     window.addAnswer(baseline);
     const wasNeeded = this.heldAt >= window.since;
-    if (!limitBeforeProbe && now >= this.probeAt && this.last && wasNeeded) return this.probe(this.last, now);
+    const { last } = this;
+    if (!limitBeforeProbe && now >= this.probeAt && last && !isSlow(last) && wasNeeded)
+      return this.probe(last, now);
 
     const sample = window.read(limitBeforeProbe ? 'baseline' : 'target');
     if (!sample) return;
@@ -116,7 +118,8 @@ export class LimitController {
       this.probeAt = nextProbeAfter(now);
       return 2 * beforeCut.concurrency;
     }
-    if (!(Math.abs(change - 1) <= 0.25)) this.beforeCut = sample;
+    if (!beforeCut || change < 0.75 || sample.concurrency > 0.9 * beforeCut.concurrency)
+      this.beforeCut = sample;
     return Math.min(limit, sample.throughput * sample.targetMs);
   }
 

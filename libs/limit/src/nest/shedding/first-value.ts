@@ -7,20 +7,21 @@ import type { Release } from './admission.js';
  * but any interceptor costs the plainest request about a sixth of its speed.
  */
 export function releaseAtFirstValue(response: ServerResponse, clock: Clock, release: Release): void {
-  const { write, end } = response;
+  const write = response.write.bind(response);
+  const end = response.end.bind(response);
   const began = clock.now();
   let isAnswered = false;
 
-  response.write = function (this: ServerResponse, ...args: Parameters<typeof write>) {
+  response.write = ((...args: Parameters<typeof write>) => {
     // Nest opens a stream of events with an empty line.
     if (args[0] !== '\n') answer();
-    return write.apply(this, args);
-  } as typeof write;
+    return write(...args);
+  }) as typeof write;
 
-  response.end = function (this: ServerResponse, ...args: Parameters<typeof end>) {
+  response.end = ((...args: Parameters<typeof end>) => {
     answer();
-    return end.apply(this, args);
-  } as typeof end;
+    return end(...args);
+  }) as typeof end;
 
   // An async handler outlives its client and then ends the response. One that Nest cancels never does,
   // so a handler gets as long again as it has had.

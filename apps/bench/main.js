@@ -1,24 +1,26 @@
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { format } from 'prettier';
 import { startRedis } from '../../harness/redis-server.js';
-import { chart } from './chart.js';
 import { readGauge, takeTurns } from './measure.js';
 import { hotSpots, profileFlags } from './profile.js';
-import { report } from './report.js';
-import { gauges, growths, OURS, races } from './rows.js';
+import { conditions, report } from './report.js';
+import { save, writeDocs } from './results.js';
+import { gauges, growths, OURS, races, surges } from './rows.js';
+import { rideSurges } from './surge.js';
 
-const rows = [...races, ...growths, ...gauges];
+const kinds = { races, growths, gauges, surges };
+const METHODS = { races: takeTurns, growths: takeTurns, gauges: readGauge, surges: rideSurges };
+const rows = Object.values(kinds).flat();
 
 const USAGE = `Usage: npm run bench -- [area or row ...] [options]
 
   --turns N     turns for each contender (21)
   --turn-ms N   length of a turn (150)
   --cpu-prof    run only nestjs-limit, save its CPU profiles, and show their hot spots and Redis's commandstats
-  --write       put the tables and the chart of a whole run in docs/performance.md and docs/performance.svg
+  --write       save these rows in apps/bench/results, and rewrite the manual's tables and charts from all saved rows
 
 Rows (the area is the part before the slash):
-${rows.map(({ id, work }) => `  ${id.padEnd(17)}${work}`).join('\n')}`;
+${rows.map(({ id, work }) => `  ${id.padEnd(20)}${work}`).join('\n')}`;
 
 const { values: options, positionals: wanted } = parseArgs({
   allowPositionals: true,
@@ -43,36 +45,28 @@ if (options.help) quit(USAGE, 0);
 if (unknown !== undefined) quit(`There is no area or row "${unknown}".\n\n${USAGE}`);
 if (![turns, turnMs].every((n) => Number.isInteger(n) && n > 0))
   quit('--turns and --turn-ms take whole numbers above 0.');
-if (options.write && (wanted.length > 0 || profiling)) quit('--write needs a whole run without --cpu-prof.');
+if (options.write && profiling) quit('--write cannot go with --cpu-prof, which runs no peer.');
 
 const chosen = rows.filter((row) => wanted.length === 0 || wanted.some((word) => matches(row, word)));
 
-async function measure(group, method, redis, run) {
-  const results = [];
-  for (const row of group.filter((each) => chosen.includes(each))) {
-    process.stderr.write(`[${chosen.indexOf(row) + 1}/${chosen.length}] ${row.id} `);
-    await redis.call('FLUSHALL');
-    await redis.call('CONFIG', 'RESETSTAT');
-    const entrants = row.entrants.filter(({ name }) => name === OURS || !profiling);
-    results.push({ ...row, entrants: await method({ ...row, entrants }, run) });
-    process.stderr.write('\n');
-    if (!profiling) continue;
+async function measure(row, method, redis, run) {
+  process.stderr.write(`[${chosen.indexOf(row) + 1}/${chosen.length}] ${row.id} `);
+  await redis.call('FLUSHALL');
+  await redis.call('CONFIG', 'RESETSTAT');
+  const entrants = row.entrants.filter(({ name }) => name === OURS || !profiling);
+  const result = {
+    ...row,
+    entrants: await method({ ...row, entrants }, run),
+    conditions: conditions(method === takeTurns ? run : { redisVersion: run.redisVersion }),
+  };
+  process.stderr.write('\n');
+  if (options.write) await save(result);
+  if (profiling) {
     for (const entrant of entrants) console.log(hotSpots(row, entrant));
     const stats = await redis.call('INFO', 'commandstats');
     if (stats.includes('cmdstat_eval')) console.log(stats);
   }
-  return results;
-}
-
-/** Replaces what stands between the page's two marks, and leaves its prose alone. */
-async function writeDocs(tables, svg) {
-  const [page, start, end] = ['docs/performance.md', '<!-- bench:start -->', '<!-- bench:end -->'];
-  mkdirSync('docs', { recursive: true });
-  const [before, rest = ''] = readFileSync(page, { encoding: 'utf8', flag: 'a+' }).split(start);
-  const image = '![Speed of nestjs-limit as a multiple of each peer’s](performance.svg)';
-  const text = [before, start, image, tables, end, rest.split(end)[1]].join('\n\n');
-  writeFileSync(page, await format(text, { parser: 'markdown' }));
-  writeFileSync('docs/performance.svg', svg);
+  return result;
 }
 
 const redis = await startRedis();
@@ -85,14 +79,15 @@ try {
     nodeFlags: profiling ? profileFlags : () => [],
     onTurn: () => process.stderr.write('.'),
   };
-  const results = {
-    races: await measure(races, takeTurns, redis, run),
-    growths: await measure(growths, takeTurns, redis, run),
-    gauges: await measure(gauges, readGauge, redis, run),
-  };
-  const tables = report(results, run);
-  if (!profiling) console.log(`\n${await format(tables, { parser: 'markdown' })}`);
-  if (options.write) await writeDocs(tables, chart(results.races));
+  const results = {};
+  for (const [kind, method] of Object.entries(METHODS)) {
+    results[kind] = [];
+    for (const row of kinds[kind].filter((each) => chosen.includes(each))) {
+      results[kind].push(await measure(row, method, redis, run));
+    }
+  }
+  if (!profiling) console.log(`\n${await format(report(results), { parser: 'markdown' })}`);
+  if (options.write) await writeDocs(kinds);
 } finally {
   await redis.stop();
 }

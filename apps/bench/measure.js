@@ -6,7 +6,7 @@ import { median } from './report.js';
 
 const WARM_UP_TURNS = 10;
 
-function spawn({ label }, execArgv) {
+export function spawn({ label }, execArgv) {
   const child = fork(new URL('worker.js', import.meta.url), { execArgv });
   const exit = once(child, 'exit');
   const failure = () => exit.then(() => Promise.reject(new Error(`The process of ${label} failed`)));
@@ -18,6 +18,10 @@ function spawn({ label }, execArgv) {
     },
     async stop() {
       if (child.connected) child.disconnect();
+      await exit;
+    },
+    async kill() {
+      child.kill('SIGKILL');
       await exit;
     },
   };

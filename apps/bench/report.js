@@ -1,6 +1,7 @@
 // Turns measured rows into Markdown tables.
 import { readFileSync } from 'node:fs';
 import { availableParallelism, cpus, platform } from 'node:os';
+import { TARGET_LOAD } from './rows/overload.js';
 
 function quantile(values, share) {
   const sorted = values.toSorted((a, b) => a - b);
@@ -51,7 +52,28 @@ const gaugeLines = ({ work, unit, entrants }) =>
     atMost ? verdict(atMost, median(figures) <= atMost) : '',
   ]);
 
-function conditions({ turns, turnMs, redisVersion }) {
+const percent = (share, digits = 0) => (share === null ? '' : `${(100 * share).toFixed(digits)}%`);
+
+const surgeLines = ({ work, atLeast, entrants }) =>
+  entrants.map(({ label, points }, i) => {
+    const { goodput, critical, others } = points.find(({ load }) => load === TARGET_LOAD) ?? points.at(-1);
+    const refusedInCalm = points.some(({ load, refused }) => load <= 0.7 && refused > 0);
+    const holds = goodput >= atLeast && critical >= 0.99 && (others ?? 1) >= 0.99 && !refusedInCalm;
+    const target = i === 0 ? verdict(`${percent(atLeast)} and 99%`, holds) : '';
+    return [i === 0 ? work : '', label, percent(goodput), percent(critical, 1), percent(others, 1), target];
+  });
+
+const SURGE_HEAD = [
+  'At three times capacity',
+  'With',
+  'Goodput',
+  'Critical served',
+  'Other routes served',
+  'At least',
+];
+
+/** How, where and with what a row was measured, in sentences. */
+export function conditions({ turns, turnMs, redisVersion }) {
   const read = (path) => JSON.parse(readFileSync(new URL(path, import.meta.url), 'utf8'));
   const shared = ['@nestjs/core', 'fastify', 'ioredis'].map((name) => [
     name,
@@ -61,16 +83,21 @@ function conditions({ turns, turnMs, redisVersion }) {
     pair.join(' '),
   );
   return [
-    `Each ratio is the median of ${turns} turns of ${turnMs} ms, and its spread is the middle half of them.`,
-    `Measured on ${cpus()[0].model} (${availableParallelism()} cores, ${platform()}) with Node ${process.versions.node},`,
-    `Redis ${redisVersion} on loopback, ${versions.join(', ')}.`,
-  ].join('\n');
+    ...(turns
+      ? [
+          `Each ratio is the median of ${turns} turns of ${turnMs} ms, and its spread is the middle half of them.`,
+        ]
+      : []),
+    `Measured on ${cpus()[0].model} (${availableParallelism()} cores, ${platform()}) with Node ${process.versions.node},\n` +
+      `Redis ${redisVersion} on loopback, ${versions.join(', ')}.`,
+  ];
 }
 
-export const report = ({ races, growths, gauges }, run) =>
+export const report = ({ races, growths, gauges, surges }) =>
   [
     ...table(['Calls', 'Beside', 'Ours', 'Theirs', 'Ratio', 'Spread', 'At least'], races.flatMap(raceLines)),
     ...table(['Growth', 'Size', 'CPU ns a call', 'Cost ratio', 'Spread'], growths.flatMap(growthLines)),
     ...table(['Measure', 'Of', 'Figure', 'Range', 'At most'], gauges.flatMap(gaugeLines)),
-    conditions(run),
+    ...table(SURGE_HEAD, surges.flatMap(surgeLines)),
+    [...new Set([races, growths, gauges, surges].flat().flatMap((row) => row.conditions))].join('\n'),
   ].join('\n\n');

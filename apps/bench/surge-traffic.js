@@ -1,0 +1,101 @@
+// Clients that do not wait for each other, and that hang up after a second. Bare sockets keep them cheap.
+import { connect } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+const PATIENCE_MS = 1000;
+const CRITICAL_SHARE = 0.1;
+
+/** Park and Miller's generator, so that every contender meets the same arrivals. */
+function seeded(state = 20_240_229) {
+  return () => (state = (state * 48_271) % 2_147_483_647) / 2_147_483_647;
+}
+
+function jsonOf(bytes) {
+  const item = { sku: 'A-1042', name: 'Cotton shirt, blue', quantity: 2, price: 19.95, giftWrap: false };
+  return JSON.stringify(Array.from({ length: bytes / (JSON.stringify(item).length + 1) }, () => item));
+}
+
+function isComplete(response) {
+  const bodyAt = response.indexOf('\r\n\r\n') + 4;
+  const length = /content-length: (\d+)/i.exec(response)?.[1];
+  return bodyAt >= 4 && length !== undefined && response.length >= bodyAt + Number(length);
+}
+
+export function surgeTraffic(port, { mix, newConnections, bodyBytes }) {
+  const random = seeded();
+  const body = bodyBytes ? jsonOf(bodyBytes) : '';
+  const headers = [
+    'Host: bench',
+    ...(newConnections ? ['Connection: close'] : []),
+    ...(body ? ['Content-Type: application/json', `Content-Length: ${body.length}`] : []),
+  ].join('\r\n');
+  /** The open connections that carry no request. */
+  const idle = [];
+
+  function open() {
+    const socket = connect(port, '127.0.0.1').setEncoding('latin1').setNoDelay();
+    // The request on a broken connection goes unanswered, and counts as late.
+    return socket.on('error', () => {});
+  }
+
+  /** Gives `'served'`, `'refused'` or `'late'`. */
+  const send = (route, priority) =>
+    new Promise((resolve, reject) => {
+      let socket = idle.pop();
+      while (socket && !socket.writable) socket = idle.pop();
+      socket ??= open();
+      const timer = setTimeout(() => (socket.destroy(), resolve('late')), PATIENCE_MS);
+      let response = '';
+      socket.removeAllListeners('data').on('data', (chunk) => {
+        if (!isComplete((response += chunk))) return;
+        clearTimeout(timer);
+        if (newConnections) socket.destroy();
+        else idle.push(socket);
+        const outcome = { 200: 'served', 503: 'refused' }[response.slice(9, 12)];
+        if (outcome) resolve(outcome);
+        else reject(new Error(`Neither served nor refused: ${response}`));
+      });
+      const method = body ? 'POST' : 'GET';
+      socket.write(`${method} /${route} HTTP/1.1\r\n${headers}\r\nX-Priority: ${priority}\r\n\r\n${body}`);
+    });
+
+  function pick(routes) {
+    let draw = random() * routes.reduce((sum, { share }) => sum + share, 0);
+    return routes.find(({ share }) => (draw -= share) < 0) ?? routes[0];
+  }
+
+  return {
+    /** The work a second that gets done for 30 clients who each wait for their answer. */
+    async capacity(ms) {
+      const working = mix.filter(({ work }) => work > 0);
+      const end = performance.now() + ms;
+      let done = 0;
+      async function client() {
+        while (performance.now() < end) {
+          const { route, work } = pick(working);
+          if ((await send(route, 'normal')) === 'served' && performance.now() < end) done += work;
+        }
+      }
+      await Promise.all(Array.from({ length: 30 }, client));
+      return (1000 * done) / ms;
+    },
+
+    /** Sends Poisson arrivals of that much work a second. Gives a promise of each request, with its outcome. */
+    async offer(workPerSecond, ms) {
+      const gapMs = (1000 * mix.reduce((sum, { share, work }) => sum + share * work, 0)) / workPerSecond;
+      const began = performance.now();
+      const requests = [];
+      for (let at = 0; at < ms; at -= gapMs * Math.log(random())) {
+        while (performance.now() < began + at) await sleep(began + at - performance.now());
+        const { route, work } = pick(mix);
+        const request = { at, work, priority: random() < CRITICAL_SHARE ? 'critical' : 'normal' };
+        requests.push(send(route, request.priority).then((outcome) => ({ ...request, outcome })));
+      }
+      return requests;
+    },
+
+    close() {
+      for (const socket of idle) socket.destroy();
+    },
+  };
+}

@@ -132,6 +132,19 @@ void it('says what a rate of another period starts afresh', async (test) => {
     /^A rate of another period than that of 2\/h starts every key's count afresh\. Blocks stand/,
     dialog,
   );
+  await app.login.block('mallory', '1h');
+  await dialog.getByLabel('rate').fill('5/min');
+  await click('Override', dialog);
+  await sees('5/min', card('login'));
+  assert.equal((await app.login.take('mallory')).allowed, false);
+  await click('Restore', card('login'));
+  await sees(/^Going back to the configured period starts every key's count afresh/, dialog);
+  await click('Cancel', dialog);
+
+  await app.login.override({ rate: '9/60min' }, '1h');
+  await sees('9/h', card('login'));
+  await click('Restore', card('login'));
+  assert.doesNotMatch(await dialog.innerText(), /afresh/);
 });
 
 void it('works in eight tabs, and in the rest when the first one closes', async (test) => {

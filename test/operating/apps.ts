@@ -66,11 +66,17 @@ export const startDashboard = ({ dashboard = {}, imports = [], ...rest }: any = 
     ...rest,
   });
 
-export async function act({ url }: { url: string }, action: object, headers = {}, path = 'limits') {
-  const response = await fetch(`${url}/${path}/actions`, {
+export const act = ({ url }: { url: string }, action: object, headers = {}, path = 'limits') =>
+  post(`${url}/${path}/actions`, action, headers);
+
+export const askForKeys = ({ url }: App, question: object, headers = {}) =>
+  post(`${url}/limits/keys`, question, headers);
+
+async function post(url: string, body: object, headers: object) {
+  const response = await fetch(url, {
     method: 'POST',
     headers: { 'content-type': 'application/json', ...headers },
-    body: JSON.stringify(action),
+    body: JSON.stringify(body),
   });
   const { statusCode: _same, ...answer } = (await response.json()) as any;
   return { status: response.status, ...answer };

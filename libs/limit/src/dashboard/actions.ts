@@ -1,21 +1,25 @@
+import { randomUUID } from 'node:crypto';
 import { Injectable } from '@nestjs/common';
 import type { z } from 'zod';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import { parse } from '../config/problems.js';
-import { choice, fields, isPlainObject, isUnset, positiveDuration, value } from '../config/values.js';
+import { choice, fields, flag, isPlainObject, isUnset, positiveDuration, value } from '../config/values.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
 import { log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
 import { Shedder } from '../shedding/shedder.js';
-import { SHEDDING_ID } from './change-log.js';
+import { ChangeLog, SHEDDING_ID } from './change-log.js';
 import type { Answer } from './http.js';
-import { nameSchema } from './keys.js';
+import { Keys, keySchema, nameSchema } from './keys.js';
 import { fieldsText } from './settings-text.js';
+import type { PageOptions } from './viewers.js';
 
 const actionSchema = fields({
   kind: choice('limit', 'breaker', 'shedding'),
   name: nameSchema.default(''),
-  action: choice('force-open', 'force-closed', 'reset', 'override', 'restore'),
+  action: choice('force-open', 'force-closed', 'reset', 'override', 'restore', 'block', 'unblock'),
+  key: keySchema.optional(),
+  isExact: flag.default(false),
   duration: positiveDuration.optional(),
   fields: value('an object of settings', (input) => (isPlainObject(input) ? input : undefined)).default({}),
   replaces: value('the stamp of the live change in force, or null for none', (input) =>
@@ -29,7 +33,7 @@ const actionSchema = fields({
 type Action = z.output<typeof actionSchema>;
 
 const TAKES: Record<Action['kind'], Action['action'][]> = {
-  limit: ['override', 'restore'],
+  limit: ['override', 'restore', 'block', 'unblock'],
   breaker: ['force-open', 'force-closed', 'reset', 'override', 'restore'],
   shedding: ['override', 'restore'],
 };
@@ -39,6 +43,8 @@ export const KEYS_HIDDEN: Answer = {
   statusCode: 403,
   message: 'This dashboard does not show keys: give it the option showKeys',
 };
+
+const isOnKey = ({ action }: Action): boolean => action === 'block' || action === 'unblock';
 
 /** Carries out what an operator asks for, through the methods that code would call. */
 @Injectable()
@@ -50,10 +56,13 @@ export class Actions {
     private readonly limiters: LimiterRegistry,
     private readonly breakers: BreakerRegistry,
     private readonly shedder: Shedder,
+    private readonly keys: Keys,
+    private readonly changeLog: ChangeLog,
   ) {}
 
-  async perform(body: unknown): Promise<Answer> {
+  async perform(body: unknown, { showKeys }: PageOptions): Promise<Answer> {
     const action = parse(actionSchema, body);
+    if (isOnKey(action) && !showKeys) return KEYS_HIDDEN;
     if (action.replaces === undefined) return this.carryOut(action);
     // One at a time, so that the second of two operators meets the change of the first.
     const turn = this.lastTurn.then(() => this.replace(action));
@@ -80,14 +89,17 @@ export class Actions {
   }
 
   private async carryOut(request: Action): Promise<Answer> {
-    const { kind, name, action, duration, fields } = request;
+    const { kind, name, action, key, duration, fields } = request;
     const taken = TAKES[kind];
     if (!taken.includes(action))
       throw new Error(`${TITLES[kind]} takes ${taken.map(show).join(' or ')}, not '${action}'`);
+    if (key !== undefined && !isOnKey(request))
+      throw new Error(`Only 'block' and 'unblock' take a key, not '${action}'`);
     await this.call(request);
 
     const details = [
       kind === 'shedding' ? 'load shedding' : `the ${kind} ${show(name)}`,
+      key !== undefined && `and the key ${show(key)}`,
       action === 'override' && `with ${show(fields)}`,
       duration && `for ${duration} ms`,
     ];
@@ -109,11 +121,29 @@ export class Actions {
       case 'force-open':
       case 'force-closed':
         return this.breakers.get(name).force(action === 'force-open' ? 'open' : 'closed', duration!);
+      case 'block':
+      case 'unblock':
+        return this.changeBlock(request);
     }
   }
 
   private overridable({ kind, name }: Action) {
     if (kind === 'shedding') return this.shedder;
     return kind === 'limit' ? this.limiters.get(name) : this.breakers.get(name);
+  }
+
+  private async changeBlock({ name, action, key: text, isExact, duration }: Action): Promise<void> {
+    const limiter = this.limiters.get(name);
+    const key = this.keys.keyOf(parse(keySchema, text, 'key'), isExact);
+    if (action === 'block') await limiter.block(key, parse(positiveDuration, duration, 'duration'));
+    else await limiter.unblock(key);
+    const at = this.runtime.clock.now();
+    this.changeLog.note({
+      at,
+      stamp: randomUUID(),
+      limit: name,
+      to: `${action}ed-a-key`,
+      durationMs: duration,
+    });
   }
 }

@@ -96,7 +96,7 @@ export function dashboardController(path: string, guards: CanActivate[], options
     @Post('actions')
     async act(@Req() request: HttpRequest, @Res() response: HttpResponse): Promise<void> {
       if (options.readOnly) return sendJson(response, forbidden('This dashboard is read-only'));
-      sendJson(response, await answer(request, (body) => this.actions.perform(body)));
+      sendJson(response, await answer(request, (body) => this.actions.perform(body, options)));
     }
   }
   return LimitDashboardController;

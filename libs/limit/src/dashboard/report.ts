@@ -18,8 +18,14 @@ const limitReport = z.object({
   algorithm: z.string().optional(),
   /** Those that an override can change. */
   settings: settings.optional(),
+  /** Those that it cannot. */
+  fixed: settings.default({}),
   override,
-  perSecond: counts('allowed', 'delayed', 'refused', 'dry_run_refused'),
+  /** Whether the override keeps its counts apart from those of the declared limit. */
+  countsApart: z.boolean().default(false),
+  tracksKeys: z.boolean().default(false),
+  slotsInUse: z.number().default(0),
+  perSecond: counts('allowed', 'delayed', 'refused', 'dry_run_refused', 'lookup_failed'),
 });
 
 const probe = z.object({ agoMs: z.number(), hasPassed: z.boolean() });
@@ -103,7 +109,7 @@ const hasAny = (counts: Record<string, number>): boolean => Object.values(counts
 /** Leaves out what would add nothing to the fleet's figures, which in a large app is most of it. */
 export const withoutIdle = ({ limits, breakers, ...rest }: Report): Report => ({
   ...rest,
-  limits: limits.filter(({ perSecond }) => hasAny(perSecond)),
+  limits: limits.filter(({ perSecond, slotsInUse }) => slotsInUse > 0 || hasAny(perSecond)),
   breakers: breakers.filter(
     ({ states, inFlight, perSecond, window, latencyMs, keyed }) =>
       !states.closed || inFlight > 0 || [perSecond, window, latencyMs, keyed].some(hasAny),
@@ -112,7 +118,10 @@ export const withoutIdle = ({ limits, breakers, ...rest }: Report): Report => ({
 
 /** Version 1.0 refuses a count that it does not know, and would take any other kind of change for the storage's. */
 export const forVersion1 = ({ limits, breakers, changes }: Report): unknown => ({
-  limits,
+  limits: limits.map(({ perSecond: { lookup_failed: _failed, ...perSecond }, ...rest }) => ({
+    ...rest,
+    perSecond,
+  })),
   breakers: breakers.map(({ perSecond: { hedge: _hedge, ...perSecond }, ...rest }) => ({
     ...rest,
     perSecond,

@@ -1,5 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
+import type { LimitSettings } from '../config/limit-schema.js';
 import type { LimitSnapshot } from '../limits/limit-snapshot.js';
 import { Counters, statesOf } from '../metrics/counters.js';
 import { Runtime } from '../runtime.js';
@@ -8,7 +9,19 @@ import type { ChangeInForce } from '../storage/live-changes.js';
 import { ChangeLog, SHEDDING_ID } from './change-log.js';
 import { mapValues } from './map-values.js';
 import type { BreakerReport, LimitReport, Report, SheddingReport } from './report.js';
-import { breakerSettingsText, fieldsText, limitSettingsText, sheddingSettingsText } from './settings-text.js';
+import {
+  breakerSettingsText,
+  fieldsText,
+  fixedSettingsText,
+  limitSettingsText,
+  sheddingSettingsText,
+} from './settings-text.js';
+
+/** Counts carry over between settings for which this is the same. */
+const countingOf = (settings: LimitSettings | undefined): string | undefined =>
+  settings?.algorithm.endsWith('window')
+    ? `${settings.algorithm} ${settings.rate!.periodMs}`
+    : settings?.algorithm;
 
 /** Describes this replica: its counters as rates since the last report, and its latest changes. */
 @Injectable()
@@ -40,16 +53,18 @@ export class Reporter {
     return report;
   }
 
-  private limitReport(
-    { name, settings, limit, override, decisions }: LimitSnapshot,
-    now: number,
-  ): LimitReport {
+  private limitReport(limit: LimitSnapshot, now: number): LimitReport {
+    const { name, settings, declared, override, decisions, lookupFailures } = limit;
     return {
       name,
       algorithm: settings?.algorithm,
-      settings: settings && limitSettingsText(settings, limit!),
+      settings: settings && limitSettingsText(settings, limit.limit!),
+      fixed: settings ? fixedSettingsText(settings) : {},
       override: this.overrideReport(`limit:${name}`, override, now),
-      perSecond: this.perSecond(`limit:${name}`, decisions, now),
+      countsApart: countingOf(settings) !== countingOf(declared),
+      tracksKeys: settings?.trackKeys ?? false,
+      slotsInUse: limit.slotsInUse ?? 0,
+      perSecond: this.perSecond(`limit:${name}`, { ...decisions, lookup_failed: lookupFailures ?? 0 }, now),
     };
   }
 

@@ -1,7 +1,10 @@
 // The settings that the page shows and offers to override, written so that they could be typed back in.
+import { types } from 'node:util';
 import type { BreakerSettings } from '../config/breaker-schema.js';
+import type { Anchor } from '../config/calendar-values.js';
 import type { LimitSettings } from '../config/limit-schema.js';
 import type { SheddingSettings } from '../config/module-schema.js';
+import type { Rate } from '../config/rate.js';
 import { MILLION } from '../config/values.js';
 import { mapValues } from './map-values.js';
 
@@ -18,10 +21,14 @@ function duration(ms: number | undefined): string {
 const percentage = (partsPerMillion: number): string => `${partsPerMillion / (MILLION / 100)}%`;
 const count = (number: number | 'auto'): string => (number === Infinity ? OFF : String(number));
 
+function rateText({ count, periodMs, unit }: Rate): string {
+  return `${count}/${unit ?? duration(periodMs).replace(/^1(?=[a-z])/, '')}`;
+}
+
 export function limitSettingsText(settings: LimitSettings, limit: number): Record<string, string> {
   const { algorithm, rate, queue, maxWait, warmUp, blockFor } = settings;
   return {
-    ...(rate && { rate: `${rate.count}/${duration(rate.periodMs).replace(/^1(?=[a-z])/, '')}` }),
+    ...(rate ? { rate: rateText(rate) } : { maxConcurrent: count(limit), maxWait: duration(maxWait) }),
     ...(algorithm.endsWith('bucket') && {
       burst: count(limit),
       ...(queue === undefined ? { maxWait: duration(maxWait) } : { queue: count(queue) }),
@@ -29,6 +36,21 @@ export function limitSettingsText(settings: LimitSettings, limit: number): Recor
     ...(algorithm === 'leaky-bucket' && { warmUp: duration(warmUp) }),
     blockFor: duration(blockFor),
     dryRun: String(settings.dryRun ?? false),
+  };
+}
+
+const anchorText = ({ time, isLocal }: Anchor): string =>
+  new Date(time).toISOString().slice(0, 'yyyy-mm-ddThh:mm'.length) + (isLocal ? '' : 'Z');
+
+/** The settings of a limit that no override changes, and that help to read its card. */
+export function fixedSettingsText(settings: LimitSettings): Record<string, string> {
+  const { algorithm, timeZone = 'UTC', anchor, lookup, localShare, always } = settings;
+  return {
+    ...(algorithm === 'calendar-window' && { timeZone }),
+    ...(anchor && { anchor: anchorText(anchor) }),
+    ...(lookup && { lookup: 'true' }),
+    ...(localShare && { localShare: percentage(localShare) }),
+    ...(always && { always: 'true' }),
   };
 }
 
@@ -50,5 +72,8 @@ export const sheddingSettingsText = ({ enabled, maxWait }: SheddingSettings): Re
   maxWait: duration(maxWait),
 });
 
-/** An override's fields, as they were given. */
-export const fieldsText = (fields: unknown): Record<string, string> => mapValues(fields as object, String);
+/** The fields of an override or a lookup, as they were given. */
+export const fieldsText = (fields: unknown): Record<string, string> =>
+  mapValues(fields as Record<string, unknown>, (value) =>
+    types.isDate(value) ? value.toISOString() : String(value),
+  );

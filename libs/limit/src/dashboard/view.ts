@@ -66,6 +66,7 @@ const sumIfAny = (a: number | undefined, b: number | undefined) => (a === undefi
 
 const addLimits = (a: LimitReport, b: LimitReport): LimitReport => ({
   ...a,
+  slotsInUse: a.slotsInUse + b.slotsInUse,
   perSecond: sum(a.perSecond, b.perSecond),
 });
 

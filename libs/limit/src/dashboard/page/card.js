@@ -39,7 +39,7 @@ export class Card {
     this.history.add(entry.perSecond, missedSeconds);
     const rates = this.history.recent();
     const traffic = rates.reduce((sum, rate) => sum + rate);
-    const status = this.type.status(entry, rates, view.replicas);
+    const status = this.type.status(entry, rates, view.replicas, this.history);
     Object.assign(this, { entry, status, readOnly: view.readOnly, showsKeys: view.showKeys });
     this.#rerank(traffic);
     if (this.#result && !this.#resultHolds()) this.#result = undefined;

@@ -19,8 +19,8 @@ export class History {
     this.#outcomes = [...this.#outcomes, perSecond].slice(-SECONDS);
   }
 
-  hasAny(outcome) {
-    return this.#outcomes.some((second) => second[outcome] > 0);
+  hasAny(outcome, seconds = SECONDS) {
+    return this.#outcomes.slice(-seconds).some((second) => second[outcome] > 0);
   }
 
   /** The recent rate of one outcome. */

@@ -141,9 +141,10 @@ function standing({ key, limit, remaining, used, resetAfterMs, blockedForMs, own
     blockedForMs < 43_200_000 ? timeOfDay(blockedUntil) : new Date(blockedUntil).toLocaleString();
   return [
     ['Key', keyText(key)],
-    ['Left', own === false && !limit ? 'no limit' : `${exact(remaining)} of ${exact(limit)}`],
+    // JSON has `null` for `Infinity`.
+    ['Left', limit === null ? 'no limit' : `${exact(remaining)} of ${exact(limit)}`],
     used > 0 && ['Used', exact(used)],
-    resetAfterMs > 0 && ['Full again in', timeSpan(resetAfterMs)],
+    resetAfterMs > 0 && ['Resets in', timeSpan(resetAfterMs)],
     ['Blocked', blockedForMs > 0 ? element('span', { className: 'bad' }, `until ${until()}`) : 'no'],
     own && ['Its own settings', fieldList(own)],
     degraded && ['Source', 'this replica alone, as Redis is unavailable'],

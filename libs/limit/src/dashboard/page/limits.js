@@ -1,32 +1,62 @@
-import { words } from './format.js';
+import { number, words } from './format.js';
+import { Clients } from './keys.js';
 
 const LABELS = {
   rate: 'Rate',
+  maxConcurrent: 'Slots for each key',
   burst: 'Burst',
   maxWait: 'Longest wait',
   queue: 'Queue',
   warmUp: 'Warm-up',
   blockFor: 'Blocks for',
+  timeZone: 'Time zone',
+  anchor: 'Anchor',
+  localShare: 'Share in an outage',
 };
+/** A lookup that has failed is not tried again at once, so failures come in spells. */
+const LOOKUP_FAILING_SECONDS = 30;
 
-function status({ settings }, [, delayed, refused, wouldRefuse]) {
-  if (refused > 0) return { tone: 'warn', label: 'Refusing', trouble: ['limit', 'refusing'] };
+function status({ settings }, [, delayed, refused, wouldRefuse], _replicas, history) {
+  const note = history.hasAny('lookup_failed', LOOKUP_FAILING_SECONDS)
+    ? 'Lookups are failing. Those keys keep their last answer, or else get the settings below.'
+    : undefined;
+  if (refused > 0) return { tone: 'warn', label: 'Refusing', note, trouble: ['limit', 'refusing'] };
+  if (note)
+    return { tone: 'warn', label: 'Lookups failing', note, trouble: ['limit', 'with failing lookups'] };
   if (settings?.dryRun === 'true') return { tone: 'held', label: 'Dry run', isShaky: wouldRefuse > 0 };
   return { tone: 'good', label: delayed > 0 ? 'Pacing' : 'Admitting' };
 }
 
-function figures({ algorithm, settings }) {
+function figures({ algorithm, settings, fixed, slotsInUse }) {
   if (!settings) return [['Settings', 'Chosen for each request']];
-  const shown = Object.keys(LABELS).filter((field) => settings[field] && settings[field] !== 'false');
-  return [['Algorithm', words(algorithm)], ...shown.map((field) => [LABELS[field], settings[field]])];
+  const all = { ...settings, ...fixed };
+  const shown = Object.keys(LABELS).filter((field) => all[field] && all[field] !== 'false');
+  return [
+    algorithm === 'slots' ? ['Slots in use', number(slotsInUse)] : ['Algorithm', words(algorithm)],
+    ...shown.map((field) => [LABELS[field], all[field]]),
+    fixed.lookup && ['Lookup', 'for each key'],
+    fixed.always && ['Applies', 'always'],
+  ];
 }
 
 /** A window keeps its counts under its period, so they do not carry over to another. */
-function caution(action, { algorithm, settings }) {
-  if (!algorithm?.endsWith('window')) return;
+function countsLost(action, { algorithm, settings, countsApart }) {
   const loss = "starts every key's count afresh. Blocks stand, except on replicas of version 1.0.";
-  if (action === 'override') return `A rate of another period than that of ${settings.rate} ${loss}`;
+  if (action === 'override' && algorithm.endsWith('window'))
+    return `A rate of another period than that of ${settings.rate} ${loss}`;
+  if (action === 'restore' && countsApart) return `Going back to the configured period ${loss}`;
 }
+
+const caution = (action, limit) =>
+  [
+    countsLost(action, limit),
+    action === 'override' && limit.fixed.lookup && "What you fill in wins over every key's own settings.",
+    action === 'block' &&
+      limit.settings.dryRun === 'true' &&
+      'This limit is a dry run, so it refuses nobody.',
+  ]
+    .filter(Boolean)
+    .join('\n');
 
 /** How the page shows a limit. */
 export const limits = {
@@ -39,6 +69,7 @@ export const limits = {
     { label: 'Refused', tone: 'warn', outcomes: ['refused'] },
     { label: 'Would be refused', tone: 'quiet', outcomes: ['dry_run_refused'], isRare: true },
   ],
+  Keys: Clients,
   status,
   figures,
   caution,

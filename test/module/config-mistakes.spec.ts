@@ -26,7 +26,7 @@ function controllerWith(decorator: MethodDecorator) {
   return Orders;
 }
 
-describe("a newcomer's slip", () => {
+describe('a configuration mistake', () => {
   it.each<[object, RegExp]>([
     [{ limits: { a: { limit: 5, ttl: 1000 } } }, /limits\.a\.ttl is 1000: .*rate: '5\/min'/],
     [{ breakers: { a: { fallback: 'spare' } } }, /breakers\.a\.fallback is 'spare': .*@CircuitBreaker/],

@@ -1,35 +1,76 @@
 // Message brokers on loopback, from Debian's packages.
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { startChild } from '../../harness/child.js';
 import { eventually } from '../../harness/eventually.js';
 import { findProgram } from '../../harness/find-redis.js';
 import { freePort } from '../../harness/free-port.js';
 
 const HOST = '127.0.0.1';
-/** Debian's script on PATH changes to the `rabbitmq` user. This is the one behind it. */
-const RABBITMQ = '/usr/lib/rabbitmq/bin/rabbitmq-server';
+/** The git-ignored folder that the packages are unpacked into. Installing them would take root, and start a service. */
+const ROOT = resolve('.brokers');
+const LIBRARIES = join(ROOT, 'usr/lib');
+const RABBITMQ = join(LIBRARIES, 'rabbitmq/bin/rabbitmq-server');
 
 export function installBrokers() {
-  const missing = ['rabbitmq-server', 'kcat'].filter((name) => !findProgram(name, '/usr/sbin'));
-  if (missing.length === 0) return;
-  console.log(`Found no ${missing.join(' or ')}: installing with apt-get.`);
-  const [program, ...first] = process.getuid() === 0 ? ['apt-get'] : ['sudo', 'apt-get'];
-  const aptGet = (...args) => execFileSync(program, [...first, '-qq', '-y', ...args], { stdio: 'inherit' });
+  const [apt, done] = [join(ROOT, 'apt'), join(ROOT, 'done')];
+  if (existsSync(done)) return;
+  if (!findProgram('apt-get'))
+    throw new Error('These tests take RabbitMQ and kcat from apt-get, which is missing.');
+  console.log('Unpacking rabbitmq-server and kcat into .brokers/.');
+  rmSync(ROOT, { recursive: true, force: true });
+  for (const name of ['lists', 'archives']) mkdirSync(join(apt, name, 'partial'), { recursive: true });
+
+  const settings = [
+    '-o',
+    `Dir::State::Lists=${apt}/lists`,
+    '-o',
+    `Dir::Cache=${apt}`,
+    '-o',
+    'Debug::NoLocking=true',
+  ];
+  const aptGet = (line) => execFileSync('apt-get', ['-qq', ...settings, ...line.split(' ')]);
   aptGet('update');
-  aptGet('install', '--no-install-recommends', ...missing);
+  aptGet('install --download-only --reinstall --no-install-recommends rabbitmq-server kcat');
+  for (const name of readdirSync(join(apt, 'archives')).filter((name) => name.endsWith('.deb')))
+    execFileSync('dpkg-deb', ['--extract', join(apt, 'archives', name), ROOT]);
+
+  // Erlang is here only if the machine has none, and its script names the place where it expects to be.
+  const erl = join(LIBRARIES, 'erlang/bin/erl');
+  if (existsSync(erl))
+    writeFileSync(erl, readFileSync(erl, 'utf8').replaceAll('=/usr/lib/', `="${LIBRARIES}"/`));
+  rmSync(apt, { recursive: true });
+  writeFileSync(done, '');
 }
+
+/** Finds the unpacked programs and libraries before the machine's own. */
+const searchPaths = () => ({
+  PATH: `${ROOT}/usr/bin:${process.env.PATH}`,
+  ERL_LIBS: join(LIBRARIES, 'erlang/lib'),
+  LD_LIBRARY_PATH: readdirSync(LIBRARIES)
+    .filter((name) => name.includes('-linux-'))
+    .map((name) => join(LIBRARIES, name))
+    .join(':'),
+});
 
 export async function startRabbitMq() {
   const [port, nodePort, epmdPort] = [await freePort(), await freePort(), await freePort()];
   const folder = mkdtempSync(join(tmpdir(), 'nestjs-limit-rabbitmq-'));
   writeFileSync(join(folder, 'rabbitmq.conf'), `listeners.tcp.only = ${HOST}:${port}\n`);
   const env = {
-    PATH: process.env.PATH,
+    ...searchPaths(),
     HOME: folder,
     ERL_EPMD_ADDRESS: HOST,
     ERL_EPMD_PORT: epmdPort,
@@ -64,7 +105,7 @@ async function probe(port) {
 /** Debian has no Kafka. This is librdkafka's test broker, which speaks its protocol, consumer groups included. */
 export async function startKafka() {
   const args = ['-P', '-t', 'unused', '-b', HOST, '-X', 'test.mock.num.brokers=1', '-d', 'mock'];
-  const child = await startChild('kcat', args, { stdio: ['pipe', 'ignore', 'pipe'] });
+  const child = await startChild('kcat', args, { env: searchPaths(), stdio: ['pipe', 'ignore', 'pipe'] });
   let address;
   child.stderr.on('data', (text) => (address ??= /127\.0\.0\.1:\d+/.exec(text)?.[0]));
   await eventually(() => address !== undefined);

@@ -63,7 +63,7 @@ const wasForwarded = ({ rawHeaders }: IncomingMessage): boolean =>
 
 function responseOf(args: unknown[]): HttpResponse | undefined {
   const { req, res, reply } = contextOf(args);
-  // A subscription's context may hold a stand-in for a reply.
+  // A subscription's context may hold something that only looks like a reply.
   return [req?.res, res, reply].find(
     (response) => response && typeof rawOf(response)?.setHeader === 'function',
   );

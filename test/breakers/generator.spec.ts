@@ -141,6 +141,15 @@ describe('a protected async generator', () => {
     expect([await values, inFlight()]).toEqual([[1, 2, 3], 0]);
   });
 
+  it('holds the slot of its pace until it is left', async () => {
+    const { stream, read } = await rigOf(Pace('model'), { limits: { model: { maxConcurrent: 1 } } });
+    const generator = stream(givingThen([1, 2]));
+    await generator.next();
+    expect(await read(givingThen([3]))).toBe('PACE_EXCEEDED');
+    await generator.return(undefined);
+    expect([await read(givingThen([3])), await read(givingThen([4]))]).toEqual([[3], [4]]);
+  });
+
   it('is paced', async () => {
     const limits = { model: { algorithm: 'leaky-bucket', rate: '10/s', queue: 1 } } as const;
     const { read, clock } = await rigOf(Pace('model'), { limits });

@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { defer, Observable } from 'rxjs';
+import { defer, NEVER, Observable, startWith } from 'rxjs';
 import { CallSignal, CircuitBreaker, Pace, PaceExceededException, RateLimiters } from 'nestjs-limit';
 import { appOf, DOWN, resultOf, resultsOf } from './app.js';
 
@@ -124,6 +124,45 @@ describe.each(['promise', 'observable'])('a paced method that gives a %s', (kind
     expect(await sendAll(6)).toEqual(Array(6).fill(0));
   });
 
+  describe('under a limit on concurrency', () => {
+    const limits = { carrier: { maxConcurrent: 1, maxWait: '5s' } };
+    const taking = (clock, ms: number, then: () => unknown = () => clock.now()) => ({
+      work: () => new Promise((resolve) => clock.setTimer(clock.now() + ms, resolve)).then(then),
+    });
+
+    it('holds a slot until the call ends, however it ends', async () => {
+      const { sendAll, clock } = await rigOf([Pace('carrier')], {}, { limits });
+      expect(await sendAll([taking(clock, 100), taking(clock, 100, fail), {}])).toEqual([100, DOWN, 200]);
+    });
+
+    it('refuses at once if the limit has no maxWait', async () => {
+      const { sendAll, clock } = await rigOf(
+        [Pace('carrier')],
+        {},
+        { limits: { carrier: { maxConcurrent: 1 } } },
+      );
+      expect(await sendAll([taking(clock, 100), {}])).toEqual([100, 'PACE_EXCEEDED']);
+    });
+
+    it('frees the slot at a timeout, and takes one anew for the retry', async () => {
+      const breaker = CircuitBreaker({ minimumCalls: 9, timeout: 100, retry: { attempts: 2, delay: 0 } });
+      const { sendAll, clock } = await rigOf([breaker, Pace('carrier')], {}, { limits });
+      const results = await sendAll([{ work: () => new Promise(() => {}) }, taking(clock, 50)]);
+      expect([results, await sendAll(1)]).toEqual([['CALL_TIMEOUT', 150], [1000]]);
+    });
+
+    it('leaks no slot to a call that gave up waiting, or that the circuit then refused', async () => {
+      const breaker = CircuitBreaker({ minimumCalls: 1, openFor: 500 });
+      const { send, sendAll, clock } = await rigOf([breaker, Pace('carrier')], {}, { limits });
+      const controller = new AbortController();
+      const results = Promise.all([send(taking(clock, 100, fail)), send({}, controller.signal), send()]);
+      await clock.advance(50);
+      controller.abort('enough');
+      await clock.advance(950);
+      expect([await results, await sendAll(1)]).toEqual([[DOWN, 'enough', 'CIRCUIT_OPEN'], [1000]]);
+    });
+  });
+
   describe('with a second @Pace', () => {
     const paces = (fallback?) => [Pace('carrier'), Pace('weight', { cost: ({ kg }) => kg, fallback })];
     const limits = { carrier: CARRIER, weight: { rate: '10/s', burst: 10, maxWait: '500ms' } };
@@ -177,4 +216,31 @@ describe.each(['promise', 'observable'])('a paced method that gives a %s', (kind
       expect(await sendAll([{ work: fail }, { work: deeper }, {}])).toEqual(['broken', 'broken', 'outpaced']);
     });
   });
+});
+
+it('a paced Observable holds its slot beyond its first value, until it is unsubscribed', async () => {
+  class Prices {
+    @Pace('feed')
+    watch(): Observable<string> {
+      return NEVER.pipe(startWith('first'));
+    }
+  }
+  const { app, clock } = await appOf(
+    { providers: [Prices] },
+    { limits: { feed: { maxConcurrent: 1, maxWait: '1h' } } },
+  );
+  await app.init();
+  const seen: string[] = [];
+  const watch = (name: string) =>
+    app
+      .get(Prices)
+      .watch()
+      .subscribe(() => seen.push(name));
+  const [a, b] = [watch('a'), watch('b')];
+  await clock.advance('1 min');
+  expect(seen).toEqual(['a']);
+  a.unsubscribe();
+  await clock.advance(0);
+  expect(seen).toEqual(['a', 'b']);
+  b.unsubscribe();
 });

@@ -1,6 +1,13 @@
 import { expect, it, jest } from '@jest/globals';
 import fc from 'fast-check';
-import { breakerRig, type Caller, DOWN, NOT_FOUND, type Run } from '../../../../test/breakers/rig.js';
+import {
+  breakerRig,
+  type Caller,
+  DOWN,
+  dueForProbe,
+  NOT_FOUND,
+  type Run,
+} from '../../../../test/breakers/rig.js';
 import { RateLimitException } from '../exceptions.js';
 
 const settings = fc.record({
@@ -63,4 +70,18 @@ it('a flood of calls seldom reads the clock, and the window still counts each ca
     await flood(1);
     expect(breaker.stats().calls).toBe(second < 10 ? 81_000 + second : 10);
   }
+});
+
+it('a call queues after all if a listener of the circuit has taken the last slot meanwhile', async () => {
+  const { call, runtime, breaker } = await dueForProbe('promise', {
+    probes: 2,
+    maxConcurrent: 1,
+    maxQueued: 1,
+  });
+  const callers: Caller[] = [];
+  runtime.events.breakers$.subscribe(({ to }) => to === 'half-open' && callers.push(call()));
+  callers.push(call());
+  expect(breaker.stats()).toMatchObject({ inFlight: 1, queued: 1 });
+  for (const { runs } of callers) await runs[0].succeed();
+  expect(breaker.stats()).toMatchObject({ state: 'closed', inFlight: 0, queued: 0 });
 });

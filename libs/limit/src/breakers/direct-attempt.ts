@@ -59,16 +59,21 @@ class DirectAttempt implements CallSetup, RunningAttempt {
   start(): Promise<unknown> {
     const permit = this.partition.circuit.admit(leaseOf(this));
     if (permit instanceof Promise) return this.startLater(permit);
-    return permit ? this.run(permit) : this.refuse();
+    if (!permit) return this.refuse();
+    return this.partition.bulkhead.tryEnter() ? this.run(permit) : this.giveWay(permit);
   }
 
   private async startLater(answer: Promise<Permit | undefined>): Promise<unknown> {
     const permit = await answer;
-    const { breaker, partition, policy, work } = this;
+    const { circuit, bulkhead } = this.partition;
     if (!permit) return this.refuse();
-    if (partition.circuit.honours(permit) && partition.bulkhead.hasRoom) return this.run(permit);
+    return circuit.honours(permit) && bulkhead.tryEnter() ? this.run(permit) : this.giveWay(permit);
+  }
+
+  /** Things have changed while the circuit was asked, so the call starts again, through all of admission. */
+  private giveWay(permit: Permit): Promise<unknown> {
     recordOutcome(this, permit, undefined);
-    return new PromiseCall(breaker, partition, policy, work).start();
+    return this.newCall().start();
   }
 
   private refuse(): Promise<unknown> {
@@ -81,7 +86,6 @@ class DirectAttempt implements CallSetup, RunningAttempt {
     const { breaker } = this;
     const timeoutMs = timeoutOf(this);
     this.permit = permit;
-    this.partition.bulkhead.tryEnter();
     this.weight = breaker.weighDuration(timeoutMs > 0);
     if (this.weight > 0) this.startedAt = breaker.runtime.clock.now();
     breaker.inFlight++;
@@ -146,10 +150,11 @@ class DirectAttempt implements CallSetup, RunningAttempt {
   }
 
   private recover(outcome: Outcome): Promise<unknown> {
-    const { breaker, partition, policy, work } = this;
-    return this.mayRecover
-      ? new PromiseCall(breaker, partition, policy, work).startAfter(outcome)
-      : rejectSoon(outcome.result);
+    return this.mayRecover ? this.newCall().startAfter(outcome) : rejectSoon(outcome.result);
+  }
+
+  private newCall(): PromiseCall {
+    return new PromiseCall(this.breaker, this.partition, this.policy, this.work);
   }
 }
 

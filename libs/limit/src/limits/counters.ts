@@ -19,8 +19,8 @@ export class LimitCounters {
     private readonly runtime: Runtime,
   ) {}
 
-  countAdmission({ clientKey }: Claim, waitedMs: number): void {
-    this.topKeys?.record(clientKey, false);
+  countAdmission(claim: Claim, waitedMs: number): void {
+    this.topKeys?.record(claim, false);
     if (waitedMs === 0) this.allowed++;
     else this.countWait(waitedMs);
   }
@@ -34,7 +34,7 @@ export class LimitCounters {
   countRefusal({ claim, outcome }: Answer, dryRun: boolean): void {
     if (dryRun) this.dryRunRefused++;
     else this.refused++;
-    this.topKeys?.record(claim.clientKey, true);
+    this.topKeys?.record(claim, true);
     const { name, runtime } = this;
     const { refusals, traces } = runtime.events;
     const retryAfterMs = Math.ceil(outcome.delayMs);

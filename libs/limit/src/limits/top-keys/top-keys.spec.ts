@@ -2,6 +2,7 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { Runtime } from '../../runtime.js';
 import { MemoryStorage } from '../../storage/memory-storage.js';
+import { storedKey } from '../../storage/stored-key.js';
 import { ManualClock } from '../../testing/manual-clock.js';
 import { TopKeys } from './top-keys.js';
 
@@ -14,7 +15,8 @@ function start({ storage = new MemoryStorage(), name = 'login' } = {}) {
   running.push(runtime);
   const keys = new TopKeys(runtime, name);
   function record(key: string, allowed: number, refused = 0) {
-    for (let i = 0; i < allowed + refused; i++) keys.record(key, i >= allowed);
+    for (let i = 0; i < allowed + refused; i++)
+      keys.record({ clientKey: key, key: storedKey(key) }, i >= allowed);
   }
   return { keys, record, clock, runtime };
 }
@@ -44,7 +46,7 @@ describe('TopKeys', () => {
 
   it('counts a few refusals exactly among a flood of allowed calls', async () => {
     const { keys, record } = start();
-    for (let i = 0; i < 150_000; i++) keys.record(String(i), false);
+    for (let i = 0; i < 150_000; i++) record(String(i), 1);
     record('victim', 0, 3);
     expect(await keys.top()).toEqual([{ key: 'victim', calls: 3, refused: 3 }]);
   });
@@ -77,6 +79,18 @@ describe('TopKeys', () => {
     expect(await apps[0].keys.top({ count: 1 })).toEqual([{ key: 'spread', calls: 14, refused: 12 }]);
   });
 
+  it.each([10, 900])(
+    'counts the calls of a key on an app that never refused it, and has %d busier keys',
+    async (others) => {
+      const storage = new MemoryStorage();
+      const [strict, lenient] = [start({ storage }), start({ storage })];
+      strict.record('alice', 1, 2);
+      lenient.record('alice', 4);
+      for (let i = 0; i < others; i++) lenient.record(`other ${i}`, 5);
+      expect(await strict.keys.top()).toEqual([{ key: 'alice', calls: 7, refused: 2 }]);
+    },
+  );
+
   it('gives a long key as its hash', async () => {
     const { keys, record } = start();
     record('x'.repeat(20_000), 0, 2);
@@ -86,9 +100,9 @@ describe('TopKeys', () => {
   it('does not keep alive the text that a key was cut from', async () => {
     setFlagsFromString('--expose-gc');
     const heapUsed = () => (runInNewContext('gc')(), process.memoryUsage().heapUsed);
-    const { keys } = start();
+    const { keys, record } = start();
     const before = heapUsed();
-    for (let i = 0; i < 500; i++) keys.record(`client-${i}@example.com${' '.repeat(95_000)}`.trim(), true);
+    for (let i = 0; i < 500; i++) record(`client-${i}@example.com${' '.repeat(95_000)}`.trim(), 0, 1);
     expect((heapUsed() - before) / 500).toBeLessThan(5000);
     expect(await keys.top({ count: 1000 })).toHaveLength(500);
   });

@@ -2,8 +2,8 @@ import { z } from 'zod';
 import { parse } from '../../config/problems.js';
 import { choice, fields, wholeNumber } from '../../config/values.js';
 import type { Runtime } from '../../runtime.js';
-import { storedKey } from '../../storage/stored-key.js';
 import type { Timer } from '../../time/timer-heap.js';
+import type { Claim } from '../claim.js';
 import { Sketch } from './sketch.js';
 
 /** One key's use of a limit over the last five minutes. */
@@ -34,6 +34,13 @@ const optionsSchema = fields({
   by: choice('refused', 'calls').default('refused'),
   count: wholeNumber(1, 1000).default(10),
 });
+const questionSchema = z.object({
+  by: z.enum(['refused', 'calls']),
+  count: z.number(),
+  /** Absent for all keys. */
+  keys: z.array(z.string()).optional(),
+});
+type Question = z.output<typeof questionSchema>;
 const answerSchema = z.array(z.object({ key: z.string(), calls: z.number(), refused: z.number() }));
 
 /** The two outcomes are counted apart, so that a few refusals are not lost among many calls. */
@@ -59,33 +66,38 @@ export class TopKeys {
     runtime.onStop(() => runtime.clock.clearTimer(this.timer));
   }
 
-  record(key: string, isRefused: boolean): void {
+  /** A long key goes by the hash that the store already has for it. */
+  record({ clientKey, key }: Pick<Claim, 'clientKey' | 'key'>, isRefused: boolean): void {
     const minute = this.current ?? this.beginMinute();
-    (isRefused ? minute.refused : minute.allowed).add(key.length > LONGEST_KEY ? storedKey(key) : key);
+    (isRefused ? minute.refused : minute.allowed).add(clientKey.length > LONGEST_KEY ? key : clientKey);
   }
 
   async top(options: TopOptions = {}): Promise<TopKey[]> {
-    const question = parse(optionsSchema, options, 'top');
-    const { session } = this.runtime;
-    await session.start();
-    const ranking = new Ranking();
-    for (const answer of await session.storage.bus.ask(this.topic, question)) {
-      for (const { key, calls, refused } of answerSchema.safeParse(answer).data ?? []) {
-        ranking.add(key, calls, refused);
-      }
-    }
-    return ranking.first(question.count, question.by);
+    const { by, count } = parse(optionsSchema, options, 'top');
+    await this.runtime.session.start();
+    const most = count + RUNNERS_UP;
+    const answers = await this.ask({ by, count: most });
+    const leaders = leadersOf(answers, by, count);
+    if (leaders.length === 0 || answers.every(({ length }) => length < most)) return leaders;
+    // A replica that had more keys than it named may have calls of these among the rest.
+    return leadersOf(await this.ask({ by, count, keys: leaders.map(({ key }) => key) }), by, count);
   }
 
+  private async ask(question: Question): Promise<TopKey[][]> {
+    const answers = await this.runtime.session.storage.bus.ask(this.topic, question);
+    return answers.map((answer) => answerSchema.safeParse(answer).data ?? []);
+  }
+
+  /** Keys that had no refusal here are named too, since another replica may have refused them. */
   private answer(question: unknown): TopKey[] {
-    const { data } = optionsSchema.safeParse(question);
+    const { data } = questionSchema.safeParse(question);
     if (!data) return [];
-    const ranking = new Ranking();
+    const ranking = new Ranking(data.keys && new Set(data.keys));
     for (const { allowed, refused } of this.recentMinutes()) {
       allowed.forEach((key, count) => ranking.add(key, count, 0));
       refused.forEach((key, count) => ranking.add(key, count, count));
     }
-    return ranking.first(data.count + RUNNERS_UP, data.by);
+    return ranking.first(data.count, data.by);
   }
 
   private beginMinute(): Minute {
@@ -114,11 +126,20 @@ export class TopKeys {
   }
 }
 
+function leadersOf(answers: TopKey[][], by: Question['by'], count: number): TopKey[] {
+  const ranking = new Ranking();
+  for (const { key, calls, refused } of answers.flat()) ranking.add(key, calls, refused);
+  return ranking.first(count, by).filter((total) => total[by] > 0);
+}
+
 /** Adds up counts by key. */
 class Ranking {
   private readonly totals = new Map<string, TopKey>();
 
+  constructor(private readonly only?: ReadonlySet<string>) {}
+
   add(key: string, calls: number, refused: number): void {
+    if (this.only && !this.only.has(key)) return;
     const total = this.totals.get(key);
     if (!total) return void this.totals.set(key, { key, calls, refused });
     total.calls += calls;
@@ -126,9 +147,8 @@ class Ranking {
   }
 
   /** Ties go by calls and then by key, so that every replica gives one order. */
-  first(count: number, by: 'refused' | 'calls'): TopKey[] {
+  first(count: number, by: Question['by']): TopKey[] {
     return [...this.totals.values()]
-      .filter((total) => total[by] > 0)
       .sort((a, b) => b[by] - a[by] || b.calls - a.calls || (a.key < b.key ? -1 : 1))
       .slice(0, count);
   }

@@ -17,7 +17,7 @@ import {
   DocumentBuilder,
   SwaggerModule,
 } from '@nestjs/swagger';
-import { type LimitModuleOptions, RateLimit, SkipRateLimit, Throttle } from 'nestjs-limit';
+import { type LimitModuleOptions, RateLimit, RateLimiters, SkipRateLimit, Throttle } from 'nestjs-limit';
 import { addRateLimits } from 'nestjs-limit/swagger';
 import { assemble, GLOBAL_GUARD, later, type Platform, PLATFORMS, serve, type Setup } from '../guard/rig.js';
 
@@ -162,6 +162,60 @@ describe('addRateLimits', () => {
     expect(document.paths['/unguarded'].get.description).toBe(`Rate limit: ${site}.`);
   });
 
+  it.each([
+    [{ maxConcurrent: 3 }, '3 at a time, for each IP address'],
+    [{ rate: '1000/month', key: 'global' }, '1000 per calendar month in UTC, for all clients together'],
+    [
+      { rate: '9/day', timeZone: 'europe/berlin' },
+      '9 per calendar day in Europe/Berlin, for each IP address',
+    ],
+    [{ rate: '9/day' }, '9 per day, for each IP address'],
+    [
+      { rate: '9/year', timeZone: 'Asia/Tokyo', anchor: '2026-04-01' },
+      '9 per year from 2026-04-01 00:00 Asia/Tokyo, for each IP address',
+    ],
+    [
+      { rate: '9/week', timeZone: 'Asia/Tokyo', anchor: '2026-04-01T09:30+02:00' },
+      '9 per week from 2026-04-01 07:30 UTC, for each IP address',
+    ],
+    [
+      { rate: '9/h', key: () => 'a', lookup: () => undefined },
+      '9 per hour, for each client, unless the client has its own limit',
+    ],
+    [
+      { rate: '9/1500ms', cost: 2, skipIf: () => false },
+      '9 per 1500 milliseconds, for each IP address, at a cost of 2, with exceptions',
+    ],
+  ])('puts %j into words', async (login: any, words) => {
+    const { document } = await documented({ limits: { login } }, { controllers: [Shop] });
+    expect(document.paths['/login'].post.description).toBe(`Signs in.\n\nRate limit: ${words} (\`login\`).`);
+  });
+
+  it('lists a limit with `always` wherever it refuses, beside the others', async () => {
+    @Controller()
+    class Api {
+      @Get('plain') plain() {}
+      @Get('login') @RateLimit('login') login() {}
+      @Get('free') @SkipRateLimit() free() {}
+      @Get('unbilled') @SkipRateLimit('quota') unbilled() {}
+    }
+    const { document, url } = await documented(
+      { limits: { ...limits, quota: { rate: '1/year', always: true } } },
+      { controllers: [Api], providers: [GLOBAL_GUARD] },
+    );
+    expect(limitedIn(document)).toEqual(['GET /plain', 'GET /login']);
+    expect(await refusingIn(document, url)).toEqual(limitedIn(document));
+    expect(document.paths['/login'].get.description).toMatch(
+      /^Rate limits: .*`login`.*; 1 per calendar year.*`quota`/,
+    );
+  });
+
+  it('shows the declared limit while an override is in force', async () => {
+    const { document, nest } = await documented({ limits }, { controllers: [Shop] });
+    await nest.get(RateLimiters).get('login').override({ rate: '1/s', dryRun: true }, '1h');
+    expect(addRateLimits(nest, createDocument(nest))).toEqual(document);
+  });
+
   it('leaves alone a @RateLimit that no guard applies, and covers each method of @All', async () => {
     const { document } = await documented({ limits }, { controllers: [Shop] });
     expect(document.paths['/unguarded']).toEqual({
@@ -171,7 +225,7 @@ describe('addRateLimits', () => {
     expect(limitedIn(document)).toEqual(expect.arrayContaining(['GET /any', 'DELETE /any']));
   });
 
-  it.each([[['x-ratelimit']], [['draft-10']], [false]])(
+  it.each([[['x-ratelimit']], [['draft-10']], [['draft-12']], [false]])(
     'describes the body and the headers of a real refusal, with the headers %j',
     async (headers: any) => {
       const { document, url } = await documented(

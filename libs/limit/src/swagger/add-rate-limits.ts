@@ -66,7 +66,9 @@ function match(paths: object, endpoints: Endpoints): Map<Operation, Endpoint> {
 /** A dry run is left out, as no client can notice it. */
 function limitsOn(route: Route, globalScopes: readonly GuardScope[]): Choice[] {
   const choices = [...globalScopes, ...route.scopes].flatMap((scope) => route.choicesFor(scope));
-  return [...new Set(choices)].filter((choice) => typeof choice === 'function' || !choice.settings.dryRun);
+  return [...new Set(choices)].filter(
+    (choice) => typeof choice === 'function' || !choice.declared.settings.dryRun,
+  );
 }
 
 /** What the app says of the operation itself stands. */

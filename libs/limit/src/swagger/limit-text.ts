@@ -13,22 +13,32 @@ export function lineOn(choices: readonly Choice[]): string {
   const texts = choices.map((choice) =>
     typeof choice === 'function'
       ? 'a limit that depends on the request'
-      : `${termsOf(choice.settings)} (${codeSpan(choice.name)})`,
+      : `${termsOf(choice.declared.settings)} (${codeSpan(choice.name)})`,
   );
   return `Rate limit${texts.length > 1 ? 's' : ''}: ${texts.join('; ')}.`;
 }
 
-function termsOf({ rate, burst, key, cost, skipIf }: LimitSettings): string {
+function termsOf(settings: LimitSettings): string {
+  const { burst, key, cost, skipIf, lookup } = settings;
   const terms = [
-    rate && `${rate.count} per ${periodOf(rate.periodMs)}`,
+    allowanceOf(settings),
     burst !== undefined && `in bursts of up to ${burst}`,
     key === 'global' ? 'for all clients together' : key === 'ip' ? 'for each IP address' : 'for each client',
     typeof cost === 'function'
       ? 'at a cost that depends on the request'
       : cost !== 1 && `at a cost of ${cost}`,
     skipIf && 'with exceptions',
+    lookup && 'unless the client has its own limit',
   ];
   return terms.filter(Boolean).join(', ');
+}
+
+function allowanceOf({ algorithm, rate, maxConcurrent, timeZone = 'UTC', anchor }: LimitSettings): string {
+  if (!rate) return `${maxConcurrent} at a time`;
+  if (algorithm !== 'calendar-window') return `${rate.count} per ${periodOf(rate.periodMs)}`;
+  if (!anchor) return `${rate.count} per calendar ${rate.unit} in ${timeZone}`;
+  const start = new Date(anchor.time).toISOString().slice(0, 16).replace('T', ' ');
+  return `${rate.count} per ${rate.unit} from ${start} ${anchor.isLocal ? timeZone : 'UTC'}`;
 }
 
 function periodOf(periodMs: number): string {

@@ -6,7 +6,7 @@ const text = (description: string) => ({ description, schema: { type: 'string' }
 
 const POLICY = 'For each limit, its quota (`q`) in a window of `w` seconds.';
 
-const HEADERS: Record<HeaderStyle | 'draft-12', object> = {
+const HEADERS: Record<HeaderStyle, object> = {
   'x-ratelimit': {
     'X-RateLimit-Limit': integer('The most that the tightest limit allows at once.'),
     'X-RateLimit-Remaining': integer('What is left of that.'),

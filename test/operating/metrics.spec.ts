@@ -80,6 +80,22 @@ describe('LimitPrometheusModule', () => {
     );
   });
 
+  it('reports slots in use and failed lookups, of the limits that have them', async () => {
+    const registry = new Registry();
+    const lookup = () => Promise.reject(new Error('down'));
+    const app = await start(registry, {
+      limits: { streams: { maxConcurrent: 5 }, quota: { rate: '9/month', lookup } },
+    });
+    await app.take(2, 'streams');
+    await (await app.limiters.get('streams').take('bob')).release();
+    await app.take(3, 'quota');
+
+    expect((await scrape(registry)).filter((line) => /^limit_(slots|lookup)/.test(line))).toEqual([
+      'limit_slots_in_use{limit="streams"} 2',
+      'limit_lookup_failures_total{limit="quota"} 1',
+    ]);
+  });
+
   it('has series for load shedding and an adaptive limit only where they are configured', async () => {
     const [plain, adaptive] = [new Registry(), new Registry()];
     await start(plain);

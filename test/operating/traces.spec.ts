@@ -3,10 +3,12 @@ import { Controller, Get, Injectable } from '@nestjs/common';
 import { context, trace } from '@opentelemetry/api';
 import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-hooks';
 import { BasicTracerProvider, type ReadableSpan } from '@opentelemetry/sdk-trace-base';
-import { CircuitBreaker, LoadGroup, Priority } from 'nestjs-limit';
+import { CircuitBreaker, LoadGroup, Pace, Priority, RateLimit } from 'nestjs-limit';
 import { LimitOtelModule } from 'nestjs-limit/otel';
-import { PLATFORMS, serve } from '../guard/rig.js';
+import { RedisStorage } from 'nestjs-limit/redis';
+import { GLOBAL_GUARD, PLATFORMS, serve } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
+import { startRedis } from '../support/redis.js';
 import { closeApps, startApp } from './apps.js';
 
 const tracer = new BasicTracerProvider().getTracer('test');
@@ -39,6 +41,87 @@ async function serveTraced(options: object, setup: object) {
   }
   return { ...server, get };
 }
+
+describe.each(['memory', 'Redis'])("a limit's span events in %s", (kind) => {
+  let redis;
+  beforeAll(async () => void (redis = kind === 'Redis' ? await startRedis() : undefined));
+  afterAll(() => redis?.stop());
+  const optionsWith = (limits: object) => ({
+    limits,
+    clock: undefined,
+    storage: redis && new RedisStorage(redis.url, { namespace: randomUUID(), timeout: '10s' }),
+  });
+  const refusal = (policy: string, dryRun = false) => [
+    'limit.refusal',
+    { 'limit.policy': policy, 'limit.retry_after_ms': expect.any(Number), 'limit.dry_run': dryRun },
+  ];
+  const wait = (policy: string) => [
+    'limit.wait',
+    { 'limit.policy': policy, 'limit.wait_ms': expect.any(Number) },
+  ];
+
+  it.each(PLATFORMS)('mark exactly the requests that the guard refuses on %s', async (platform) => {
+    @Controller()
+    class Shop {
+      @Get('login') @RateLimit('login') login() {}
+      @Get('trial') @RateLimit('trial') trial() {}
+    }
+    const { get } = await serveTraced(
+      optionsWith({ login: { rate: '3/h' }, trial: { rate: '1/h', dryRun: true } }),
+      {
+        platform,
+        controllers: [Shop],
+        providers: [GLOBAL_GUARD],
+      },
+    );
+
+    const replies = await Promise.all(Array.from({ length: 6 }, () => get('/login')));
+    expect(replies.sort((a, b) => a.status - b.status)).toEqual([
+      ...Array(3).fill({ status: 200, events: [] }),
+      ...Array(3).fill({ status: 429, events: [refusal('login')] }),
+    ]);
+    await get('/trial');
+    expect(await get('/trial')).toEqual({ status: 200, events: [refusal('trial', true)] });
+  });
+
+  it("go to each caller's own span, though their calls are decided together", async () => {
+    const { limiters } = await startApp({
+      imports,
+      options: optionsWith({ paced: { rate: '2/s', burst: 1, queue: 1 } }),
+    });
+    const calls = [1, 1, 1, 9].map((cost) => traced(() => limiters.get('paced').take('alice', { cost })));
+
+    expect(await Promise.all(calls.map(({ done }) => done))).toEqual([
+      [],
+      [wait('paced')],
+      [refusal('paced')],
+      [['limit.refusal', { 'limit.policy': 'paced', 'limit.dry_run': false }]],
+    ]);
+  });
+
+  it('tell of a wait for a slot, and of a refusal, under @Pace', async () => {
+    let finish!: () => void;
+    const finished = new Promise<void>((resolve) => (finish = resolve));
+    @Injectable()
+    class Model {
+      @Pace('streams') async ask() {
+        await finished;
+      }
+      @Pace('daily') async train() {}
+    }
+    const options = optionsWith({
+      streams: { maxConcurrent: 1, maxWait: '20s' },
+      daily: { rate: '1/day', maxWait: '1s' },
+    });
+    const model = (await startApp({ imports, options, providers: [Model] })).nest.get(Model);
+
+    const asks = [1, 2].map(() => traced(() => model.ask()));
+    await model.train();
+    expect(await traced(() => model.train()).done).toEqual([refusal('daily')]);
+    finish();
+    expect(await Promise.all(asks.map(({ done }) => done))).toEqual([[], [wait('streams')]]);
+  });
+});
 
 describe("a breaker's span events", () => {
   it('tell of each retry, the refusal that ends them, and the fallback', async () => {

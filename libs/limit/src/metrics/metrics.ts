@@ -55,6 +55,20 @@ export const METRICS: readonly Metric[] = [
     read: ofLimits(({ decisions }) => each('outcome', decisions)),
   },
   {
+    name: 'limit.slots.in_use',
+    unit: '{slot}',
+    kind: 'level',
+    description: 'Slots that are held, over all keys of a limit with maxConcurrent',
+    read: ofLimits(({ slotsInUse }) => one(slotsInUse)),
+  },
+  {
+    name: 'limit.lookup.failures',
+    unit: '{lookup}',
+    kind: 'counter',
+    description: 'Lookups that threw, gave bad fields or took too long',
+    read: ofLimits(({ lookupFailures }) => one(lookupFailures)),
+  },
+  {
     name: 'limit.breaker.state',
     unit: '{circuit}',
     kind: 'level',

@@ -76,8 +76,10 @@ describe('in a healthy Cluster', () => {
     for (const app of apps) await passes(100, (key) => app.take(key));
 
     const advice = 'must be given as an ioredis Cluster';
-    expect(logged).toContainEqual(expect.stringMatching(`The storage is down.*MOVED.*${advice}`));
-    expect(logged).toContainEqual(expect.stringMatching(`some decisions with MOVED.*${advice}`));
+    for (const { events } of apps) {
+      const error = { message: expect.stringMatching(`MOVED.*${advice}`) };
+      await eventually(() => expect(events).toMatchObject([{ status: 'down', error }]));
+    }
   });
 
   test('a key keeps its count while its slot moves and after, with no more than the ACL in the manual', async () => {

@@ -119,6 +119,27 @@ describe('the connection', () => {
     expect([app.events, logged.slice(1)]).toEqual([[], []]);
   });
 
+  test('needs no more than that for quotas and slots either', async () => {
+    const limits = {
+      limit: { rate: '5/month', lookup: () => undefined },
+      slots: { maxConcurrent: 1, maxWait: '20s' },
+    };
+    const url = await addUser('least', LEAST_ACL);
+    const app = await startApp(url, limits, { onStorageError: 'deny' });
+    const other = await startApp(url, limits, { onStorageError: 'deny', namespace: app.namespace });
+
+    await app.take();
+    await app.limiter().refresh('key');
+    const held = await app.limiter('slots').take('key');
+    const waiting = other.limiter('slots').take('key');
+    expect(await other.take()).toMatchObject({ used: 2 });
+    await held.release();
+
+    expect(await waiting).toMatchObject({ allowed: true });
+    expect(await redis.call('ACL', 'LOG')).toEqual([]);
+    expect([app.events, other.events]).toEqual([[], []]);
+  });
+
   test('is not made, or even read, by an app that is disabled', async () => {
     const accepted = async () =>
       Number(/total_connections_received:(\d+)/.exec(await redis.call('INFO'))![1]);

@@ -1,11 +1,10 @@
-// Each check reads the record of a run, and gives `{ figures, problems }`. Requests, faults and outages are
-// spans, `{ from, to }`, in milliseconds of the soak's own clock.
+// Each check, here and in ./features, reads the record of a run and gives `{ figures, problems }`.
+import { isShed } from './features/shedding.js';
+import { isKilledDuring, largest, length, NEWS_DELAY_MS, number, overlap, seconds, sum } from './spans.js';
 
 /** The `checkout` limit of apps/demo/src/limit.options.ts, which the bot floods. */
 const [BURST, RATE_PER_MS] = [20, 5 / 1000];
 
-/** A replica's word of an outage takes a moment to arrive. */
-const NEWS_DELAY_MS = 100;
 const STORAGE_RECOVERY_MS = 5000;
 export const CIRCUIT_RECOVERY_MS = 15_000;
 
@@ -15,21 +14,17 @@ const GROWTH = [
   { resource: 'sockets', label: 'Sockets', allowed: 10 },
 ];
 
-const overlap = (a, b) => a.from <= b.to && b.from <= a.to;
-const length = ({ from, to }) => to - from;
-const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
-const sum = (values) => values.reduce((a, b) => a + b, 0);
-const number = (value) => value.toLocaleString('en', { maximumFractionDigits: 1 });
-export const seconds = (ms) => `${(ms / 1000).toFixed(1)} s`;
-
-const isKilledDuring = (faults, replica, span) =>
-  faults.some((fault) => fault.replica === replica && overlap(fault, span));
-
-/** Every route has a fallback and only the bot is over a limit, so any other error is the library's. */
+/**
+ * The shop's routes have fallbacks, other streams name the errors that are their due, and what is shed has a check of
+ * its own. Any other error is the library's.
+ */
 export function checkAnswers({ requests, faults }) {
   const isRefused = ({ stream, status }) => stream.isBot && status === 429;
   const isCutOff = (request) => request.error && isKilledDuring(faults, request.replica, request);
-  const wrong = requests.filter((each) => !(each.status < 300 || isRefused(each) || isCutOff(each)));
+  const isDue = ({ stream, status }) => status < 300 || stream.mayGet?.includes(status);
+  const wrong = requests.filter(
+    (each) => !(isDue(each) || isRefused(each) || isShed(each) || isCutOff(each)),
+  );
   // A refusal calls no partner, so none of its time is spent waiting for one.
   const times = requests
     .filter(isRefused)
@@ -42,7 +37,7 @@ export function checkAnswers({ requests, faults }) {
   return {
     figures: {
       Requests: number(requests.length),
-      'Refused with 429': number(times.length),
+      'Bot refused with 429': number(times.length),
       'Cut off by the killing of their replica': number(requests.filter(isCutOff).length),
       'Unanswered, or answered wrongly': number(wrong.length),
       'Time to refuse: median / p99 / longest': `${percentiles.map(number).join(' / ')} ms`,
@@ -80,7 +75,7 @@ export function checkAdmissions({ requests, faults, outages, durationMs }) {
   const figures = {};
   const problems = [];
   for (const [source, buckets] of Object.entries({ Redis: shared, 'a replica alone': local })) {
-    const tallies = buckets
+    const counts = buckets
       .filter((bucket) => bucket.length > 0)
       .map((bucket) => {
         const from = Math.min(...bucket.map((each) => each.from));
@@ -89,7 +84,7 @@ export function checkAdmissions({ requests, faults, outages, durationMs }) {
           problems.push(`${seconds(from)}: ${source} admitted ${bucket.length} of ${allowed} allowed`);
         return { count: bucket.length, allowed };
       });
-    const total = (field) => number(sum(tallies.map((tally) => tally[field])));
+    const total = (field) => number(sum(counts.map((each) => each[field])));
     figures[`Bot admitted by ${source}`] = `${total('count')} of ${total('allowed')} allowed`;
   }
   figures['Bot admitted as a fault began or ended'] = number(

@@ -5,7 +5,8 @@ import { CIRCUIT_RECOVERY_MS } from './checks.js';
  * The faults of a soak, in tracks that run side by side, so that faults of different tracks overlap.
  * `calmMs` and `lastsMs` are ranges.
  */
-export function tracksOf({ redis, replicas, setPartner }) {
+export function tracksOf({ redis, replicas, setPartner }, workload) {
+  let endSurge;
   const partnerFault = (partner, mode) => ({
     name: `${partner} ${mode}`,
     partner,
@@ -20,8 +21,8 @@ export function tracksOf({ redis, replicas, setPartner }) {
       lastsMs: [1000, 10_000],
       kinds: [
         { name: 'Redis frozen', begin: redis.freeze, end: redis.thaw },
-        { name: 'Redis killed', begin: redis.kill, end: redis.restart },
-        { name: 'Redis emptied', end: () => redis.call('FLUSHALL') },
+        { name: 'Redis killed', begin: redis.kill, end: redis.restart, wipes: true },
+        { name: 'Redis emptied', end: () => redis.call('FLUSHALL'), wipes: true },
       ],
     },
     {
@@ -46,6 +47,18 @@ export function tracksOf({ redis, replicas, setPartner }) {
         partnerFault('payments', 'slow'),
         partnerFault('inventory', 'down'),
         partnerFault('carrier', 'slow'),
+      ],
+    },
+    {
+      target: 'load',
+      calmMs: [10_000, 25_000],
+      lastsMs: [6000, 12_000],
+      kinds: [
+        {
+          name: 'a surge of reports',
+          begin: () => void (endSurge = workload.surge()),
+          end: () => endSurge(),
+        },
       ],
     },
   ];

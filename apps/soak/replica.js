@@ -1,9 +1,17 @@
-// The demo, telling its parent of its events and of what it holds after a full collection.
+// The demo and the soak's own routes, telling its parent of its events and of what it holds after a full collection.
 import { createHook } from 'node:async_hooks';
 import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { NestFactory } from '@nestjs/core';
 import { Clock, LimitEvents } from 'nestjs-limit';
-import { AppModule } from '../../build/demo/app.module.js';
+import { limitOptions } from '../../build/demo/limit.options.js';
+import { SoakController, soakOptions } from './routes.js';
+
+// The demo's module reads its options as it loads.
+Object.assign(limitOptions, soakOptions, {
+  limits: { ...limitOptions.limits, ...soakOptions.limits },
+  breakers: { ...limitOptions.breakers, ...soakOptions.breakers },
+});
+const { AppModule } = await import('../../build/demo/app.module.js');
 
 // process.getActiveResourcesInfo() would miss whatever is unref'd.
 const live = { Timeout: new Set(), TCPWRAP: new Set() };
@@ -12,7 +20,8 @@ createHook({
   destroy: (id) => live.Timeout.delete(id) || live.TCPWRAP.delete(id),
 }).enable();
 
-const app = await NestFactory.create(AppModule.register(process.env.PARTNERS_URL));
+const shop = AppModule.register(process.env.PARTNERS_URL);
+const app = await NestFactory.create({ ...shop, controllers: [...(shop.controllers ?? []), SoakController] });
 const { storage$, breakers$ } = app.get(LimitEvents);
 storage$.subscribe(({ status }) => process.send({ storage: status }));
 breakers$.subscribe(({ name, to }) => to === 'open' && process.send({ opened: name }));

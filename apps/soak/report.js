@@ -1,6 +1,6 @@
 import { availableParallelism, cpus, loadavg } from 'node:os';
 import { format } from 'prettier';
-import { seconds } from './checks.js';
+import { seconds } from './spans.js';
 
 /** The figures of a run, as Markdown for docs/soak.md. */
 export function report({ seed, duration, redisInfo, longestStallMs, faults, checks }) {
@@ -12,6 +12,7 @@ export function report({ seed, duration, redisInfo, longestStallMs, faults, chec
         .join(' / '),
       'Replicas killed': count('target', 'replica'),
       'Partners down or slow': count('target', 'partner'),
+      Surges: count('target', 'load'),
     },
     ...checks.map((check) => check.figures),
     { "Longest turn of a replica's event loop": seconds(longestStallMs) },

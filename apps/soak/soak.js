@@ -5,18 +5,28 @@ import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import ms from 'ms';
 import { startFleet } from '../fleet/fleet.js';
-import { bot, sendTraffic, shoppers } from '../fleet/traffic.js';
-import {
-  checkAdmissions,
-  checkAnswers,
-  checkCircuits,
-  checkGrowth,
-  checkOutages,
-  seconds,
-} from './checks.js';
+import { checkAdmissions, checkAnswers, checkCircuits, checkGrowth, checkOutages } from './checks.js';
 import { visitDashboard } from './dashboard.js';
 import { inflict, plan, tracksOf } from './faults.js';
+import { checkQuotas } from './features/quotas.js';
+import { checkSharedKeys } from './features/shared-keys.js';
+import { checkShedding } from './features/shedding.js';
+import { checkSlots } from './features/slots.js';
 import { report } from './report.js';
+import { seconds } from './spans.js';
+import { Workload } from './workload.js';
+
+const CHECKS = [
+  checkAnswers,
+  checkAdmissions,
+  checkOutages,
+  checkCircuits,
+  checkQuotas,
+  checkSlots,
+  checkSharedKeys,
+  checkShedding,
+  checkGrowth,
+];
 
 const { duration, seed, verbose } = parseArgs({
   options: {
@@ -39,40 +49,51 @@ function randomFor(purpose) {
 
 const say = (text, at = performance.now()) => console.log(`${seconds(at).padStart(8)}  ${text}`);
 
-const record = { durationMs, requests: [], outages: [], openings: [], samples: [] };
+const record = {
+  durationMs,
+  requests: [],
+  outages: [],
+  openings: [],
+  samples: [],
+  holds: [],
+  audits: [],
+  endStates: [],
+};
 // Tells a starved machine from a library that hangs.
 let longestStallMs = 0;
+
+const ending = new AbortController();
 
 function endOutage(replica, at) {
   const outage = record.outages.findLast((each) => each.replica === replica);
   if (outage) outage.to ??= at;
 }
 
+/** From the clock that all processes share to this one's. */
+const clockOffsetMs = performance.now() - Number(process.hrtime.bigint()) / 1e6;
+process.env.BILLED_FROM = new Date(Date.now() - ms('1d')).toISOString();
+
 const fleet = await startFleet({
   args: ['--expose-gc', fileURLToPath(new URL('replica.js', import.meta.url))],
   onLine: ({ name }, line) => verbose && say(`  ${name}  ${line}`),
-  onMessage({ name: replica }, { storage, opened, usage, stallMs = 0 }) {
+  onMessage({ name: replica }, { storage, opened, held, usage, stallMs = 0 }) {
     const at = performance.now();
     if (storage === 'down') record.outages.push({ replica, from: at });
     if (storage === 'up') endOutage(replica, at);
     if (opened) record.openings.push({ replica, partner: opened, at });
+    if (held) record.holds.push({ ...held, from: held.from + clockOffsetMs, to: held.to + clockOffsetMs });
     longestStallMs = Math.max(longestStallMs, stallMs);
-    if (usage && replica === 'replica 1') record.samples.push(usage);
+    if (usage && replica === 'replica 1' && !ending.signal.aborted) record.samples.push(usage);
   },
 });
 record.replicas = fleet.replicas.map(({ name }) => name);
 const redisInfo = await fleet.redis.call('INFO', 'server');
 
 say(`Soaking for ${duration} with seed ${seed}`);
-const ending = new AbortController();
-const traffic = sendTraffic({
-  replicas: fleet.replicas,
-  streams: [...shoppers(randomFor('clients')), bot('POST /orders', 40)],
-  signal: ending.signal,
-  onResult: (request) => record.requests.push(request),
-});
+const workload = new Workload(fleet.replicas, record);
+workload.start(randomFor('clients'));
 const visits = visitDashboard(fleet.replicas[0], ending.signal);
-const tracks = tracksOf(fleet).map((track) =>
+const tracks = tracksOf(fleet, workload).map((track) =>
   inflict(plan(track, randomFor(track.target), durationMs), ({ name, lastsMs, replica }, at) => {
     say(lastsMs ? `${name} for ${seconds(lastsMs)}` : name, at);
     endOutage(replica, at);
@@ -80,15 +101,13 @@ const tracks = tracksOf(fleet).map((track) =>
 );
 await Promise.all([sleep(durationMs), ...tracks]);
 ending.abort();
-await traffic;
+await workload.stop();
 record.requests.push(...(await visits));
 record.faults = (await Promise.all(tracks)).flat();
 for (const replica of record.replicas) endOutage(replica, performance.now());
 await fleet.stop();
 
-const checks = [checkAnswers, checkAdmissions, checkOutages, checkCircuits, checkGrowth].map((check) =>
-  check(record),
-);
+const checks = CHECKS.map((check) => check(record));
 console.log(
   `\n${await report({ seed, duration, redisInfo, longestStallMs, faults: record.faults, checks })}`,
 );

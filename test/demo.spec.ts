@@ -7,7 +7,8 @@ import { Clock, LimitEvents } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
 import { AppModule } from '../apps/demo/src/app.module.js';
 import { startPartners } from '../apps/demo/src/partners.server.js';
-import { tour } from '../apps/demo/src/tour.js';
+import { accountsTour, overloadTour, tour } from '../apps/demo/src/tour.js';
+import { later } from './guard/rig.js';
 
 const OUTPUT = `\
 {"shipping":"quoted"} 200
@@ -26,34 +27,52 @@ payments is healthy
 `;
 
 /** Gives each line to a real shell, except that `sleep` moves the app's clock. */
-async function follow(lines: string, clock: ManualClock): Promise<string> {
+async function follow(lines: string, clock?: ManualClock): Promise<string> {
   let output = '';
   for (const line of lines.split('\n').filter(Boolean)) {
-    if (line.startsWith('sleep ')) await clock.advance(`${line.slice('sleep '.length)}s`);
+    if (line.startsWith('sleep ')) await clock!.advance(`${line.slice('sleep '.length)}s`);
     else output += (await promisify(exec)(line, { env: { PATH: process.env.PATH } })).stdout;
   }
   return output;
 }
 
-it("the demo's curl tour shows a 429, the fallback, and the circuit opening and closing", async () => {
-  const clock = new ManualClock();
+async function start(clock: Clock) {
   const partners = await startPartners(0);
+  later(() => partners.stop());
   const module = await Test.createTestingModule({ imports: [AppModule.register(partners.url)] })
     .overrideProvider(Clock)
     .useValue(clock)
     .compile();
   const app = module.createNestApplication({ logger: false });
+  later(() => app.close());
+  await app.listen(0, '127.0.0.1');
+  return { app, shop: await app.getUrl(), partners: partners.url };
+}
+
+it("the demo's curl tour shows a 429, the fallback, and the circuit opening and closing", async () => {
+  const clock = new ManualClock();
+  const { app, shop, partners } = await start(clock);
   const states: string[] = [];
   app.get(LimitEvents).breakers$.subscribe(({ name, to }) => states.push(`${name} ${to}`));
 
-  try {
-    await app.listen(0, '127.0.0.1');
-    expect(await follow(tour(await app.getUrl(), partners.url), clock)).toBe(OUTPUT);
-    expect(states).toEqual(['payments open', 'payments half-open', 'payments closed']);
-  } finally {
-    await app.close();
-    partners.stop();
-  }
+  expect(await follow(tour(shop, partners), clock)).toBe(OUTPUT);
+  expect(states).toEqual(['payments open', 'payments half-open', 'payments closed']);
+});
+
+it("its accounts show a plan's quota, the usage page and a stream's slots", async () => {
+  const { shop } = await start(new ManualClock());
+  expect((await follow(accountsTour(shop))).split('\n')).toEqual([
+    '{"exported":true} 201',
+    '{"exported":true} 201',
+    expect.stringMatching(/RATE_LIMITED.* 429$/),
+    expect.stringMatching(/^{"used":2,"limit":2,"daysLeft":\d+} 200$/),
+    ...['200', '200', '429', ''],
+  ]);
+});
+
+it('its search serves some of a flood, and refuses the rest', async () => {
+  const { shop } = await start(new Clock());
+  expect(await follow(overloadTour(shop))).toMatch(/^ *\d+ 200\n *\d+ 503\n$/);
 });
 
 it('the README shows the same tour', () => {

@@ -1,19 +1,22 @@
 import { type DynamicModule, Module } from '@nestjs/common';
 import { LimitModule } from 'nestjs-limit';
 import { LimitDashboardModule } from 'nestjs-limit/dashboard';
-import { limitOptions } from './limit.options.js';
+import { AccountsController } from './accounts.controller.js';
+import { CatalogController } from './catalog.controller.js';
+import { withPlans } from './limit.options.js';
 import { OrdersController } from './orders.controller.js';
 import { PartnersClient } from './partners.client.js';
 import { PaymentsService } from './payments.service.js';
+import { PlansModule, PlansService } from './plans.service.js';
 import { WarehouseService } from './warehouse.service.js';
 
 @Module({
   imports: [
-    LimitModule.forRoot(limitOptions),
+    LimitModule.forRootAsync({ imports: [PlansModule], inject: [PlansService], useFactory: withPlans }),
     // The demo listens on loopback alone. A real app gives `guards` here.
-    LimitDashboardModule.register({ path: 'limits', unprotected: true }),
+    LimitDashboardModule.register({ path: 'limits', unprotected: true, showKeys: true }),
   ],
-  controllers: [OrdersController],
+  controllers: [OrdersController, AccountsController, CatalogController],
   providers: [PaymentsService, WarehouseService],
 })
 export class AppModule {

@@ -1,7 +1,7 @@
 import { NestFactory } from '@nestjs/core';
 import { AppModule } from './app.module.js';
 import { startPartners } from './partners.server.js';
-import { tour } from './tour.js';
+import { accountsTour, overloadTour, tour } from './tour.js';
 
 const port = Number(process.env.PORT ?? 3000);
 const partnersUrl = process.env.PARTNERS_URL ?? (await startPartners(port + 1)).url;
@@ -12,5 +12,7 @@ await app.enableShutdownHooks().listen(port, '127.0.0.1');
 if (process.env.NODE_ENV !== 'production') {
   const url = await app.getUrl();
   console.log(`\nThe demo is running, with its dashboard at ${url}/limits`);
-  console.log(`Try these in another terminal:\n${tour(url, partnersUrl)}`);
+  console.log(
+    `Try these in another terminal:\n${tour(url, partnersUrl)}${accountsTour(url)}${overloadTour(url)}`,
+  );
 }

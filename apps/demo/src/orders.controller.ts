@@ -1,5 +1,5 @@
 import { Controller, Get, Post, UseGuards } from '@nestjs/common';
-import { RateLimit, Throttle } from 'nestjs-limit';
+import { Priority, RateLimit, Throttle } from 'nestjs-limit';
 import { type Payment, PaymentsService } from './payments.service.js';
 import { type Quote, type Stock, WarehouseService } from './warehouse.service.js';
 
@@ -15,6 +15,7 @@ export class OrdersController {
 
   @Post()
   @RateLimit('checkout')
+  @Priority('critical')
   create(): Promise<Payment> {
     return this.payments.charge(++this.lastOrder);
   }

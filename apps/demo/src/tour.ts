@@ -1,3 +1,5 @@
+const ALL_AT_ONCE = `--no-progress-meter -Z --parallel-immediate --parallel-max 300 -o /dev/null -w '%{http_code}\\n'`;
+
 /** Shell lines that show a limit and a circuit at work. curl sends one request for each number in brackets. */
 export function tour(shop: string, partners: string): string {
   return `
@@ -12,5 +14,25 @@ curl -s -w ' %{http_code}\\n' -X POST '${shop}/orders?n=[1-5]'
 curl -s -X PUT '${partners}/payments/healthy'
 sleep 3
 curl -s -w ' %{http_code}\\n' -X POST '${shop}/orders?n=[1-2]'
+`;
+}
+
+/** Shell lines that show a quota and slots. */
+export function accountsTour(shop: string): string {
+  return `
+# Ada's plan has two exports a month, counted from her billing day.
+curl -s -w ' %{http_code}\\n' -X POST '${shop}/accounts/ada/exports?n=[1-3]'
+curl -s -w ' %{http_code}\\n' '${shop}/accounts/ada/usage'
+
+# She may have two streams open at a time: the third gets a 429.
+curl ${ALL_AT_ONCE} '${shop}/accounts/ada/tracking?n=[1-3]' | sort
+`;
+}
+
+/** A shell line that shows load shedding. */
+export function overloadTour(shop: string): string {
+  return `
+# Three seconds of work arrive at once. Within a second each client has its answer or a 503, and none has to give up.
+curl ${ALL_AT_ONCE} '${shop}/catalog/search?n=[1-300]' | sort | uniq -c
 `;
 }

@@ -4,7 +4,7 @@ import { OverloadedException } from '../../exceptions.js';
 import type { Slot } from '../../shedding/adaptive-limit.js';
 import type { Dismissal, Waiter } from '../../shedding/admission-queue.js';
 import type { PriorityLevel } from '../../shedding/load-shedding.js';
-import type { MaybePromise } from '../maybe-async.js';
+import type { MaybePromise } from '../../maybe-async.js';
 import { rawOf } from '../transports/http-response.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { tcpConnectionOf } from '../transports/rpc.js';

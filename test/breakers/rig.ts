@@ -1,7 +1,7 @@
 import { Logger } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { BreakerRegistry } from '../../libs/limit/src/breakers/breaker-registry.js';
-import { callForPromise } from '../../libs/limit/src/breakers/direct-attempt.js';
+import { callForPromise } from '../../libs/limit/src/breakers/call-for-promise.js';
 import { StreamCall } from '../../libs/limit/src/breakers/stream-call.js';
 import { policyOf } from '../../libs/limit/src/breakers/work.js';
 import { breakerSchema, hedgeSchema, retrySchema } from '../../libs/limit/src/config/breaker-schema.js';

@@ -47,7 +47,7 @@ export class BreakerCore {
     readonly name: string,
     private fields: BreakerFields,
     readonly runtime: Runtime,
-    private readonly passive = false,
+    readonly passive = false,
   ) {
     this.settings = { ...BREAKER_DEFAULTS, ...fields };
     this.enforces = runtime.enabled && !passive;

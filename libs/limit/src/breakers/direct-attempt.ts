@@ -11,27 +11,11 @@ import type { Partition } from './partition.js';
 import { PromiseCall } from './promise-call.js';
 import { type CallPolicy, type CallSetup, type RunningAttempt, timeoutOf, type Work } from './work.js';
 
-/** Makes a protected call that gives a promise. */
-export function callForPromise(
-  breaker: BreakerCore,
-  partition: Partition,
-  policy: CallPolicy,
-  work: Work,
-): Promise<unknown> {
-  const { settings } = breaker;
-  const mayWait = work.pace || settings.maxConcurrent === 'auto' || !partition.bulkhead.hasRoom;
-  const mayBeCutShort = work.signal || work.watchResponse || policy.hedge || policy.deadline > 0;
-  const judgesValue = policy.isFailureResult || settings.isFailureResult;
-  return mayWait || mayBeCutShort || judgesValue || !breaker.enforces
-    ? new PromiseCall(breaker, partition, policy, work).start()
-    : new DirectAttempt(breaker, partition, policy, work).start();
-}
-
 /**
  * The first attempt of most calls: it joins no queue, and only its work or its timeout can end it. It counts as an
  * `Attempt` does, at half the cost. A `Call` is made only if a retry or a fallback may follow.
  */
-class DirectAttempt implements CallSetup, RunningAttempt {
+export class DirectAttempt implements CallSetup, RunningAttempt {
   /** Held from the start of the work to the end of the attempt. */
   private permit: Permit | undefined = undefined;
   private startedAt: number | undefined = undefined;
@@ -161,5 +145,5 @@ class DirectAttempt implements CallSetup, RunningAttempt {
 const RESOLVED = Promise.resolve();
 
 /** Rejecting before the caller has attached its handler would send Node down its slow path for unhandled rejections. */
-const rejectSoon = (error: unknown): Promise<never> =>
+export const rejectSoon = (error: unknown): Promise<never> =>
   new Promise((_, reject) => void RESOLVED.then(() => reject(error)));

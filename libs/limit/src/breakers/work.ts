@@ -39,7 +39,7 @@ export interface RunningAttempt {
 }
 
 /** Frees the concurrency slots that a pace gave, if it gave any. */
-type ReleaseSlots = (() => void) | undefined;
+export type ReleaseSlots = (() => void) | undefined;
 
 /** What is particular to one call. */
 export interface Work {
@@ -48,7 +48,9 @@ export interface Work {
   readonly signal?: AbortSignal;
   readonly fallback?: (error: unknown) => unknown;
   /** Charges one attempt to the method's limits. Gives a promise only if it must wait. */
-  readonly pace?: (waiter: { readonly signal: AbortSignal }) => ReleaseSlots | Promise<ReleaseSlots>;
+  readonly pace?: (waiter: {
+    readonly signal: AbortSignal | undefined;
+  }) => ReleaseSlots | Promise<ReleaseSlots>;
   /** For work that answers a client by itself: calls back when it begins to, with whether that answer is a good one. */
   readonly watchResponse?: (onBegun: (isGood: boolean) => void) => void;
 }

@@ -1,7 +1,7 @@
 import { Observable } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
+import { callForPromise } from '../../breakers/call-for-promise.js';
 import { readCircuitKey } from '../../breakers/circuit-key.js';
-import { callForPromise } from '../../breakers/direct-attempt.js';
 import { IteratorCall } from '../../breakers/iterator-call.js';
 import type { Partition } from '../../breakers/partition.js';
 import { StreamCall } from '../../breakers/stream-call.js';

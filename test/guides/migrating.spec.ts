@@ -5,10 +5,11 @@ import { APP_GUARD, ApplicationConfig } from '@nestjs/core';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { Test } from '@nestjs/testing';
 import type { ThrottlerOptions } from '@nestjs/throttler';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import fc from 'fast-check';
-import { Clock } from 'nestjs-limit';
+import { Clock, RateLimit, SkipRateLimit } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
 import { compileSamples, loadSamples } from './samples.js';
 
@@ -17,11 +18,16 @@ for (const name of ['@nestjs/common', '@nestjs/core']) {
   const loaded = await import(name);
   jest.doMock(name, () => loaded);
 }
-const { ThrottlerGuard, ThrottlerModule } =
+const { Throttle, ThrottlerGuard, ThrottlerModule } =
   jest.requireActual<typeof import('@nestjs/throttler')>('@nestjs/throttler');
 
 const MINUTE = 60_000;
 const ONE_LIMIT = [{ ttl: MINUTE, limit: 10 }];
+const NAMED_LIMITS = [
+  { name: 'short', ttl: 1000, limit: 3 },
+  { name: 'medium', ttl: 10_000, limit: 20 },
+  { name: 'long', ttl: MINUTE, limit: 100 },
+];
 
 @Controller()
 class Shop {
@@ -32,13 +38,23 @@ class Shop {
   orders() {}
 }
 
+@Controller()
+class ShopWithSearch extends Shop {
+  @Get('search')
+  @Throttle({ short: { limit: 5, ttl: 1000 } })
+  @SkipRateLimit('short')
+  @RateLimit({ rate: '5/s' })
+  search() {}
+}
+
 /** The time since the client's last call, and the handler that it calls now. */
-type Call = [gapMs: number, handler?: 'products' | 'orders'];
+type Call = [gapMs: number, handler?: keyof ShopWithSearch];
 
 const clock = new ManualClock(Date.UTC(2030, 0));
 const closers: (() => unknown)[] = [];
 let samples: string[];
 let clients = 0;
+const warnings: string[] = [];
 
 beforeAll(async () => {
   samples = await compileSamples('docs/migrating.md');
@@ -52,10 +68,11 @@ afterAll(async () => {
 });
 
 /** Starts an app, and gives a function that asks its global guard. Without sockets, thousands of calls take a second. */
-async function guardOf(metadata: ModuleMetadata) {
-  const builder = Test.createTestingModule({ ...metadata, controllers: [Shop] });
+async function guardOf(controller: Type, metadata: ModuleMetadata) {
+  const logger = { log() {}, error() {}, warn: (message) => warnings.push(message) };
+  const builder = Test.createTestingModule({ ...metadata, controllers: [controller] });
   const module = await builder.overrideProvider(Clock).useValue(clock).compile();
-  const app = await module.createNestApplication().init();
+  const app = await module.createNestApplication({ logger }).init();
   closers.push(() => app.close());
   const [guard] = app.get(ApplicationConfig).getGlobalGuards();
 
@@ -63,7 +80,7 @@ async function guardOf(metadata: ModuleMetadata) {
     const request = Object.assign(new IncomingMessage({ remoteAddress: ip } as Socket), { ip });
     const response = new ServerResponse(request);
     Object.assign(response, { header: (name, value) => response.setHeader(name, value) });
-    const context = new ExecutionContextHost([request, response], Shop, Reflect.get(Shop.prototype, handler));
+    const context = new ExecutionContextHost([request, response], controller, controller.prototype[handler]);
     try {
       return (await guard.canActivate(context)) as boolean;
     } catch (error) {
@@ -74,10 +91,10 @@ async function guardOf(metadata: ModuleMetadata) {
 }
 
 /** Gives a function that makes a new client's calls to both apps, and tells which calls each admitted. */
-async function sideBySide(throttlers: ThrottlerOptions[], sample: number) {
+async function sideBySide(throttlers: ThrottlerOptions[], sample: number, controller: Type) {
   const { AppModule } = (await loadSamples([samples[sample]])) as { AppModule: Type };
-  const recipe = await guardOf({ imports: [AppModule] });
-  const throttler = await guardOf({
+  const recipe = await guardOf(controller, { imports: [AppModule] });
+  const throttler = await guardOf(controller, {
     imports: [ThrottlerModule.forRoot(throttlers)],
     providers: [{ provide: APP_GUARD, useClass: ThrottlerGuard }],
   });
@@ -102,7 +119,7 @@ function clientsAtTheEdgeOf(throttlers: { ttl: number; limit: number }[], length
   const gaps = fc.oneof({ weight: 6, arbitrary: fc.constant(0) }, fc.nat(999), fc.nat(throttlers[0].ttl));
   const call = fc.tuple(gaps, fc.constantFrom<Call[1]>('products', 'products', 'products', 'orders'));
   return fc.array(call, { minLength: length, maxLength: length }).map((wishes) => {
-    const times = { products: [] as number[], orders: [] as number[] };
+    const times: Record<string, number[]> = { products: [], orders: [] };
     let now = 0;
     return wishes.map(([gapMs, handler]): Call => {
       const [before, earlier] = [now, times[handler!]];
@@ -115,7 +132,7 @@ function clientsAtTheEdgeOf(throttlers: { ttl: number; limit: number }[], length
 
 describe('the first recipe, beside the real throttler', () => {
   let run: Awaited<ReturnType<typeof sideBySide>>;
-  beforeAll(async () => void (run = await sideBySide(ONE_LIMIT, 0)));
+  beforeAll(async () => void (run = await sideBySide(ONE_LIMIT, 0, Shop)));
 
   it('never refuses a client whom throttler never refuses', async () => {
     const property = fc.asyncProperty(clientsAtTheEdgeOf(ONE_LIMIT, 60), async (calls) => {
@@ -146,5 +163,38 @@ describe('the first recipe, beside the real throttler', () => {
     const steady = Array.from({ length: 9 }, (): Call => [6000]);
     const { theirs, ours } = await run([...burst(10), ...steady, [5999]]);
     expect([countOf(theirs), countOf(ours), ours.at(-1)]).toEqual([10, 19, false]);
+  });
+});
+
+describe('the recipe for named throttlers, beside the real throttler', () => {
+  let run: Awaited<ReturnType<typeof sideBySide>>;
+  beforeAll(async () => void (run = await sideBySide(NAMED_LIMITS, 1, ShopWithSearch)));
+
+  it('never refuses a client whom throttler never refuses', async () => {
+    const property = fc.asyncProperty(clientsAtTheEdgeOf(NAMED_LIMITS, 200), async (calls) => {
+      const { theirs, ours } = await run(calls);
+      expect([countOf(theirs), countOf(ours)]).toEqual([200, 200]);
+    });
+    await fc.assert(property, { seed: 19, numRuns: 10 });
+  });
+
+  it.each<[keyof ShopWithSearch, number]>([
+    ['products', 3],
+    ['search', 5],
+  ])('stops a flood on %s at %d', async (handler, count) => {
+    const { theirs, ours } = await run(Array.from({ length: 10 }, (): Call => [0, handler]));
+    expect([countOf(theirs), countOf(ours)]).toEqual([count, count]);
+  });
+
+  it('warns at start-up if always is left out, and only then', async () => {
+    const careless = samples[1].replace(/js$/, 'careless.js');
+    writeFileSync(careless, readFileSync(samples[1], 'utf8').replaceAll('always: true', ''));
+    const warningsOf = async (file: string) => {
+      const { AppModule } = (await loadSamples([file])) as { AppModule: Type };
+      await guardOf(Shop, { imports: [AppModule] });
+      return warnings.splice(0);
+    };
+    expect(await warningsOf(samples[1])).toEqual([]);
+    expect(await warningsOf(careless)).toEqual([expect.stringMatching(/no limit to apply.*always: true/)]);
   });
 });

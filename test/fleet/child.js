@@ -47,13 +47,13 @@ const methods = {
 
   answer: (isGood) => held.splice(0).forEach((resolve) => resolve(isGood ? 'fine' : down())),
 
-  /** Calls at this pace for a while. Gives the calls, and how many of them were refused. */
+  /** Calls for a while, `everyMs` apart on average. Gives the calls, and how many of them were refused. */
   async callFor(ms, everyMs, isGood) {
     const counts = { calls: 0, refused: 0 };
     for (const endsAt = methods.now() + ms; methods.now() < endsAt; counts.calls++) {
       const error = await breaker.execute(() => (isGood ? undefined : down())).catch((error) => error);
       if (error?.code === 'CIRCUIT_OPEN') counts.refused++;
-      await sleep(everyMs);
+      await sleep(2 * Math.random() * everyMs);
     }
     return counts;
   },

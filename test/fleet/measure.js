@@ -8,7 +8,7 @@ import { askAll, callsToOpen, rush, startProcesses, untilAll } from './processes
 const redis = await startRedis();
 const pool = await startProcesses(8);
 
-async function start(processes, payments, options) {
+async function start(processes, payments, options = {}) {
   await askAll(processes, 'start', redis.url, randomUUID(), payments, options);
   await sleep(100);
 }
@@ -44,14 +44,14 @@ async function outage(payments, options) {
   return { calls, probes, closeMs, forceMs };
 }
 
-/** Two replicas call twenty times as often as the other six, and go on failing when the outage is over. */
+/** Two replicas call far more often than the other six, and go on failing when the outage is over. */
 async function sickMinority() {
   const openFor = 250;
   await start(pool, { openFor });
   const callFor = (ms, isOver) =>
     Promise.all(
       pool.map(({ ask }, index) =>
-        index < 2 ? ask('callFor', ms, 1, false) : ask('callFor', ms, 20, isOver),
+        index < 2 ? ask('callFor', ms, 1, false) : ask('callFor', ms, 200, isOver),
       ),
     );
   await callFor((4 + 4 * Math.random()) * openFor, false);

@@ -191,15 +191,15 @@ export async function skipAhead(redis, replicas: Reporting[], ms: number) {
   await settle(replicas);
 }
 
-/** The record of one key of `payments`, and the way to change it as if time had passed. */
-export function keyIn(redis, key: string) {
-  const [hash, field] = [named('{board}:keys'), `circuit:${JSON.stringify(['payments', key])}`];
+/** The record of one key, and the way to change it as if time had passed. */
+export function keyIn(redis, key: string, breaker = 'payments', nameOf = named) {
+  const [hash, field] = [nameOf('{board}:keys'), `circuit:${JSON.stringify([breaker, key])}`];
   const record = async () => JSON.parse(await redis.call('HGET', hash, field));
   async function age(ms: number) {
     const old = await record();
     const text = JSON.stringify({ ...old, probeAt: old.probeAt - ms, expiresAt: old.expiresAt - ms });
     await redis.call('HSET', hash, field, text, 'version', randomUUID());
-    await redis.call('PUBLISH', named('keys'), field);
+    await redis.call('PUBLISH', nameOf('keys'), field);
   }
   return { record, age };
 }

@@ -66,7 +66,10 @@ it("its accounts show a plan's quota, the usage page and a stream's slots", asyn
     '{"exported":true} 201',
     expect.stringMatching(/RATE_LIMITED.* 429$/),
     expect.stringMatching(/^{"used":2,"limit":2,"daysLeft":\d+} 200$/),
-    ...['200', '200', '429', ''],
+    '200',
+    '200',
+    '429',
+    '',
   ]);
 });
 

@@ -65,6 +65,15 @@ export function surgeTraffic(port, { mix, newConnections, bodyBytes }) {
   }
 
   return {
+    /** Opens connections ahead of time. A busy server accepts few new ones, and so would shed load by accident. */
+    async connect(count) {
+      while (!newConnections && idle.length < count) {
+        idle.push(...Array.from({ length: 200 }, open));
+        // Once the newest has had an answer, all have been accepted.
+        await send('cached', 'normal');
+      }
+    },
+
     /** The work a second that gets done for 30 clients who each wait for their answer. */
     async capacity(ms) {
       const working = mix.filter(({ work }) => work > 0);

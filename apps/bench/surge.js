@@ -4,6 +4,7 @@ import { surgeTraffic } from './surge-traffic.js';
 
 const CALM_MS = 1500;
 const SURGE_MS = 5000;
+const MOST_CONNECTIONS = 4000;
 /** Goodput leaves out the surge's beginning, when even an unprotected app answers in time. */
 const ONSET_MS = 1000;
 
@@ -28,6 +29,7 @@ const served = (requests) => requests.filter(({ outcome }) => outcome === 'serve
 const shareServed = (requests) => (requests.length > 0 ? served(requests).length / requests.length : null);
 
 async function surge(traffic, capacity, load) {
+  await traffic.connect(Math.min(MOST_CONNECTIONS, (capacity * load * SURGE_MS) / 1000));
   await traffic.offer(capacity / 2, CALM_MS);
   const requests = await Promise.all(await traffic.offer(capacity * load, SURGE_MS));
   const work = served(requests).reduce((sum, request) => sum + (request.at < ONSET_MS ? 0 : request.work), 0);

@@ -62,10 +62,12 @@ const protections = {
 
   'no protection': () => ({}),
 
-  // It has no default thresholds. Those of its README, sampled each second, do worse than these.
+  // It has no default thresholds. Without a handler of its own, Nest would log each refusal as an error.
   async '@fastify/under-pressure'() {
     const { default: plugin } = await import('@fastify/under-pressure');
-    return { install: (app) => app.register(plugin, { maxEventLoopDelay: 50, sampleInterval: 50 }) };
+    const pressureHandler = (_, reply) => void reply.code(503).send('Service Unavailable');
+    const options = { maxEventLoopDelay: 50, sampleInterval: 50, pressureHandler };
+    return { install: (app) => app.register(plugin, options) };
   },
 
   async 'overload-protection'({ onExpress }) {

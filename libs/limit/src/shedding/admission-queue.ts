@@ -10,6 +10,8 @@ const CONGESTED_MS = 1000;
 /** …or until nobody has had to wait for this long. */
 const RECOVERY_MS = 100;
 const CHECK_EVERY_MS = 10;
+/** Refusing takes time too, so a long queue that turns congested is cut down bit by bit, between useful work. */
+const MOST_EARLY_REFUSALS = 8;
 /** So many clients in a row who gave up after a real wait show that `maxWait` is longer than their patience. */
 const TELLING_DEPARTURES = 3;
 const SHORTEST_PAUSE_MS = 200;
@@ -120,7 +122,14 @@ export class AdmissionQueue<W extends Waiter> {
 
   private expire(now: number): void {
     this.forgivePause(now);
-    for (const line of this.lines) while (this.deadlineOf(line, now) <= now) this.dismissOldest(line, now);
+    const overdueSince = now - this.owner.maxWaitMs();
+    for (const line of this.lines) {
+      let early = 0;
+      while (this.deadlineOf(line, now) <= now) {
+        if (line.places[0].since > overdueSince && ++early > MOST_EARLY_REFUSALS) break;
+        this.dismissOldest(line, now);
+      }
+    }
   }
 
   /** One stop of the whole process, as for garbage collection, is no overload, and does not count as waiting. */
@@ -146,7 +155,7 @@ export class AdmissionQueue<W extends Waiter> {
   private setTimer(now: number): void {
     if (this.timer || this.size === 0) return;
     const dueAt = Math.min(now + CHECK_EVERY_MS, ...this.lines.map((line) => this.deadlineOf(line, now)));
-    this.timer = this.clock.setTimer(dueAt, this.onTimer, true);
+    this.timer = this.clock.setTimer(Math.max(dueAt, now + 1), this.onTimer, true);
   }
 
   private readonly onTimer = (): void => {

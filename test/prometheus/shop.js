@@ -1,9 +1,16 @@
 import { Controller, Get, Header } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { CircuitBreakers, LimitModule, RateLimiters, SkipLoadShedding } from 'nestjs-limit';
-import { LimitPrometheusModule } from 'nestjs-limit/prometheus';
-import { RedisStorage } from 'nestjs-limit/redis';
 import { Registry } from 'prom-client';
+import {
+  CircuitBreakers,
+  LimitModule,
+  LoadShedding,
+  RateLimiters,
+  SkipLoadShedding,
+} from '../../dist/esm/index.js';
+import { LimitPrometheusModule } from '../../dist/esm/prometheus/index.js';
+import { RedisStorage } from '../../dist/esm/redis/index.js';
+import { eventually } from '../../harness/eventually.js';
 
 const repeat = (times, call) => Promise.allSettled(Array.from({ length: times }, (_, index) => call(index)));
 const down = () => Promise.reject(new Error('down'));
@@ -29,7 +36,7 @@ export async function startShop(redisUrl) {
 
   const limitModule = LimitModule.forRoot({
     storage: new RedisStorage(redisUrl, { namespace: 'shop', timeout: '10s' }),
-    loadShedding: { maxWait: '20ms' },
+    loadShedding: { maxWait: '10s' },
     limits: {
       login: { rate: '5/h' },
       trial: { rate: '1/h', dryRun: true },
@@ -71,7 +78,12 @@ export async function startShop(redisUrl) {
       await repeat(5, () => execute('payments', down));
       await repeat(5, () => execute('webhooks', down, 'dead.example'));
       void repeat(3, () => execute('search', never));
-      await repeat(40, () => fetch(`${url}/work`));
+      const shedding = app.get(LoadShedding);
+      await shedding.override({ maxWait: '20ms' }, '1h');
+      await eventually(async () => {
+        await repeat(20, () => fetch(`${url}/work`));
+        return shedding.stats().refused.normal > 0;
+      });
     },
   };
 }

@@ -1,7 +1,7 @@
 // Three replicas on one Redis, with traffic and a cycle of troubles to watch on the dashboard.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { startFleet } from './fleet.js';
-import { bot, sendTraffic, shoppers } from './traffic.js';
+import { bot, crowd, sendTraffic, shoppers } from './traffic.js';
 
 const { redis, replicas, setPartner } = await startFleet({
   onLine: ({ name }, line) => console.log(`  ${name}  ${line}`),
@@ -22,6 +22,12 @@ async function flood(route, seconds) {
   await sendTraffic({ replicas, streams: [bot(route, 25)], signal: AbortSignal.timeout(seconds * 1000) });
 }
 
+async function surge(replica, route, seconds) {
+  console.log(`\nA crowd asks ${replica.name} for more ${route} than it can serve, for ${seconds} s`);
+  const signal = AbortSignal.timeout(seconds * 1000);
+  await sendTraffic({ replicas: [replica], streams: [crowd(route, 200)], signal });
+}
+
 console.log(`
 ${dashboard}
 
@@ -36,4 +42,6 @@ for (;;) {
   await Promise.all([trouble('payments', 'down', 20), sleep(5000).then(() => flood('POST /orders', 20))]);
   await sleep(10_000);
   await Promise.all([trouble('inventory', 'slow', 12), flood('GET /orders/quote', 15)]);
+  await sleep(10_000);
+  await surge(replicas[2], 'GET /catalog/search', 12);
 }

@@ -2,15 +2,25 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 const ANSWER_WITHIN_MS = 5000;
 
-/** Everyday traffic, well within every limit, from ever new addresses in the range kept for documentation. */
-export function shoppers(random) {
+/** Gives ever new addresses in the range kept for documentation. */
+function anyClient(random) {
   const group = () => Math.floor(random() * 0x10000).toString(16);
-  const client = () => `2001:db8:${group()}:${group()}::1`;
+  return () => `2001:db8:${group()}:${group()}::1`;
+}
+
+/** Everyday traffic, well within every limit. */
+export function shoppers(random) {
+  const client = anyClient(random);
   return [
     { route: 'POST /orders', partner: 'payments', perSecond: 12, client },
     { route: 'GET /orders/stock', partner: 'inventory', perSecond: 12, client },
     { route: 'GET /orders/quote', partner: 'carrier', perSecond: 5, client },
   ];
+}
+
+/** Many clients, of which none asks too often. */
+export function crowd(route, perSecond) {
+  return { route, perSecond, client: anyClient(Math.random) };
 }
 
 /** One client that asks far more often than it may. */

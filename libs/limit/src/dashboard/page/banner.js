@@ -31,7 +31,10 @@ export class Banner {
       return say('good', 'All clear', [text('No circuit is open, and no limit is refusing.')]);
     say(
       TONES.find((tone) => troubles.some((trouble) => trouble.tone === tone)),
-      troubles.map(({ headline }) => headline).join(', '),
+      troubles
+        .map(({ headline }) => headline)
+        .join(', ')
+        .replace(/^./, (first) => first.toUpperCase()),
       [
         ...this.#linked.map(link),
         troubled.length > MOST_LINKS && text(`and ${troubled.length - MOST_LINKS} more`),

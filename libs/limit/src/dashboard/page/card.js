@@ -47,7 +47,10 @@ export class Card {
     this.root.className = `card ${status.tone}`;
     setText(this.#part('.badge'), status.label);
     setText(this.#part('.mark'), entry.override ? 'Overridden' : '');
-    setText(this.#part('.traffic'), traffic > 0 ? perSecond(traffic) : (this.type.idleText ?? 'idle'));
+    setText(
+      this.#part('.traffic'),
+      traffic > 0 ? perSecond(traffic) : entry.slotsInUse > 0 ? 'in use' : 'idle',
+    );
   }
 
   /** Whether it stays in sight when a long list is cut short. */

@@ -8,17 +8,21 @@ const SHORT_OF = {
 function status({ settings, replicas, reason }, rates, fleetSize) {
   // The rates reach five seconds back, so a short spell is seen too.
   if (replicas > 0 || rates.some(Boolean)) {
-    const label =
-      replicas > 0 && replicas < fleetSize ? `Shedding on ${replicas} of ${fleetSize}` : 'Shedding';
-    const note = `${SHORT_OF[reason] ?? ''} Lower priorities are refused first.`.trim();
-    return { tone: 'bad', label, note, trouble: [undefined, 'Shedding load'] };
+    const where = replicas > 0 && replicas < fleetSize && `On ${replicas} of ${fleetSize} replicas.`;
+    const note = [where, SHORT_OF[reason], 'Lower priorities are refused first.'].filter(Boolean).join(' ');
+    return { tone: 'bad', label: 'Shedding', note, trouble: [undefined, 'shedding load'] };
   }
   if (settings.enabled === 'true') return { tone: 'good', label: 'Standing by' };
-  return { tone: 'held', label: 'Off', trouble: [undefined, 'Load shedding is switched off'] };
+  return { tone: 'held', label: 'Off', trouble: [undefined, 'load shedding is switched off'] };
 }
 
 const figures = ({ settings, queued, groups }) => [
-  ...Object.entries(queued).map(([priority, count]) => [`Queued, ${priority}`, number(count)]),
+  [
+    'Queued',
+    Object.entries(queued)
+      .map(([priority, count]) => `${number(count)} ${priority}`)
+      .join(', '),
+  ],
   ['Longest wait', settings.maxWait],
   ...groups.map(({ name, inFlight, limit }) => [
     `Group ${name}`,
@@ -35,8 +39,6 @@ export const shedding = {
     { label: 'normal', tone: 'warn', outcomes: ['normal'] },
     { label: 'critical', tone: 'bad', outcomes: ['critical'] },
   ],
-  /** Its rates count only refusals, so none does not mean that the app is idle. */
-  idleText: '',
   status,
   figures,
   actions: () => ['override'],

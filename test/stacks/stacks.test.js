@@ -10,7 +10,7 @@ import { build } from 'esbuild';
 import { startRedis } from '../../harness/redis-server.js';
 import { installBrokers, startKafka, startRabbitMq } from './brokers.js';
 
-const EVERYWHERE = ['providers', 'gateways', 'shedding', 'shutdown', 'rabbitmq'];
+const EVERYWHERE = ['providers', 'gateways', 'shedding', 'slots', 'shutdown', 'rabbitmq'];
 const CASES = {
   'nest10-lowest': [...EVERYWHERE, 'peers', 'openapi', 'kafka'],
   nest10: [...EVERYWHERE, 'terminus', 'openapi'],

@@ -12,7 +12,7 @@ import {
   RateLimiters,
   Throttle,
 } from 'nestjs-limit';
-import { moduleOf, repeat, serve } from './apps.js';
+import { eventually, moduleOf, repeat, serve } from './apps.js';
 
 /** Another library's decorator, whose wrappers all have one name. */
 const Logged = (): MethodDecorator => (_, __, descriptor: PropertyDescriptor) => {
@@ -23,6 +23,9 @@ const Logged = (): MethodDecorator => (_, __, descriptor: PropertyDescriptor) =>
 };
 
 for (const scope of [Scope.DEFAULT, Scope.REQUEST]) {
+  /** What ends each call of `slot`. */
+  const running: ((_?: unknown) => void)[] = [];
+
   @Controller({ scope })
   @UseInterceptors(CircuitBreakerInterceptor)
   class Orders {
@@ -35,6 +38,9 @@ for (const scope of [Scope.DEFAULT, Scope.REQUEST]) {
       throw new Error('down');
     }
     @Get('each') @UseGuards(Throttle) @RateLimit('each') each() {}
+    @Get('slot') @UseGuards(Throttle) @RateLimit('slot') async slot() {
+      await new Promise((resolve) => running.push(resolve));
+    }
     @Get('late') @RateLimit('late') late() {}
   }
 
@@ -42,6 +48,7 @@ for (const scope of [Scope.DEFAULT, Scope.REQUEST]) {
     const limits = LimitModule.forRoot({
       limits: {
         each: { rate: '1/h', key: 'global', perHandler: true },
+        slot: { maxConcurrent: 1 },
         late: { rate: '1/h', key: ({ user }) => user },
       },
       breakers: { 'Orders.fail': { minimumCalls: 1 } },
@@ -72,6 +79,17 @@ for (const scope of [Scope.DEFAULT, Scope.REQUEST]) {
     const { get, limiters } = await start();
     deepEqual(await repeat(2, () => get('/each')), [200, 429]);
     equal((await limiters.get('each').peek('Orders.each:global')).remaining, 0);
+  });
+
+  void it(`holds and frees a slot of ${controller}`, async () => {
+    const { get } = await start();
+    for (const _ of ['held', 'held again']) {
+      const first = get('/slot');
+      const finish = await eventually(() => running.pop() ?? false);
+      equal(await get('/slot'), 429);
+      finish();
+      equal(await first, 200);
+    }
   });
 
   void it(`leaves a limit of ${controller} to a global Throttle.for`, async () => {

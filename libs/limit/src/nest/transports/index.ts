@@ -1,5 +1,5 @@
 import type { ArgumentsHost } from '@nestjs/common';
-import { after, type MaybePromise } from '../maybe-async.js';
+import { after, type MaybePromise } from '../../maybe-async.js';
 import { graphql } from './graphql.js';
 import { http } from './http.js';
 import { rpc } from './rpc.js';

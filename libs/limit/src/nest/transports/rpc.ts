@@ -4,7 +4,7 @@ import type { Socket } from 'node:net';
 import { throwError } from 'rxjs';
 import type { LimitException } from '../../exceptions.js';
 import { show } from '../../log.js';
-import { never } from '../maybe-async.js';
+import { never } from '../../maybe-async.js';
 import { holdEvent, isKafkaContext } from './kafka.js';
 import { isRmqContext, settleDelivery } from './rabbitmq.js';
 import type { Connection, Transport } from './transport.js';

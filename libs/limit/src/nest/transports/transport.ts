@@ -3,7 +3,7 @@ import type { EventEmitter } from 'node:events';
 import type { IncomingHttpHeaders } from 'node:http';
 import type { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
-import type { MaybePromise } from '../maybe-async.js';
+import type { MaybePromise } from '../../maybe-async.js';
 import type { HttpResponse } from './http-response.js';
 
 /** The part of an HTTP request or a handshake that tells who sent it. */

@@ -1,0 +1,96 @@
+// Nest 11.2 starts no gateway if its microservices package is loaded before its core.
+import '@nestjs/core';
+import { deepEqual, equal } from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { it } from 'node:test';
+import { Controller, Get, UseGuards } from '@nestjs/common';
+import { ClientProxyFactory, Ctx, EventPattern, Transport } from '@nestjs/microservices';
+import { WsAdapter } from '@nestjs/platform-ws';
+import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
+import { LimitEvents, LimitModule, Throttle } from 'nestjs-limit';
+import { firstValueFrom } from 'rxjs';
+import WebSocket from 'ws';
+import { afterTest, eventually, moduleOf, serve } from './apps.js';
+
+/** An app with one slot. Its handlers run until `finish` is called. */
+async function start(prepare?: (app) => unknown) {
+  let finish;
+  const finished = new Promise((resolve) => (finish = resolve));
+  const seen = { started: 0, refusals: 0 };
+  const work = () => (seen.started++, finished);
+
+  @Controller()
+  @UseGuards(Throttle)
+  class Reports {
+    @Get() async route() {
+      await work();
+    }
+    @EventPattern('event', { noAck: false }) async event(@Ctx() context) {
+      await work();
+      context.getChannelRef().ack(context.getMessage());
+    }
+  }
+  @WebSocketGateway()
+  @UseGuards(Throttle)
+  class Chat {
+    @SubscribeMessage('message') async message() {
+      await work();
+      return { event: 'done' };
+    }
+  }
+
+  const imports = [LimitModule.forRoot({ limits: { default: { maxConcurrent: 1, key: 'global' } } })];
+  const served = await serve(moduleOf({ imports, controllers: [Reports], providers: [Chat] }), (app) => {
+    app.useWebSocketAdapter(new WsAdapter(app));
+    return prepare?.(app);
+  });
+  afterTest(finish);
+  served.app.get(LimitEvents).refusals$.subscribe(() => seen.refusals++);
+  return { ...served, seen, finish };
+}
+
+void it('holds a slot while a route runs', async () => {
+  const { get, seen, finish } = await start();
+  const first = get();
+  await eventually(() => seen.started === 1);
+  equal(await get(), 429);
+  finish();
+  equal(await first, 200);
+  await eventually(async () => equal(await get(), 200));
+});
+
+void it("holds a slot while a gateway's handler runs", async () => {
+  const { url, seen, finish } = await start();
+  const socket = new WebSocket(url.replace('http', 'ws'));
+  afterTest(() => socket.terminate());
+  await once(socket, 'open');
+  const answers: string[] = [];
+  socket.on('message', (text) => answers.push(JSON.parse(text).event));
+  const send = () => socket.send(JSON.stringify({ event: 'message' }));
+
+  send();
+  await eventually(() => seen.started === 1);
+  send();
+  await eventually(() => deepEqual(answers, ['exception']));
+  finish();
+  await eventually(() => answers.length === 2);
+  send();
+  await eventually(() => deepEqual(answers, ['exception', 'done', 'done']));
+});
+
+void it('requeues a RabbitMQ event that finds no slot', async () => {
+  const options = { urls: [process.env.RABBITMQ_URL!], queue: randomUUID() };
+  const { seen, finish } = await start((app) => {
+    app.connectMicroservice({ transport: Transport.RMQ, options: { ...options, noAck: false } });
+    return app.startAllMicroservices();
+  });
+  const client = ClientProxyFactory.create({ transport: Transport.RMQ, options });
+  afterTest(() => client.close());
+  for (const id of [1, 2]) await firstValueFrom(client.emit('event', id), { defaultValue: undefined });
+
+  await eventually(() => seen.refusals > 0);
+  equal(seen.started, 1);
+  finish();
+  await eventually(() => seen.started === 2);
+});

@@ -1,5 +1,6 @@
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import { EventEmitter } from 'node:events';
+import { Writable } from 'node:stream';
 import { setImmediate } from 'node:timers';
 import { Observable, type Subscriber, Subscription } from 'rxjs';
 import { LimitException } from '../../exceptions.js';
@@ -52,7 +53,8 @@ class HandlerRun {
     const handler = context.getHandler();
     const connection = transportOf(context).connection(context.getArgs());
     this.departure = connection && departureOf(connection);
-    this.isStream = Reflect.hasMetadata('__sse__', handler) || returnTypeOf(context) === Observable;
+    const isGrpcStream = context.getType() === 'rpc' && connection?.emitter instanceof Writable;
+    this.isStream = isGrpcStream || Reflect.hasMetadata('__sse__', handler) || returnTypeOf(context) === Observable;
   }
 
   /** Gives what to do when the client stops listening. */

@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { limiterWith } from '../../../../test/support/limiters.js';
+import { limiterWith } from '../../../../../test/support/limiters.js';
 
 /** The instants at which `count` calls, made at once, get their answers. */
 async function startsOf({ limiter, clock }, count, options = {}) {

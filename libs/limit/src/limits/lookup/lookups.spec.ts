@@ -1,0 +1,189 @@
+import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals';
+import { limiterWith } from '../../../../../test/support/limiters.js';
+import { log } from '../../log.js';
+import { MemoryStorage } from '../../storage/memory-storage.js';
+import { ManualClock } from '../../testing/manual-clock.js';
+
+let warn;
+beforeEach(() => void (warn = jest.spyOn(log, 'warn').mockImplementation(() => {})));
+afterEach(() => void jest.restoreAllMocks());
+
+const never = () => new Promise<never>(() => {});
+
+/** A limit whose lookup gives whatever `answer` does, on 10 January. */
+function withLookup(answer, options: object = { rate: '10/month' }, storage = new MemoryStorage()) {
+  const lookup = jest.fn<any>(answer);
+  const app = limiterWith({ ...options, lookup }, { clock: new ManualClock(Date.UTC(2027, 0, 10)), storage });
+  const change = (next) => (lookup.mockImplementation(next), app.limiter.refresh('a'));
+  return { ...app, lookup, change, failures: () => app.registry.snapshots()[0].lookupFailures };
+}
+
+describe('what a lookup gives', () => {
+  it.each([
+    [{ rate: '3/month' }, { allowed: true, limit: 3, remaining: 2, used: 1 }],
+    [{ rate: ' 3 per Day ', anchor: null }, { limit: 3, resetAfterMs: 86_400_000 }],
+    [undefined, { limit: 10 }],
+    [null, { limit: 10 }],
+    [false, { allowed: true, limit: Infinity, remaining: Infinity, used: 1 }],
+    [{ rate: '0/h' }, { allowed: false, limit: 0, remaining: 0, retryAfterMs: Infinity }],
+  ])('is laid over the limit: %j', async (answer, decision) => {
+    const { limiter, lookup } = withLookup(async () => answer);
+    expect(await limiter.take('a')).toMatchObject(decision);
+    expect(lookup.mock.calls).toEqual([['a']]);
+    expect(warn).not.toHaveBeenCalled();
+  });
+
+  it.each([{ rate: '1/h' }, { maxConcurrent: 1 }])('lifts %j with false, but not a block', async (options) => {
+    const { limiter } = withLookup(() => false, options);
+    for (let i = 0; i < 3; i++) expect(await limiter.take('a')).toMatchObject({ allowed: true, used: 0 });
+    await limiter.block('a', '1h');
+    expect(await limiter.take('a')).toMatchObject({ allowed: false });
+  });
+
+  it('can set the number of slots, to none too', async () => {
+    const { limiter } = withLookup((key) => ({ maxConcurrent: key }), { maxConcurrent: 1 });
+    expect([(await limiter.take(5)).limit, (await limiter.take(0)).allowed]).toEqual([5, false]);
+  });
+
+  it('keeps what the key has spent through changes of plan', async () => {
+    const { limiter, change } = withLookup(() => undefined);
+    await limiter.take('a', { cost: 8 });
+    for (const [rate, remaining] of [['5/month', 0], ['0/h', 0], ['12/month', 4]]) {
+      await change(() => ({ rate }));
+      expect(await limiter.peek('a')).toMatchObject({ remaining, used: 8 });
+    }
+  });
+
+  it('keeps the count until the next turn under another anchor, and starts afresh under another unit', async () => {
+    const { limiter, change, clock } = withLookup(() => ({ anchor: '2026-05-05' }));
+    await limiter.take('a', { cost: 8 });
+    await change(() => ({ rate: '10/week' }));
+    expect(await limiter.peek('a')).toMatchObject({ used: 0 });
+    await change(() => ({ anchor: '2026-05-08' }));
+    expect(await limiter.peek('a')).toMatchObject({ used: 8, resetAfterMs: 29 * 86_400_000 });
+    await clock.advance('29d');
+    expect([(await limiter.peek('a')).used, (await limiter.peek('a', { period: 'previous' })).used]).toEqual([0, 8]);
+  });
+
+  it.each([{ rate: '3/month', anchor: '2026-01-11' }, false])('yields to a live override: %j', async (answer) => {
+    const { limiter, lookup } = withLookup(() => answer);
+    const before = await limiter.take('a');
+    await limiter.override({ rate: '7/month' }, '1s');
+    expect(await limiter.peek('a')).toMatchObject({ limit: 7, used: 1, resetAfterMs: before.resetAfterMs });
+    await limiter.restore();
+    expect((await limiter.peek('a')).limit).toBe(before.limit);
+    expect(lookup).toHaveBeenCalledTimes(1);
+  });
+});
+
+describe('the answers', () => {
+  it('are fetched once for a crowd, and then add no promise', async () => {
+    const { limiter, lookup } = withLookup(async () => ({ rate: '50/month' }));
+    const crowd = await Promise.all(Array.from({ length: 100 }, () => limiter.tryAcquire('a')));
+    expect([crowd.filter(Boolean).length, lookup.mock.calls.length]).toEqual([50, 1]);
+    expect(limiter.limit.claim('take', 'a', 1)).not.toBeInstanceOf(Promise);
+  });
+
+  it('are used past lookupTtl while their successors are fetched', async () => {
+    const { limiter, lookup, clock } = withLookup(async () => ({ rate: '3/month' }), { rate: '1/month', lookupTtl: '10s' });
+    await limiter.peek('a');
+    let answer;
+    lookup.mockImplementation(() => new Promise((resolve) => (answer = resolve)));
+    await clock.advance(9999);
+    await limiter.peek('a');
+    expect(lookup).toHaveBeenCalledTimes(1);
+    await clock.advance(1);
+    expect([(await limiter.peek('a')).limit, (await limiter.peek('a')).limit]).toEqual([3, 3]);
+    answer({ rate: '4/month' });
+    await clock.advance(0);
+    expect([(await limiter.peek('a')).limit, lookup.mock.calls.length]).toEqual([4, 2]);
+  });
+
+  it('are dropped by refresh on every app of the storage, with one that was on its way', async () => {
+    const storage = new MemoryStorage();
+    let answer;
+    const here = withLookup(() => undefined, undefined, storage);
+    const there = withLookup(() => new Promise((resolve) => (answer = resolve)), undefined, storage);
+    const early = there.limiter.peek('a');
+    there.lookup.mockImplementation(async () => ({ rate: '2/month' }));
+
+    await here.limiter.refresh('a');
+    answer({ rate: '1/month' });
+
+    expect([(await early).limit, (await there.limiter.peek('a')).limit]).toEqual([1, 2]);
+  });
+
+  it('are kept for a bounded number of keys', async () => {
+    const { limiter, lookup } = withLookup(() => undefined);
+    const ask = (key) => void limiter.limit.claim('peek', key, 1);
+    for (let i = 0; i <= 100_000; i++) ask(i % 10_000 === 0 ? 'regular' : `visitor ${i}`);
+    for (let i = 0; i < 100; i++) ask(`late ${i}`);
+    lookup.mockClear();
+    ['regular', 'visitor 1'].forEach(ask);
+    expect(lookup.mock.calls).toEqual([['visitor 1']]);
+  });
+});
+
+describe('a lookup that fails', () => {
+  const FAILURES = [
+    ['throws', () => JSON.parse('{'), 'JSON'],
+    ['rejects', () => Promise.reject(new Error('no\ndatabase')), 'no\\ndatabase'],
+    ['gives a bad rate', () => ({ rate: 'undefined/month' }), "lookup.rate is 'undefined/month'"],
+    ['gives an unknown field', () => ({ calls: 5 }), 'no such field'],
+    ['gives fields that do not fit', () => ({ burst: 5 }), 'has no burst'],
+    ['gives a number', () => 5, 'expected an object'],
+    ['takes over a second', never, 'over a second'],
+  ] as const;
+
+  it.each(FAILURES)('because it %s yields the last good answer, else the declared limit', async (_, fail, cause) => {
+    const { limiter, clock, change, failures, lookup } = withLookup(() => ({ rate: '3/month' }));
+    await limiter.take('a');
+    await change(fail);
+
+    const decisions = Promise.all([limiter.take('a'), limiter.take('b')]);
+    await clock.advance('1s');
+
+    expect(await decisions).toMatchObject([{ limit: 3, used: 2 }, { limit: 10 }]);
+    for (let i = 0; i < 5; i++) await limiter.take('b');
+    expect([failures(), lookup.mock.calls.length]).toEqual([2, 3]);
+    expect(warn.mock.calls).toEqual([[expect.stringContaining(cause)]]);
+  });
+
+  it('is tried again after five seconds, and an answer that comes late is still used', async () => {
+    const { limiter, clock, lookup } = withLookup(() => Promise.reject(new Error('down')));
+    await limiter.peek('a');
+    lookup.mockImplementation(() => new Promise((resolve) => clock.setTimer(clock.now() + 1500, () => resolve({ rate: '3/month' }))));
+    await clock.advance('5s');
+    expect((await limiter.peek('a')).limit).toBe(10);
+    await clock.advance(1500);
+    expect((await limiter.peek('a')).limit).toBe(3);
+  });
+
+  it('never starts a new period, on a replica that has had no answer', async () => {
+    const storage = new MemoryStorage();
+    const knowing = withLookup(() => ({ anchor: '2026-05-20' }), undefined, storage);
+    const { clock } = knowing;
+    const failing = limiterWith({ rate: '10/month', lookup: () => Promise.reject(new Error('down')) }, { clock, storage });
+    await clock.advance('15d');
+    await knowing.limiter.take('a', { cost: 8 });
+    await failing.limiter.peek('a');
+
+    await clock.advance('10d');
+
+    expect(await failing.limiter.take('a')).toMatchObject({ used: 9, resetAfterMs: 16 * 86_400_000 });
+  });
+
+  it('holds nobody for over a second, and runs at most 256 times at once', async () => {
+    const { limiter, clock, lookup } = withLookup(never);
+    const decisions = Promise.all(Array.from({ length: 1000 }, (_, i) => limiter.tryAcquire(i)));
+    await clock.advance('1s');
+    expect(await decisions).not.toContain(false);
+    expect(lookup).toHaveBeenCalledTimes(256);
+  });
+
+  it('is not what happens to the callers beyond those 256, if the lookups are quick', async () => {
+    const { limiter } = withLookup(async () => ({ rate: '3/month' }));
+    const decisions = await Promise.all(Array.from({ length: 1000 }, (_, i) => limiter.take(i)));
+    expect(new Set(decisions.map(({ limit }) => limit))).toEqual(new Set([3]));
+  });
+});

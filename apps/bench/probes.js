@@ -6,7 +6,7 @@ import { Redis } from 'ioredis';
 import { breakers } from './contenders/breakers.js';
 import { fill } from './contenders/limiter.js';
 import { limiters } from './contenders/memory.js';
-import { startLimiter } from './library.js';
+import { redisStorage, startLimiter } from './library.js';
 import { addresses } from './traffic.js';
 
 export * from './fleet-probes.js';
@@ -71,22 +71,42 @@ export async function evictionHold(name) {
 }
 
 export async function sweepHold() {
-  const restMs = 8000;
+  const refillMs = 8000;
   const keys = addresses(MILLION);
-  const limiter = await startLimiter({ rate: `1/${restMs}ms` });
+  const limiter = await startLimiter({ rate: `1/${refillMs}ms` });
   const empty = liveBytes();
   await fill({ call: (key) => limiter.take(key) }, keys);
   const full = liveBytes();
-  assert.equal((await limiter.peek(keys[0])).allowed, false, 'no key rests before all are stored');
+  assert.equal((await limiter.peek(keys[0])).allowed, false, 'no key is refilled before all are stored');
 
   // A sweep shows only in the memory that it frees. Measuring that holds the loop, so it is done between watches.
-  let hold = await longestHold(() => sleep(restMs));
+  let hold = await longestHold(() => sleep(refillMs));
   for (let watches = 0; liveBytes() - empty > (full - empty) / 10; watches++) {
-    assert.ok(watches < 20, 'rested keys are swept within a minute');
+    assert.ok(watches < 20, 'idle keys are swept within a minute');
     hold = Math.max(hold, await longestHold(() => sleep(3000)));
   }
-  assert.equal((await limiter.peek(keys[0])).allowed, true, 'a swept key is rested');
+  assert.equal((await limiter.peek(keys[0])).allowed, true, 'a swept key is refilled');
   return hold;
+}
+
+/** The replicas are apps in this process, each with connections of its own. */
+export async function sharedSlots(_, { redisUrl }) {
+  const [slots, callsEach, holdMs] = [4, 40, 50];
+  const limit = { maxConcurrent: slots, maxWait: '1 min' };
+  const replicas = await Promise.all(
+    [1, 2, 3].map(async () => startLimiter(limit, await redisStorage(redisUrl))),
+  );
+  let running = 0;
+  async function call(limiter) {
+    const { allowed, release } = await limiter.take('provider');
+    assert.ok(allowed && ++running <= slots, 'calls at once');
+    await sleep(holdMs);
+    running--;
+    await release();
+  }
+  const began = performance.now();
+  await Promise.all(replicas.flatMap((limiter) => Array.from({ length: callsEach }, () => call(limiter))));
+  return (performance.now() - began) / ((replicas.length * callsEach * holdMs) / slots);
 }
 
 /** Counts the commands inside scripts too. */

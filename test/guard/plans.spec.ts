@@ -1,6 +1,13 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, UseGuards } from '@nestjs/common';
-import { type Decision, RateLimit, RateLimitDecision, RateLimiters, SkipRateLimit, Throttle } from 'nestjs-limit';
+import {
+  type Decision,
+  RateLimit,
+  RateLimitDecision,
+  RateLimiters,
+  SkipRateLimit,
+  Throttle,
+} from 'nestjs-limit';
 import { GLOBAL_GUARD, HOST, PLATFORMS, serve } from './rig.js';
 
 describe.each(PLATFORMS)('on %s', (platform) => {
@@ -30,7 +37,11 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       @Get('skipped-by-name') @SkipRateLimit('quota') skippedByName() {}
       @Get('for') @UseGuards(Throttle.for('own')) only() {}
     }
-    const limits = { default: { rate: '9/h' }, own: { rate: '1/h' }, quota: { rate: '10/month', always: true } };
+    const limits = {
+      default: { rate: '9/h' },
+      own: { rate: '1/h' },
+      quota: { rate: '10/month', always: true },
+    };
 
     it.each([
       ['plain', [1, 0, 1]],
@@ -41,7 +52,12 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     ])('applies beside the others of /%s', async (path, used) => {
       const app = await serve({ limits }, { platform, controllers: [Routes], providers: [GLOBAL_GUARD] });
       await app.get(`/${path}`);
-      const decisions = await Promise.all(app.app.get(RateLimiters).list().map((limiter) => limiter.peek(HOST)));
+      const decisions = await Promise.all(
+        app.app
+          .get(RateLimiters)
+          .list()
+          .map((limiter) => limiter.peek(HOST)),
+      );
       expect(decisions.map((decision) => decision.used)).toEqual(used);
     });
 
@@ -73,7 +89,10 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     const from = (address) => ({ 'x-forwarded-for': address });
 
     it("is the client's, if the key is the adapter's ip", async () => {
-      const app = await start({ api: { rate: '9/h', key: ({ user, ip }) => user?.id ?? ip } }, { trustProxy: 1 });
+      const app = await start(
+        { api: { rate: '9/h', key: ({ user, ip }) => user?.id ?? ip } },
+        { trustProxy: 1 },
+      );
       const limiters = app.app.get(RateLimiters);
       for (const [address, key] of [
         ['203.0.113.1', '203.0.113.1'],
@@ -95,7 +114,10 @@ describe.each(PLATFORMS)('on %s', (platform) => {
 
   describe('a dry run', () => {
     it('follows the settlement of the enforced limit, which the handler gets', async () => {
-      const app = await start({ real: { rate: '60000/day', cost: 2000 }, trial: { rate: '30000/day', cost: 2000, dryRun: true } });
+      const app = await start({
+        real: { rate: '60000/day', cost: 2000 },
+        trial: { rate: '30000/day', cost: 2000, dryRun: true },
+      });
       await app.statuses(20, '/settle');
       expect([await app.remaining('real'), await app.remaining('trial')]).toEqual([59_800, 29_800]);
     });
@@ -106,7 +128,10 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       ['cost', () => -1],
       ['skipIf', () => JSON.parse('{')],
     ])('whose %s fails lets the request pass, with a warning', async (field, reader) => {
-      const app = await start({ real: { rate: '2/h' }, trial: { rate: '1/h', dryRun: true, [field]: reader } });
+      const app = await start({
+        real: { rate: '2/h' },
+        trial: { rate: '1/h', dryRun: true, [field]: reader },
+      });
       expect(await app.statuses(3)).toEqual([200, 200, 429]);
       expect(app.warnings).toEqual([expect.stringContaining("the dry run 'trial' failed")]);
     });
@@ -122,11 +147,17 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       [{ maxConcurrent: 3 }, 'q=3;qu="concurrent-requests"', 'a=2'],
     ])('promise no more than %j sustains', async (login, policy, balance) => {
       const { headers } = await (await start({ login }, { headers: ' Draft-12' })).get();
-      expect(headers).toMatchObject({ 'ratelimit-policy': `"login";${policy}`, ratelimit: `"login";${balance}` });
+      expect(headers).toMatchObject({
+        'ratelimit-policy': `"login";${policy}`,
+        ratelimit: `"login";${balance}`,
+      });
     });
 
     it('are not sent for a key with no limit', async () => {
-      const app = await start({ api: { rate: '1/month', lookup: () => false } }, { headers: 'draft-12,x-ratelimit' });
+      const app = await start(
+        { api: { rate: '1/month', lookup: () => false } },
+        { headers: 'draft-12,x-ratelimit' },
+      );
       expect(Object.keys((await app.get()).headers).filter((name) => name.includes('ratelimit'))).toEqual([]);
     });
   });

@@ -1,6 +1,14 @@
 import { describe, expect, it } from '@jest/globals';
 import {
-  BadRequestException, Controller, Get, Query, Res, Sse, StreamableFile, UseGuards, UseInterceptors,
+  BadRequestException,
+  Controller,
+  Get,
+  Query,
+  Res,
+  Sse,
+  StreamableFile,
+  UseGuards,
+  UseInterceptors,
 } from '@nestjs/common';
 import { PassThrough } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
@@ -26,7 +34,9 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
       @Get('promise') promise() {
         return begin(work);
       }
-      @Get('timed-out') @UseInterceptors({ intercept: (_, next) => next.handle().pipe(timeout(1)) }) timedOut() {
+      @Get('timed-out')
+      @UseInterceptors({ intercept: (_, next) => next.handle().pipe(timeout(1)) })
+      timedOut() {
         return begin(work);
       }
       @Get('file') file() {
@@ -45,7 +55,9 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
         throw new BadRequestException();
       }
       @Get('forbidden') @UseGuards({ canActivate: async () => false }) forbidden() {}
-      @Get('invalid') invalid(@Query('id', { transform: () => Promise.reject(new BadRequestException()) }) _id) {}
+      @Get('invalid') invalid(
+        @Query('id', { transform: () => Promise.reject(new BadRequestException()) }) _id,
+      ) {}
       @Get('cached') @UseInterceptors({ intercept: () => of('cached') }) cached() {}
       @Get('slow-guard') @UseGuards({ canActivate: () => begin(work).then(() => true) }) async slowGuard() {
         await begin(new Promise(() => {}));
@@ -54,16 +66,22 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
         return begin(work);
       }
     }
-    const prepare = (app) => app.getHttpServer().on('request', (_, response) => response.on('close', () => seen.closed++));
+    const prepare = (app) =>
+      app.getHttpServer().on('request', (_, response) => response.on('close', () => seen.closed++));
     const limits = { default: { maxConcurrent: 1, ...fields }, hourly: { rate: '5/h' } };
-    const app = await serve({ limits }, { platform, controllers: [Routes], providers: [GLOBAL_GUARD], prepare });
+    const app = await serve(
+      { limits },
+      { platform, controllers: [Routes], providers: [GLOBAL_GUARD], prepare },
+    );
     const used = async () => (await setImmediate(), (await app.limiter('default').peek(HOST)).used);
 
     /** Resolves once the handler runs. */
     async function open(path) {
       const [client, before] = [new AbortController(), { ...seen }];
       later(() => client.abort());
-      const reply = fetch(`http://${HOST}:${app.port}${path}`, { signal: client.signal }).then((response) => response.text());
+      const reply = fetch(`http://${HOST}:${app.port}${path}`, { signal: client.signal }).then((response) =>
+        response.text(),
+      );
       reply.catch(() => {});
       await eventually(() => seen.started > before.started);
       const hangUp = () => (client.abort(), eventually(() => seen.closed > before.closed));
@@ -93,7 +111,9 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
 
   it('is held by a handler that an interceptor has given up on', async () => {
     const app = await start();
-    await (await app.open('/timed-out')).reply;
+    await (
+      await app.open('/timed-out')
+    ).reply;
     await eventually(() => app.seen.closed === 1);
     expect(await app.used()).toBe(1);
     app.finish();

@@ -13,7 +13,8 @@ async function start(limits, options = {}) {
   const proxy = await forThisTest(startProxy(redis));
   const app = await startApp(proxy.url, limits, options);
   const other = await startApp(redis.url, limits, { ...options, namespace: app.namespace });
-  const becomes = (status) => eventually(() => (app.statuses().at(-1) ?? 'up') === status, { timeout: 25_000 });
+  const becomes = (status) =>
+    eventually(() => (app.statuses().at(-1) ?? 'up') === status, { timeout: 25_000 });
   return {
     ...app,
     proxy,
@@ -33,17 +34,26 @@ describe('during an outage', () => {
     const admitted: number[][] = [];
     for (const _ of range(2)) {
       await app.cut();
-      admitted.push([await passes(9, () => app.take('locked out')), await passes(9, () => app.take('honest'))]);
+      admitted.push([
+        await passes(9, () => app.take('locked out')),
+        await passes(9, () => app.take('honest')),
+      ]);
       expect(await app.limiter().peek('honest')).toMatchObject({ degraded: true });
       await app.restore();
       await app.limiter().peek('honest');
     }
 
-    expect(admitted).toEqual([[0, 3], [0, 0]]);
+    expect(admitted).toEqual([
+      [0, 3],
+      [0, 0],
+    ]);
   });
 
   it('each replica enforces its localShare', async () => {
-    const limits = { limit: { rate: '40/day', localShare: '25%' }, slots: { maxConcurrent: 2, localShare: 10 } };
+    const limits = {
+      limit: { rate: '40/day', localShare: '25%' },
+      slots: { maxConcurrent: 2, localShare: 10 },
+    };
     const app = await start(limits);
     expect(await passes(50, () => app.take('with'))).toBe(40);
     await app.take('half', { cost: 20 });
@@ -58,22 +68,25 @@ describe('during an outage', () => {
     ['local', { allowed: true, remaining: 1 }],
     ['allow', { allowed: true, degraded: true }],
     ['deny', { code: 'STORAGE_UNAVAILABLE' }],
-  ])('a block and a reset hold at once under %p, and reach Redis later', async (onStorageError, afterReset) => {
-    const app = await start({ limit: { rate: '2/day', onStorageError } });
-    await app.take('spent', { cost: 2 });
-    await app.cut();
+  ])(
+    'a block and a reset hold at once under %p, and reach Redis later',
+    async (onStorageError, afterReset) => {
+      const app = await start({ limit: { rate: '2/day', onStorageError } });
+      await app.take('spent', { cost: 2 });
+      await app.cut();
 
-    await app.limiter().block('blocked', '1h');
-    await app.limiter().block('spent', '1h');
-    await app.limiter().reset('spent');
+      await app.limiter().block('blocked', '1h');
+      await app.limiter().block('spent', '1h');
+      await app.limiter().reset('spent');
 
-    expect(await app.take('blocked')).toMatchObject({ allowed: false, degraded: true });
-    expect(await app.take('spent').catch((error) => error)).toMatchObject(afterReset);
-    await app.restore();
-    await eventually(async () => (await app.usedThere('spent')) === 0);
-    expect((await app.other.take('blocked')).retryAfterMs).toBeGreaterThan(3_500_000);
-    expect(await app.other.take('spent')).toMatchObject({ allowed: true });
-  });
+      expect(await app.take('blocked')).toMatchObject({ allowed: false, degraded: true });
+      expect(await app.take('spent').catch((error) => error)).toMatchObject(afterReset);
+      await app.restore();
+      await eventually(async () => (await app.usedThere('spent')) === 0);
+      expect((await app.other.take('blocked')).retryAfterMs).toBeGreaterThan(3_500_000);
+      expect(await app.other.take('spent')).toMatchObject({ allowed: true });
+    },
+  );
 
   it('no more than 10,000 blocks are queued, with a warning', async () => {
     const app = await start({ limit: { rate: '2/day' } });
@@ -92,20 +105,23 @@ describe('the usage of a calendar window', () => {
   const anchor = new Date(Date.now() + 180 * 86_400_000);
   const limit = { rate: '1000/year', anchor };
 
-  it.each(['local', 'allow'])('that was admitted under %p is added to Redis, with its corrections', async (onStorageError) => {
-    const app = await start({ limit: { ...limit, onStorageError } });
-    const before = await app.take('key', { cost: 10 });
-    await app.cut();
-    await before.settle(4);
-    await passes(5, () => app.take());
-    const during = await app.take('key', { cost: 100 });
-    await app.other.take();
+  it.each(['local', 'allow'])(
+    'that was admitted under %p is added to Redis, with its corrections',
+    async (onStorageError) => {
+      const app = await start({ limit: { ...limit, onStorageError } });
+      const before = await app.take('key', { cost: 10 });
+      await app.cut();
+      await before.settle(4);
+      await passes(5, () => app.take());
+      const during = await app.take('key', { cost: 100 });
+      await app.other.take();
 
-    await app.restore();
-    await during.settle(50);
+      await app.restore();
+      await during.settle(50);
 
-    expect(await app.usedThere()).toBe(4 + 5 + 1 + 50);
-  });
+      expect(await app.usedThere()).toBe(4 + 5 + 1 + 50);
+    },
+  );
 
   it('is added once, though replies are lost and the link drops again and again', async () => {
     const app = await start({ limit });
@@ -137,6 +153,18 @@ describe('the usage of a calendar window', () => {
 
     await eventually(async () => !(await app.limiter().peek('key')).degraded);
     expect(await app.limiter().peek('key')).toMatchObject({ used: 2 });
+  });
+
+  it('that Redis never gets is in the log when the app closes', async () => {
+    const app = await start({ limit });
+    await app.other.take();
+    await app.other.close();
+    await app.cut();
+    await app.take('key', { cost: 4 });
+    await app.close();
+    expect(logged.filter((line) => line.includes('The app closed'))).toEqual([
+      expect.stringContaining('up to 4 permits'),
+    ]);
   });
 
   it('expires after the period that follows its own', async () => {
@@ -193,17 +221,18 @@ describe('another replica', () => {
   });
 });
 
-test.each([{ rate: '100/day' }, { rate: '100/day', burst: 10 }, { rate: '100/day', burst: 100, algorithm: 'leaky-bucket' }])(
-  'in a Cluster, requests that another limit refuses cost %j nothing',
-  async (shared) => {
-    const { nodes } = await forThisTest(startCluster());
-    const client = new Cluster(nodes, { lazyConnect: true });
-    const limits = { shared: { ...shared, key: 'global', maxWait: '1 day' }, limit: { rate: '1/day' } };
-    const app = await startApp(client, limits);
+test.each([
+  { rate: '100/day' },
+  { rate: '100/day', burst: 10 },
+  { rate: '100/day', burst: 100, algorithm: 'leaky-bucket' },
+])('in a Cluster, requests that another limit refuses cost %j nothing', async (shared) => {
+  const { nodes } = await forThisTest(startCluster());
+  const client = new Cluster(nodes, { lazyConnect: true });
+  const limits = { shared: { ...shared, key: 'global', maxWait: '1 day' }, limit: { rate: '1/day' } };
+  const app = await startApp(client, limits);
 
-    const statuses = await Promise.all(range(25).map(() => app.get('shared?and=limit', 8)));
+  const statuses = await Promise.all(range(25).map(() => app.get('shared?and=limit', 8)));
 
-    expect(statuses.flat().filter((status) => status === 200)).toHaveLength(1);
-    await eventually(async () => (await app.limiter('shared').peek('global')).used <= 1);
-  },
-);
+  expect(statuses.flat().filter((status) => status === 200)).toHaveLength(1);
+  await eventually(async () => (await app.limiter('shared').peek('global')).used <= 1);
+});

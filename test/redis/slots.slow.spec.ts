@@ -30,7 +30,9 @@ beforeAll(async () => {
   redis = await startRedis();
   const password = randomUUID();
   await redis.call('ACL', 'SETUSER', 'app', 'on', `>${password}`, ...LEAST_ACL.split(' '));
-  replicas = await Promise.all(range(3).map(() => startReplica(redis.url.replace('//', `//app:${password}@`))));
+  replicas = await Promise.all(
+    range(3).map(() => startReplica(redis.url.replace('//', `//app:${password}@`))),
+  );
 }, 120_000);
 
 afterAll(async () => {
@@ -38,7 +40,8 @@ afterAll(async () => {
   await redis.stop();
 });
 
-const scriptsRun = async () => Number(/cmdstat_evalsha:calls=(\d+)/.exec(await redis.call('INFO', 'commandstats'))![1]);
+const scriptsRun = async () =>
+  Number(/cmdstat_evalsha:calls=(\d+)/.exec(await redis.call('INFO', 'commandstats'))![1]);
 
 test('three replicas share four slots in order, and none starves or polls hard', async () => {
   const before = await scriptsRun();
@@ -74,7 +77,9 @@ test('a replica that shuts down hands its slots back', async () => {
   const app = await startApp(redis.url, limits, { namespace });
   await replicas[1].ask('hold', 'long', ['key']);
   const waiting = app.limiter('long').take('key', { maxWait: '20s' });
-  await eventually(async () => (await redis.call('STRLEN', `limit:${namespace}:1:n:long:key`)) === 32 + 2 * 48);
+  await eventually(
+    async () => (await redis.call('STRLEN', `limit:${namespace}:1:n:long:key`)) === 32 + 2 * 48,
+  );
 
   await replicas[1].ask('close');
 

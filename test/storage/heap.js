@@ -13,7 +13,9 @@ const limits = {
   slots: { maxConcurrent: 1 },
   abandoned: { algorithm: 'leaky-bucket', rate: '1/h', maxWait: '1 day' },
 };
-const storage = url ? new RedisStorage(url, { namespace: `heap-${process.pid}`, timeout: '20s' }) : new MemoryStorage();
+const storage = url
+  ? new RedisStorage(url, { namespace: `heap-${process.pid}`, timeout: '20s' })
+  : new MemoryStorage();
 class AppModule {}
 Module({ imports: [LimitModule.forRoot({ storage, limits })] })(AppModule);
 const app = await NestFactory.createApplicationContext(AppModule, { logger: false });

@@ -15,7 +15,9 @@ test.each([
   'a key that is a slice of a large body keeps none of that body alive %s',
   async (_, args) => {
     const script = fileURLToPath(new URL('heap.js', import.meta.url));
-    const { stdout } = await promisify(execFile)(process.execPath, ['--expose-gc', script, ...(await args())]);
+    // A compiler at work on another thread holds on to whatever the function was last called with.
+    const flags = ['--expose-gc', '--no-concurrent-recompilation'];
+    const { stdout } = await promisify(execFile)(process.execPath, [...flags, script, ...(await args())]);
 
     const bytesPerKey = Object.entries<number>(JSON.parse(stdout));
     expect(bytesPerKey).toHaveLength(4);

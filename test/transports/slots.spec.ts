@@ -4,7 +4,15 @@ import { describe, expect, it } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
 import { Controller, UseGuards } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { Field, GraphQLModule, ObjectType, Query, ResolveField, Resolver, Subscription } from '@nestjs/graphql';
+import {
+  Field,
+  GraphQLModule,
+  ObjectType,
+  Query,
+  ResolveField,
+  Resolver,
+  Subscription,
+} from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
 import { GrpcMethod, GrpcStreamCall, Transport } from '@nestjs/microservices';
 import { WsAdapter } from '@nestjs/platform-ws';
@@ -53,30 +61,53 @@ describe.each([
   }
 
   const start = (fields = {}) =>
-    serve({ limits }, { platform, providers: [News], imports: [GraphQLModule.forRoot<any>({ ...driver, ...fields, autoSchemaFile: true })] });
+    serve(
+      { limits },
+      {
+        platform,
+        providers: [News],
+        imports: [GraphQLModule.forRoot<any>({ ...driver, ...fields, autoSchemaFile: true })],
+      },
+    );
 
-  it.each(['unsubscribes', 'drops its socket'])('is held by a subscription until its client %s', async (how) => {
-    const { app, port, post } = await start();
-    const { used, freed } = watch(app);
-    const client = createClient({ url: `ws://${HOST}:${port}/graphql`, webSocketImpl: WebSocket, retryAttempts: 0, lazy: false, onNonLazyError() {} });
-    later(() => client.terminate());
-    const heard: unknown[] = [];
-    const unsubscribe = client.subscribe({ query: 'subscription { news }' }, { next: ({ data }) => heard.push(data), error() {}, complete() {} });
-    await eventually(() => (source.emit('news', 'first'), heard.length > 0));
+  it.each(['unsubscribes', 'drops its socket'])(
+    'is held by a subscription until its client %s',
+    async (how) => {
+      const { app, port, post } = await start();
+      const { used, freed } = watch(app);
+      const client = createClient({
+        url: `ws://${HOST}:${port}/graphql`,
+        webSocketImpl: WebSocket,
+        retryAttempts: 0,
+        lazy: false,
+        onNonLazyError() {},
+      });
+      later(() => client.terminate());
+      const heard: unknown[] = [];
+      const unsubscribe = client.subscribe(
+        { query: 'subscription { news }' },
+        { next: ({ data }) => heard.push(data), error() {}, complete() {} },
+      );
+      await eventually(() => (source.emit('news', 'first'), heard.length > 0));
 
-    expect([heard[0], await used()]).toEqual([{ news: 'first' }, 1]);
-    expect((await post('/graphql', { query: '{ story { id } }' })).body.errors).toHaveLength(1);
-    if (how === 'unsubscribes') unsubscribe();
-    else client.terminate();
-    await freed();
-    await eventually(() => source.listenerCount('news') === 0);
-    expect((await post('/graphql', { query: '{ story { id } }' })).body).toEqual({ data: { story: { id: '1' } } });
-    await freed();
-  });
+      expect([heard[0], await used()]).toEqual([{ news: 'first' }, 1]);
+      expect((await post('/graphql', { query: '{ story { id } }' })).body.errors).toHaveLength(1);
+      if (how === 'unsubscribes') unsubscribe();
+      else client.terminate();
+      await freed();
+      await eventually(() => source.listenerCount('news') === 0);
+      expect((await post('/graphql', { query: '{ story { id } }' })).body).toEqual({
+        data: { story: { id: '1' } },
+      });
+      await freed();
+    },
+  );
 
   it('brings a warning on a field resolver that has guards and no interceptors', async () => {
     const { warnings } = await start({ fieldResolverEnhancers: ['guards'] });
-    expect(warnings).toEqual([expect.stringMatching(/'News.title'.*Add 'interceptors' to fieldResolverEnhancers/)]);
+    expect(warnings).toEqual([
+      expect.stringMatching(/'News.title'.*Add 'interceptors' to fieldResolverEnhancers/),
+    ]);
   });
 });
 
@@ -103,7 +134,11 @@ describe('a slot under gRPC', () => {
     }
     const { AppModule, appOptions } = assemble({ limits }, { controllers: [Shop] });
     const url = `${HOST}:${await freePort()}`;
-    const app = await NestFactory.createMicroservice(AppModule, { ...appOptions, transport: Transport.GRPC, options: { package: 'shop', protoPath, url } });
+    const app = await NestFactory.createMicroservice(AppModule, {
+      ...appOptions,
+      transport: Transport.GRPC,
+      options: { package: 'shop', protoPath, url },
+    });
     later(() => app.close());
     await app.listen();
     const { shop }: any = loadPackageDefinition(loadSync(protoPath));
@@ -112,20 +147,22 @@ describe('a slot under gRPC', () => {
     return { ...watch(app), client, end: () => ends.forEach((end) => end()) };
   }
 
-  it.each(['watch', 'raw'].flatMap((method) => [[method, 'ends'], [method, 'is cancelled']]))(
-    'is held until the stream %s %s',
-    async (method, how) => {
-      const { client, used, freed, end } = await start();
-      const stream = (method === 'raw' ? client.raw() : client.watch({})).on('error', () => {});
-      if (method === 'raw') stream.write({});
-      await once(stream, 'data');
-      await sleep(20);
-      expect(await used()).toBe(1);
-      if (how === 'ends') end();
-      else stream.cancel();
-      await freed();
-    },
-  );
+  it.each(
+    ['watch', 'raw'].flatMap((method) => [
+      [method, 'ends'],
+      [method, 'is cancelled'],
+    ]),
+  )('is held until the stream %s %s', async (method, how) => {
+    const { client, used, freed, end } = await start();
+    const stream = (method === 'raw' ? client.raw() : client.watch({})).on('error', () => {});
+    if (method === 'raw') stream.write({});
+    await once(stream, 'data');
+    await sleep(20);
+    expect(await used()).toBe(1);
+    if (how === 'ends') end();
+    else stream.cancel();
+    await freed();
+  });
 
   it('is freed if a stream is cancelled before its first value', async () => {
     const { client, used, freed } = await start();
@@ -164,7 +201,10 @@ describe('a slot of a WebSocket message', () => {
       }
       @SubscribeMessage('forbidden') @UseGuards({ canActivate: () => ++guarded < 0 }) forbidden() {}
     }
-    const { app, port } = await serve({ limits }, { providers: [Chat], prepare: (nest) => nest.useWebSocketAdapter(new WsAdapter(nest)) });
+    const { app, port } = await serve(
+      { limits },
+      { providers: [Chat], prepare: (nest) => nest.useWebSocketAdapter(new WsAdapter(nest)) },
+    );
     const { used, freed } = watch(app);
     const socket = new WebSocket(`ws://${HOST}:${port}`);
     later(() => socket.terminate());

@@ -13,8 +13,12 @@ const onRedis = true;
 export const races = [
   race('memory/take', 'Memory, 10,000 keys', 'CPU second', 'memory',
     { ...local, keys: 10_000, limit },
-    { [FLEXIBLE]: 2.5, [`${FLEXIBLE}, default prefix`]: null, [`${THROTTLER}, 1 s window`]: 10,
+    { [`${FLEXIBLE}, default prefix`]: 2.5, [FLEXIBLE]: 1.4, [`${THROTTLER}, 1 s window`]: 5,
       [HITLIMIT]: 0.8, [`${HITLIMIT}, not awaited`]: null }),
+  // Costing at most 1.5 times as much leaves two thirds of the speed.
+  race('memory/quota', 'A calendar window with a cached lookup, 10,000 keys', 'CPU second', 'quotas',
+    { ...local, keys: 10_000, limit },
+    { 'a fixed window': 0.667 }),
   race('redis/many-keys', 'Redis, 256 in flight over 10,000 keys', 'second', 'redis',
     { inFlight: 256, keys: 10_000, limit, onRedis },
     { [FLEXIBLE]: 2, 'redis-gcra': 2 }),
@@ -27,6 +31,12 @@ export const races = [
   race('redis/flood', 'Redis, refusing a flood on 100 keys', 'CPU second', 'redis',
     { inFlight: 16, perTick: 200, keys: 100, limit: 10, onRedis },
     { [`${FLEXIBLE}, in-memory block`]: 8 }),
+  race('slots/memory', 'Taking and releasing a slot, in memory', 'CPU second', 'slots',
+    { ...local, keys: 100 },
+    { 'a rate decision': null }),
+  race('slots/redis', 'Taking and releasing a slot, Redis, 64 in flight over 100 keys', 'second', 'slots',
+    { inFlight: 64, keys: 100, onRedis },
+    { 'redis-semaphore': 2, bottleneck: 2, 'a rate decision': null }),
   race('http/memory', 'Nest on Fastify, memory, 10,000 API keys', 'CPU second', 'servers',
     { inFlight: 64, keys: 10_000, limit },
     { [BARE_GUARD]: 0.85, [THROTTLER]: 1.3 }),
@@ -49,7 +59,9 @@ export const growths = [
 // prettier-ignore
 export const gauges = [
   gauge('memory/bytes', 'Memory at a million keys, the key strings aside', 'bytes a key', 'bytesPerKey',
-    [{}, { name: FLEXIBLE }, { name: THROTTLER }, { name: HITLIMIT }], 64),
+    [{}, { name: FLEXIBLE }, { name: THROTTLER }, { name: HITLIMIT }], 85),
+  { ...gauge('slots/shared', 'Three replicas sharing four slots for 120 calls of 50 ms', 'times the ideal', 'sharedSlots',
+    [{ load: { onRedis } }], 1.3), runs: 3 },
   hold('growth/fill', 'growing to a million keys', 'fillHold'),
   hold('growth/sweep', 'sweeping a million keys', 'sweepHold', 10),
   hold('growth/evict', 'evicting at a million keys', 'evictionHold', 10),

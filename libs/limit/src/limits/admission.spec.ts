@@ -30,10 +30,12 @@ async function play(options, script, admit) {
   await runtime.session.start();
   for (const [index, { pauseMs, key, cost, settled }] of script.entries()) {
     await clock.advance(pauseMs);
-    void Promise.resolve(admit(registry.admission, limiter.limit.claim('take', key, cost) as Claim)).then((receipt) => {
-      answers[index] = { ...receipt, at: clock.now() };
-      return settled === undefined || receipt.settle(settled);
-    });
+    void Promise.resolve(admit(registry.admission, limiter.limit.claim('take', key, cost) as Claim)).then(
+      (receipt) => {
+        answers[index] = { ...receipt, at: clock.now() };
+        return settled === undefined || receipt.settle(settled);
+      },
+    );
   }
   await clock.advance('1s');
   return { answers, refusals, counted: registry.snapshots()[0].decisions };
@@ -64,7 +66,11 @@ describe('a block on a window', () => {
     await limiter.take('spent', { cost: 2 });
     await limiter.override({ rate: '100/h' }, '10 min');
 
-    expect(await limiter.take('blocked')).toMatchObject({ allowed: false, remaining: 0, retryAfterMs: 3_600_000 });
+    expect(await limiter.take('blocked')).toMatchObject({
+      allowed: false,
+      remaining: 0,
+      retryAfterMs: 3_600_000,
+    });
     expect(await limiter.take('spent')).toMatchObject({ remaining: 99 });
     await limiter.unblock('blocked');
     expect(await limiter.take('blocked')).toMatchObject({ allowed: true, remaining: 99 });

@@ -38,7 +38,11 @@ describe('a calendar window', () => {
     await limiter.take('a');
     await late.settle(12);
 
-    expect(await limiter.peek('a', { period: 'previous' })).toMatchObject({ used: 12, limit: 10, remaining: 0 });
+    expect(await limiter.peek('a', { period: 'previous' })).toMatchObject({
+      used: 12,
+      limit: 10,
+      remaining: 0,
+    });
     expect(await limiter.peek('a')).toMatchObject({ used: 1 });
     await clock.advance('28d');
     expect(await limiter.peek('a', { period: 'previous' })).toMatchObject({ used: 1 });
@@ -47,8 +51,12 @@ describe('a calendar window', () => {
   });
 
   it('is the only kind with a previous period', async () => {
-    await expect(limiterWith({ rate: '1/day' }).limiter.peek('a', { period: 'previous' })).rejects.toThrow('only a calendar window');
-    await expect(limiterWith({ rate: '1/month' }).limiter.peek('a', { period: 'last' as any })).rejects.toThrow("one of 'current', 'previous'");
+    await expect(limiterWith({ rate: '1/day' }).limiter.peek('a', { period: 'previous' })).rejects.toThrow(
+      'only a calendar window',
+    );
+    await expect(
+      limiterWith({ rate: '1/month' }).limiter.peek('a', { period: 'last' as any }),
+    ).rejects.toThrow("one of 'current', 'previous'");
   });
 
   it.each([

@@ -82,9 +82,10 @@ export class RedisStorage extends LimitStorage {
 
   /** @internal */
   close(): Promise<void> {
-    this.#limits.close();
+    const limits = this.#limits;
+    limits.close();
     this.fleet.close();
-    return this.#connection.close();
+    return this.#connection.close().then(() => limits.finishClosing());
   }
 
   /** A Redis that comes within the wait at start-up was never down. */

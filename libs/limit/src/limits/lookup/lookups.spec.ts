@@ -21,7 +21,10 @@ function withLookup(answer, options: object = { rate: '10/month' }, storage = ne
 describe('what a lookup gives', () => {
   it.each([
     [{ rate: '3/month' }, { allowed: true, limit: 3, remaining: 2, used: 1 }],
-    [{ rate: ' 3 per Day ', anchor: null }, { limit: 3, resetAfterMs: 86_400_000 }],
+    [
+      { rate: ' 3 per Day ', anchor: null },
+      { limit: 3, resetAfterMs: 86_400_000 },
+    ],
     [undefined, { limit: 10 }],
     [null, { limit: 10 }],
     [false, { allowed: true, limit: Infinity, remaining: Infinity, used: 1 }],
@@ -33,12 +36,15 @@ describe('what a lookup gives', () => {
     expect(warn).not.toHaveBeenCalled();
   });
 
-  it.each([{ rate: '1/h' }, { maxConcurrent: 1 }])('lifts %j with false, but not a block', async (options) => {
-    const { limiter } = withLookup(() => false, options);
-    for (let i = 0; i < 3; i++) expect(await limiter.take('a')).toMatchObject({ allowed: true, used: 0 });
-    await limiter.block('a', '1h');
-    expect(await limiter.take('a')).toMatchObject({ allowed: false });
-  });
+  it.each([{ rate: '1/h' }, { maxConcurrent: 1 }])(
+    'lifts %j with false, but not a block',
+    async (options) => {
+      const { limiter } = withLookup(() => false, options);
+      for (let i = 0; i < 3; i++) expect(await limiter.take('a')).toMatchObject({ allowed: true, used: 0 });
+      await limiter.block('a', '1h');
+      expect(await limiter.take('a')).toMatchObject({ allowed: false });
+    },
+  );
 
   it('can set the number of slots, to none too', async () => {
     const { limiter } = withLookup((key) => ({ maxConcurrent: key }), { maxConcurrent: 1 });
@@ -48,7 +54,11 @@ describe('what a lookup gives', () => {
   it('keeps what the key has spent through changes of plan', async () => {
     const { limiter, change } = withLookup(() => undefined);
     await limiter.take('a', { cost: 8 });
-    for (const [rate, remaining] of [['5/month', 0], ['0/h', 0], ['12/month', 4]]) {
+    for (const [rate, remaining] of [
+      ['5/month', 0],
+      ['0/h', 0],
+      ['12/month', 4],
+    ]) {
       await change(() => ({ rate }));
       expect(await limiter.peek('a')).toMatchObject({ remaining, used: 8 });
     }
@@ -62,18 +72,23 @@ describe('what a lookup gives', () => {
     await change(() => ({ anchor: '2026-05-08' }));
     expect(await limiter.peek('a')).toMatchObject({ used: 8, resetAfterMs: 29 * 86_400_000 });
     await clock.advance('29d');
-    expect([(await limiter.peek('a')).used, (await limiter.peek('a', { period: 'previous' })).used]).toEqual([0, 8]);
+    expect([(await limiter.peek('a')).used, (await limiter.peek('a', { period: 'previous' })).used]).toEqual([
+      0, 8,
+    ]);
   });
 
-  it.each([{ rate: '3/month', anchor: '2026-01-11' }, false])('yields to a live override: %j', async (answer) => {
-    const { limiter, lookup } = withLookup(() => answer);
-    const before = await limiter.take('a');
-    await limiter.override({ rate: '7/month' }, '1s');
-    expect(await limiter.peek('a')).toMatchObject({ limit: 7, used: 1, resetAfterMs: before.resetAfterMs });
-    await limiter.restore();
-    expect((await limiter.peek('a')).limit).toBe(before.limit);
-    expect(lookup).toHaveBeenCalledTimes(1);
-  });
+  it.each([{ rate: '3/month', anchor: '2026-01-11' }, false])(
+    'yields to a live override: %j',
+    async (answer) => {
+      const { limiter, lookup } = withLookup(() => answer);
+      const before = await limiter.take('a');
+      await limiter.override({ rate: '7/month' }, '1s');
+      expect(await limiter.peek('a')).toMatchObject({ limit: 7, used: 1, resetAfterMs: before.resetAfterMs });
+      await limiter.restore();
+      expect((await limiter.peek('a')).limit).toBe(before.limit);
+      expect(lookup).toHaveBeenCalledTimes(1);
+    },
+  );
 });
 
 describe('the answers', () => {
@@ -85,7 +100,10 @@ describe('the answers', () => {
   });
 
   it('are used past lookupTtl while their successors are fetched', async () => {
-    const { limiter, lookup, clock } = withLookup(async () => ({ rate: '3/month' }), { rate: '1/month', lookupTtl: '10s' });
+    const { limiter, lookup, clock } = withLookup(async () => ({ rate: '3/month' }), {
+      rate: '1/month',
+      lookupTtl: '10s',
+    });
     await limiter.peek('a');
     let answer;
     lookup.mockImplementation(() => new Promise((resolve) => (answer = resolve)));
@@ -135,24 +153,29 @@ describe('a lookup that fails', () => {
     ['takes over a second', never, 'over a second'],
   ] as const;
 
-  it.each(FAILURES)('because it %s yields the last good answer, else the declared limit', async (_, fail, cause) => {
-    const { limiter, clock, change, failures, lookup } = withLookup(() => ({ rate: '3/month' }));
-    await limiter.take('a');
-    await change(fail);
+  it.each(FAILURES)(
+    'because it %s yields the last good answer, else the declared limit',
+    async (_, fail, cause) => {
+      const { limiter, clock, change, failures, lookup } = withLookup(() => ({ rate: '3/month' }));
+      await limiter.take('a');
+      await change(fail);
 
-    const decisions = Promise.all([limiter.take('a'), limiter.take('b')]);
-    await clock.advance('1s');
+      const decisions = Promise.all([limiter.take('a'), limiter.take('b')]);
+      await clock.advance('1s');
 
-    expect(await decisions).toMatchObject([{ limit: 3, used: 2 }, { limit: 10 }]);
-    for (let i = 0; i < 5; i++) await limiter.take('b');
-    expect([failures(), lookup.mock.calls.length]).toEqual([2, 3]);
-    expect(warn.mock.calls).toEqual([[expect.stringContaining(cause)]]);
-  });
+      expect(await decisions).toMatchObject([{ limit: 3, used: 2 }, { limit: 10 }]);
+      for (let i = 0; i < 5; i++) await limiter.take('b');
+      expect([failures(), lookup.mock.calls.length]).toEqual([2, 3]);
+      expect(warn.mock.calls).toEqual([[expect.stringContaining(cause)]]);
+    },
+  );
 
   it('is tried again after five seconds, and an answer that comes late is still used', async () => {
     const { limiter, clock, lookup } = withLookup(() => Promise.reject(new Error('down')));
     await limiter.peek('a');
-    lookup.mockImplementation(() => new Promise((resolve) => clock.setTimer(clock.now() + 1500, () => resolve({ rate: '3/month' }))));
+    lookup.mockImplementation(
+      () => new Promise((resolve) => clock.setTimer(clock.now() + 1500, () => resolve({ rate: '3/month' }))),
+    );
     await clock.advance('5s');
     expect((await limiter.peek('a')).limit).toBe(10);
     await clock.advance(1500);
@@ -163,7 +186,10 @@ describe('a lookup that fails', () => {
     const storage = new MemoryStorage();
     const knowing = withLookup(() => ({ anchor: '2026-05-20' }), undefined, storage);
     const { clock } = knowing;
-    const failing = limiterWith({ rate: '10/month', lookup: () => Promise.reject(new Error('down')) }, { clock, storage });
+    const failing = limiterWith(
+      { rate: '10/month', lookup: () => Promise.reject(new Error('down')) },
+      { clock, storage },
+    );
     await clock.advance('15d');
     await knowing.limiter.take('a', { cost: 8 });
     await failing.limiter.peek('a');

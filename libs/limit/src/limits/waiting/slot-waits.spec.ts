@@ -35,7 +35,9 @@ describe('a limit with maxConcurrent', () => {
   it('has no acquire or tryAcquire, and a rate has nothing to release', async () => {
     const { limiter } = limiterWith({ maxConcurrent: 1 });
     for (const method of ['acquire', 'tryAcquire']) {
-      await expect(limiter[method]('a')).rejects.toThrow(expect.objectContaining({ name: 'TypeError', message: expect.stringContaining('use take()') }));
+      await expect(limiter[method]('a')).rejects.toThrow(
+        expect.objectContaining({ name: 'TypeError', message: expect.stringContaining('use take()') }),
+      );
     }
     const { limiter: rated } = limiterWith({ rate: '1/h' });
     await (await rated.take('a')).release();
@@ -94,7 +96,11 @@ describe('callers who wait for a slot', () => {
     const { limiter, runtime, clock } = limiterWith({ maxConcurrent: 1, maxWait: '1h' });
     const held = [await limiter.take('a'), await limiter.take('b'), await limiter.take('c')];
     const caller = new AbortController();
-    const waiting = Promise.allSettled([limiter.take('a', { signal: caller.signal }), limiter.take('b'), limiter.take('c')]);
+    const waiting = Promise.allSettled([
+      limiter.take('a', { signal: caller.signal }),
+      limiter.take('b'),
+      limiter.take('c'),
+    ]);
     await clock.advance(1);
 
     caller.abort('gone');
@@ -102,7 +108,11 @@ describe('callers who wait for a slot', () => {
     await clock.advance(1);
     runtime.waits.close();
 
-    expect(await waiting).toMatchObject([{ reason: 'gone' }, { value: { allowed: false } }, { reason: { code: 'SHUTTING_DOWN' } }]);
+    expect(await waiting).toMatchObject([
+      { reason: 'gone' },
+      { value: { allowed: false } },
+      { reason: { code: 'SHUTTING_DOWN' } },
+    ]);
     for (const { release } of held) await release();
     await clock.advance('2s');
     expect(clock.pendingTimers).toBe(0);

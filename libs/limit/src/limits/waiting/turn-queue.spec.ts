@@ -34,7 +34,10 @@ describe('callers who give up', () => {
   async function offer(replicaCount, costOf) {
     const [clock, storage] = [new ManualClock(), new MemoryStorage()];
     const limit = { algorithm: 'leaky-bucket', rate: '10/s', maxWait: '5s' } as const;
-    const replicas = Array.from({ length: replicaCount }, () => limiterWith(limit, { clock, storage }).limiter);
+    const replicas = Array.from(
+      { length: replicaCount },
+      () => limiterWith(limit, { clock, storage }).limiter,
+    );
     let permits = 0;
     for (let i = 0; i < 600; i++) {
       const [caller, cost] = [new AbortController(), costOf(i)];
@@ -105,7 +108,9 @@ describe('a leaky bucket in a stack', () => {
     registry.add('tokens', { rate: '100/s', maxWait: '5s' });
     const pacer = registry.pacer(['tokens', 'api']);
 
-    const left = [100, 50, 50].map(async (cost) => (await pacer.take(['a', 'a'], [cost, 1], {}), clock.now()));
+    const left = [100, 50, 50].map(
+      async (cost) => (await pacer.take(['a', 'a'], [cost, 1], {}), clock.now()),
+    );
     await clock.advance('10s');
 
     expect(gapsOf(await Promise.all(left))).toEqual([1000, 1000]);
@@ -120,11 +125,13 @@ describe('a block', () => {
 
     await limiter.block('a', '1h');
 
-    expect(await Promise.all(waiting)).toMatchObject(waiting.map(() => ({ allowed: false, retryAfterMs: 3_600_000 })));
+    expect(await Promise.all(waiting)).toMatchObject(
+      waiting.map(() => ({ allowed: false, retryAfterMs: 3_600_000 })),
+    );
     expect(await limiter.peek('a')).toMatchObject({ used: 1 });
   });
 
-  it("refuses a caller who waits on another of its limits, and hands back both charges", async () => {
+  it('refuses a caller who waits on another of its limits, and hands back both charges', async () => {
     const { limiter, registry } = limiterWith({ algorithm: 'leaky-bucket', rate: '1/s', maxWait: '1 min' });
     registry.add('user', { rate: '5/h' });
     await limiter.take('global');
@@ -133,7 +140,9 @@ describe('a block', () => {
     await registry.get('user').block('ann', '1h');
 
     await expect(waiting).rejects.toMatchObject({ code: 'PACE_EXCEEDED', policy: 'user' });
-    expect([(await limiter.peek('global')).used, (await registry.get('user').peek('ann')).used]).toEqual([1, 0]);
+    expect([(await limiter.peek('global')).used, (await registry.get('user').peek('ann')).used]).toEqual([
+      1, 0,
+    ]);
   });
 
   it('that blockFor begins spares those who already have a place', async () => {

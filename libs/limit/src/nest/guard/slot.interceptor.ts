@@ -54,7 +54,8 @@ class HandlerRun {
     const connection = transportOf(context).connection(context.getArgs());
     this.departure = connection && departureOf(connection);
     const isGrpcStream = context.getType() === 'rpc' && connection?.emitter instanceof Writable;
-    this.isStream = isGrpcStream || Reflect.hasMetadata('__sse__', handler) || returnTypeOf(context) === Observable;
+    this.isStream =
+      isGrpcStream || Reflect.hasMetadata('__sse__', handler) || returnTypeOf(context) === Observable;
   }
 
   /** Gives what to do when the client stops listening. */

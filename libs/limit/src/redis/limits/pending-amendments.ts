@@ -53,6 +53,14 @@ export class PendingAmendments {
     return pending.lift ? [operationOn(pending, pending.lift), block] : [block];
   }
 
+  /** For when the process is about to end. */
+  warnOfLoss(): void {
+    if (this.size > 0)
+      this.warnings.once(
+        `The app closed while Redis was unavailable: the blocks or resets of ${this.size} keys never reached it`,
+      );
+  }
+
   /** Gives false if the key has been amended again meanwhile. */
   remove(pending: Pending): boolean {
     const isLatest = this.byKey.get(pending) === pending;

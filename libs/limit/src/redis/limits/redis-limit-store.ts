@@ -88,12 +88,18 @@ export class RedisLimitStore implements LimitStore, BatchOwner {
     this.catchUpLater();
   }
 
+  /** Sends what Redis has yet to hear. `finishClosing` is for when the answers are in. */
   close(): void {
     this.slots.releaseAll();
     this.catchUp(Infinity);
     this.dispatcher.flush();
     this.fallback.stop();
     this.connection.clock.clearTimer(this.timer);
+  }
+
+  finishClosing(): void {
+    this.journal.warnOfLoss();
+    this.amendments.warnOfLoss();
   }
 
   /** Does what an amendment means for this process. A release reaches Redis in its key's note. */

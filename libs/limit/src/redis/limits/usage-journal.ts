@@ -63,6 +63,18 @@ export class UsageJournal {
     };
   }
 
+  /** For when the process is about to end. */
+  warnOfLoss(): void {
+    if (this.size === 0) return;
+    const permits = this.byKey
+      .values()
+      .flatMap(({ parts }) => parts)
+      .reduce((sum, { amount }) => sum + amount, 0);
+    this.warnings.once(
+      `The app closed while Redis was unavailable: up to ${permits} permits that calendar windows admitted, on ${this.size} keys, were never added to it`,
+    );
+  }
+
   private begin(ref: KeyRef): Usage | undefined {
     if (this.size >= MOST_KEYS) {
       this.warnings.once(

@@ -3,9 +3,11 @@ import { ownCopy } from '../../storage/stored-key.js';
 /** So many keys are taken in at first sight. Each further batch of as many halves a newcomer's chance. */
 export const BATCH = 1024;
 export const MOST_KEYS = 16 * BATCH;
-/** Looking a key up costs a fifth of a decision, so past this many calls only one in `STRIDE` is looked up. */
+/** Looking a key up among many costs a third of a decision, so past one batch or this many calls, calls are sampled. */
 export const EXACT_CALLS = 100_000;
-const STRIDE = 8;
+/** The stride between samples grows with the calls, which keeps the standard error under a third of 1% of them. */
+const CALLS_PER_STRIDE = 20_000;
+const LONGEST_STRIDE = 32;
 
 /**
  * Finds the heavy hitters among any number of keys by "sample and hold": each call gives an unknown key a chance to be
@@ -22,11 +24,7 @@ export class Sketch {
   constructor(private readonly random: () => number = Math.random) {}
 
   add(key: string): void {
-    if (++this.calls <= EXACT_CALLS) return this.count(key, 1);
-    if (this.calls < this.nextSample) return;
-    // At a fixed distance, the samples could fall in step with clients that take turns.
-    this.nextSample = this.calls + 1 + Math.floor(this.random() * (2 * STRIDE - 1));
-    this.count(key, STRIDE);
+    if (++this.calls >= this.nextSample) this.sample(key);
   }
 
   forEach(visit: (key: string, count: number) => void): void {
@@ -37,6 +35,15 @@ export class Sketch {
   shrink(): void {
     if (this.counters.size <= BATCH) return;
     this.counters = new Map([...this.counters].sort(([, a], [, b]) => b.count - a.count).slice(0, BATCH));
+  }
+
+  private sample(key: string): void {
+    const { calls } = this;
+    if (calls <= EXACT_CALLS && this.counters.size <= BATCH) return this.count(key, 1);
+    const stride = Math.min(Math.ceil(calls / CALLS_PER_STRIDE), LONGEST_STRIDE);
+    // At a fixed distance, the samples could fall in step with clients that take turns.
+    this.nextSample = calls + 1 + Math.floor(this.random() * (2 * stride - 1));
+    this.count(key, stride);
   }
 
   private count(key: string, weight: number): void {

@@ -18,7 +18,7 @@ import {
 import { LimitDashboardModule } from 'nestjs-limit/dashboard';
 import { concat, defer, map, NEVER } from 'rxjs';
 import { Shedder } from '../../libs/limit/src/shedding/shedder.js';
-import { HOST, later, PLATFORMS, serve, type Setup } from '../guard/rig.js';
+import { GLOBAL_GUARD, HOST, later, PLATFORMS, serve, type Setup } from '../guard/rig.js';
 import { congest, Database, ON, OVERLOADED, until, watch } from './rig.js';
 
 const tenant = new AsyncLocalStorage<string>();
@@ -208,6 +208,21 @@ describe.each(PLATFORMS)('load shedding on %s', (platform) => {
     expect(app.inFlight()).toBe(0);
     await app.clock.advance('1s');
     expect((await waiting).status).toBe(200);
+  });
+
+  it('lets refundIf give back the permit of a request that it refuses', async () => {
+    const limit = { rate: '100/day', refundIf: ({ statusCode }) => statusCode === 503 };
+    const app = await congested(
+      { ...ON, limits: { default: limit } },
+      { providers: [Database, GLOBAL_GUARD] },
+    );
+    const before = await app.remaining('default');
+    const reply = app.get('/orders');
+    await app.queued(1);
+    expect(await app.remaining('default')).toBe(before - 1);
+    await app.clock.advance(500);
+    expect((await reply).status).toBe(503);
+    await until(async () => (await app.remaining('default')) === before);
   });
 
   it('covers a request-scoped controller', async () => {

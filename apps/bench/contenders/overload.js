@@ -24,13 +24,20 @@ function pool(size) {
 
 const useConnection = pool(10);
 
+function compute(ms) {
+  for (const end = performance.now() + ms; performance.now() < end;);
+  return BODY;
+}
+
 class Routes {
   plain() {
     return BODY;
   }
   cpu() {
-    for (const end = performance.now() + 5; performance.now() < end;);
-    return BODY;
+    return compute(5);
+  }
+  render() {
+    return compute(25);
   }
   query() {
     return useConnection(20);
@@ -47,7 +54,7 @@ class Routes {
 }
 
 decorateMethod(Routes, 'plain', Get());
-for (const route of ['cpu', 'query', 'report', 'cached', 'remote']) {
+for (const route of ['cpu', 'render', 'query', 'report', 'cached', 'remote']) {
   decorateMethod(Routes, route, All(route));
   decorateMethod(
     Routes,

@@ -204,7 +204,7 @@ describe.each(PLATFORMS)('load shedding on %s', (platform) => {
     expect((await app.get('/broken')).status).toBe(500);
     await app.get('/paced');
     const waiting = app.get('/paced');
-    await app.booked('Shop.paced', 2000);
+    await app.reserved('Shop.paced', 2000);
     expect(app.inFlight()).toBe(0);
     await app.clock.advance('1s');
     expect((await waiting).status).toBe(200);

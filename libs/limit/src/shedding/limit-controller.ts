@@ -95,10 +95,11 @@ export class LimitController {
     this.window = this.inFlight > this.limit ? undefined : new SampleWindow(now);
   }
 
+  /** Growing by at least one, while cuts are in proportion, evens out the replicas' shares of a dependency. */
   private grow({ throughput, targetMs }: Sample, wasNeeded: boolean): number {
     this.beforeCut = undefined;
     const { limit } = this;
-    return wasNeeded ? Math.min(Math.max(limit, throughput * targetMs - 0.5), 2 * limit) : limit;
+    return wasNeeded ? Math.min(Math.max(limit + 1, throughput * targetMs), 2 * limit) : limit;
   }
 
   private cut(sample: Sample, now: number): number {

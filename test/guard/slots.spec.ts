@@ -12,7 +12,7 @@ import {
 } from '@nestjs/common';
 import { PassThrough } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
-import { RateLimit, Throttle } from 'nestjs-limit';
+import { RateLimit } from 'nestjs-limit';
 import { NEVER, Observable, of, Subject, timeout } from 'rxjs';
 import { eventually } from '../support/eventually.js';
 import { GLOBAL_GUARD, HOST, later, PLATFORMS, serve } from './rig.js';

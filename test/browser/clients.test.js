@@ -37,7 +37,7 @@ void it("lists the fleet's heaviest keys as text, and unblocks one by keyboard o
   assert.deepEqual(complaints, []);
 });
 
-void it('looks up an address, and blocks its network', async (test) => {
+void it('looks up an address, and blocks and resets its network', async (test) => {
   const app = await startReplica(test, {}, { showKeys: true });
   const key = app.limiters.keyOfAddress('2001:db8::1');
   await app.login.take(key);
@@ -49,6 +49,10 @@ void it('looks up an address, and blocks its network', async (test) => {
   await act('login', 'Block', { 'For how long': '10 min' });
   await shows('login', 'Blocked', /^until/);
   assert.equal((await app.login.take(key)).allowed, false);
+
+  await act('login', 'Reset key');
+  await shows('login', 'Left', '2 of 2');
+  await shows('login', 'Blocked', 'no');
 });
 
 void it("shows a quota, a key's own plan, and lookups that fail", async (test) => {

@@ -86,7 +86,7 @@ describe("the dashboard's keys", () => {
       [askForKeys(app, { ...login, key: 'x'.repeat(1001) }), /up to 1000 characters/],
       [act(app, { ...login, action: 'block', duration: '1h' }), /key is missing/],
       [act(app, { ...login, action: 'block', key: 'alice' }), /duration is missing/],
-      [act(app, { ...payments, action: 'reset', key: 'acme' }), /Only 'block' and 'unblock' take a key/],
+      [act(app, { ...payments, action: 'reset', key: 'acme' }), /'reset' takes no key/],
     ];
     for (const [answer, message] of bad)
       expect(await answer).toEqual({ status: 400, message: expect.stringMatching(message) });

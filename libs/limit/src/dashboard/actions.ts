@@ -14,10 +14,12 @@ import { Keys, keySchema, nameSchema } from './keys.js';
 import { fieldsText } from './settings-text.js';
 import type { PageOptions } from './viewers.js';
 
+const ON_A_KEY = ['block', 'unblock', 'reset-key'] as const;
+
 const actionSchema = fields({
   kind: choice('limit', 'breaker', 'shedding'),
   name: nameSchema.default(''),
-  action: choice('force-open', 'force-closed', 'reset', 'override', 'restore', 'block', 'unblock'),
+  action: choice('force-open', 'force-closed', 'reset', 'override', 'restore', ...ON_A_KEY),
   key: keySchema.optional(),
   isExact: flag.default(false),
   duration: positiveDuration.optional(),
@@ -33,7 +35,7 @@ const actionSchema = fields({
 type Action = z.output<typeof actionSchema>;
 
 const TAKES: Record<Action['kind'], Action['action'][]> = {
-  limit: ['override', 'restore', 'block', 'unblock'],
+  limit: ['override', 'restore', ...ON_A_KEY],
   breaker: ['force-open', 'force-closed', 'reset', 'override', 'restore'],
   shedding: ['override', 'restore'],
 };
@@ -44,7 +46,7 @@ export const KEYS_HIDDEN: Answer = {
   message: 'This dashboard does not show keys: give it the option showKeys',
 };
 
-const isOnKey = ({ action }: Action): boolean => action === 'block' || action === 'unblock';
+const isOnKey = ({ action }: Action): boolean => ON_A_KEY.some((each) => each === action);
 
 /** Carries out what an operator asks for, through the methods that code would call. */
 @Injectable()
@@ -93,8 +95,7 @@ export class Actions {
     const taken = TAKES[kind];
     if (!taken.includes(action))
       throw new Error(`${TITLES[kind]} takes ${taken.map(show).join(' or ')}, not '${action}'`);
-    if (key !== undefined && !isOnKey(request))
-      throw new Error(`Only 'block' and 'unblock' take a key, not '${action}'`);
+    if (key !== undefined && !isOnKey(request)) throw new Error(`The action '${action}' takes no key`);
     await this.call(request);
 
     const details = [
@@ -123,7 +124,8 @@ export class Actions {
         return this.breakers.get(name).force(action === 'force-open' ? 'open' : 'closed', duration!);
       case 'block':
       case 'unblock':
-        return this.changeBlock(request);
+      case 'reset-key':
+        return this.changeKey(request);
     }
   }
 
@@ -132,18 +134,18 @@ export class Actions {
     return kind === 'limit' ? this.limiters.get(name) : this.breakers.get(name);
   }
 
-  private async changeBlock({ name, action, key: text, isExact, duration }: Action): Promise<void> {
+  private async changeKey({ name, action, key: text, isExact, duration }: Action): Promise<void> {
     const limiter = this.limiters.get(name);
     const key = this.keys.keyOf(parse(keySchema, text, 'key'), isExact);
     if (action === 'block') await limiter.block(key, parse(positiveDuration, duration, 'duration'));
-    else await limiter.unblock(key);
-    const at = this.runtime.clock.now();
+    else await (action === 'unblock' ? limiter.unblock(key) : limiter.reset(key));
     this.changeLog.note({
-      at,
+      at: this.runtime.clock.now(),
       stamp: randomUUID(),
       limit: name,
-      to: `${action}ed-a-key`,
-      durationMs: duration,
+      ...(action === 'block'
+        ? { to: 'blocked-a-key', durationMs: duration }
+        : { to: action === 'unblock' ? 'unblocked-a-key' : 'reset-a-key' }),
     });
   }
 }

@@ -46,8 +46,14 @@ export const ACTIONS = {
   },
   unblock: {
     label: 'Unblock',
-    effect: 'Every replica will end the block of this key. What it has spent stays spent.',
+    effect:
+      'Every replica will end the block of this key. What it has spent stays spent; Reset key gives that back.',
     done: 'Unblocked',
+  },
+  'reset-key': {
+    label: 'Reset key',
+    effect: 'Every replica will end any block of this key, and forget what it has spent, of a quota too.',
+    done: 'Reset',
   },
 };
 

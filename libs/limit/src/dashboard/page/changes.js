@@ -15,7 +15,7 @@ const TONES = {
 /** The live change that caused these has a line of its own. */
 const BY_OPERATOR = ['forced', 'force-ended', 'reset'];
 /** One replica reports these, though they hold on all. */
-const ON_A_KEY = ['blocked-a-key', 'unblocked-a-key'];
+const ON_A_KEY = ['blocked-a-key', 'unblocked-a-key', 'reset-a-key'];
 const PROBE_RESULTS = ['probe-failed', 'probe-succeeded'];
 
 export function showChanges({ changes, silentForMs, replicas }) {

@@ -135,7 +135,7 @@ const row = ({ key, calls, refused }) =>
   );
 
 function standing({ key, limit, remaining, used, resetAfterMs, blockedForMs, own, degraded }) {
-  const exact = (count) => count.toLocaleString('en');
+  const exact = (count) => count.toLocaleString('en', { maximumFractionDigits: 1 });
   const blockedUntil = Date.now() + blockedForMs;
   const until = () =>
     blockedForMs < 43_200_000 ? timeOfDay(blockedUntil) : new Date(blockedUntil).toLocaleString();

@@ -48,7 +48,7 @@ describe('an override', () => {
     expect(await limitOn(await start())).toBe(5);
   });
 
-  it('ends on every replica after its duration, though Redis is away, and leaves nothing behind', async () => {
+  it('ends on every replica after its duration, though Redis is unavailable, and leaves nothing behind', async () => {
     const replicas = [await start(), await start(await userWith(redis, 'cut'))];
     await replicas[1].breaker.override({ minimumCalls: 1_000_000 }, '700ms');
     await redis.call('ACL', 'DELUSER', 'cut');

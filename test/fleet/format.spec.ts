@@ -114,7 +114,7 @@ describe('the sample of format 1', () => {
       replicas: 3,
     });
 
-    // Of three places, one has passed and one is leased.
+    // Of three slots, one has passed and one is leased.
     await circuit('probing').execute(() => 0);
     await expect(circuit('probing').execute(() => 0)).rejects.toMatchObject({ code: 'CIRCUIT_OPEN' });
     expect(warnings).toEqual([]);

@@ -177,7 +177,7 @@ export async function recordIn(redis) {
   return JSON.parse(await redis.call('HGET', named('{board}'), 'circuit:payments'));
 }
 
-/** Writes an entry of the board as another replica would. */
+/** Writes an entry of the shared state as another replica would. */
 export async function post(redis, field: string, entry: string | object) {
   const text = typeof entry === 'string' ? entry : JSON.stringify(entry);
   await redis.call('HSET', named('{board}'), field, text, 'version', randomUUID());

@@ -34,7 +34,7 @@ describe('on a Cluster', () => {
   });
   afterAll(() => cluster.stop());
 
-  /** The master that holds the board comes first. */
+  /** The master that holds the shared state comes first. */
   async function masters() {
     const holds = (master) => master.call('EXISTS', named('{board}')).catch(() => 0);
     const holders = await Promise.all(cluster.masters.map(holds));

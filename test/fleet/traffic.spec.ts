@@ -8,7 +8,6 @@ import {
   askingFor,
   counterOf,
   named,
-  settle,
   openTogether,
   type Replica,
   startReplica,
@@ -159,7 +158,7 @@ describe('without a heartbeat', () => {
     });
 
     await replicas[0].breaker.override({ window: '1h' }, '1h');
-    await settle(replicas);
+    await eventually(() => replicas.every(({ storage }) => storage.changes.inForce$.value.size === 1));
     await openTogether(replicas);
     await replicas[0].breaker.reset();
     await allBecome(replicas, 'closed');

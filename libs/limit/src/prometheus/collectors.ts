@@ -40,7 +40,7 @@ class Collector {
   reset(): void {}
 }
 
-/** One app's metrics in a registry. */
+/** @internal One app's metrics in a registry. */
 export class Collectors implements OnModuleInit, OnApplicationShutdown {
   /** Only what this app added: a name that was already taken is another's to remove. */
   private readonly added: string[] = [];

@@ -50,7 +50,7 @@ interface Minute {
   readonly refused: Sketch;
 }
 
-/** The heaviest keys of one limit. Each replica counts its own, and they are added up when somebody asks. */
+/** @internal The heaviest keys of one limit. Each replica counts its own, and they are added up when somebody asks. */
 export class TopKeys {
   private readonly topic: string;
   private minutes: Minute[] = [];

@@ -52,7 +52,7 @@ export function tracksOf({ redis, replicas, setPartner }, workload) {
     {
       target: 'load',
       calmMs: [10_000, 25_000],
-      lastsMs: [6000, 12_000],
+      lastsMs: [8000, 14_000],
       kinds: [
         {
           name: 'a surge of reports',

@@ -3,15 +3,12 @@ import { createHook } from 'node:async_hooks';
 import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { NestFactory } from '@nestjs/core';
 import { Clock, LimitEvents } from 'nestjs-limit';
+import { AppModule } from '../../build/demo/app.module.js';
 import { limitOptions } from '../../build/demo/limit.options.js';
-import { SoakController, soakOptions } from './routes.js';
+import { breakers, limits, SoakController } from './routes.js';
 
-// The demo's module reads its options as it loads.
-Object.assign(limitOptions, soakOptions, {
-  limits: { ...limitOptions.limits, ...soakOptions.limits },
-  breakers: { ...limitOptions.breakers, ...soakOptions.breakers },
-});
-const { AppModule } = await import('../../build/demo/app.module.js');
+Object.assign(limitOptions.limits, limits);
+Object.assign(limitOptions.breakers, breakers);
 
 // process.getActiveResourcesInfo() would miss whatever is unref'd.
 const live = { Timeout: new Set(), TCPWRAP: new Set() };

@@ -23,13 +23,12 @@ const key = ({ query }) => query.customer;
 /** The same on every replica, and far from its next turn. */
 const anchor = process.env.BILLED_FROM;
 
-export const soakOptions = {
-  loadShedding: true,
-  limits: {
-    'soak-quota': { rate: '1/month', key, lookup: async () => ({ rate: `${QUOTA}/month`, anchor }) },
-    'soak-slots': { maxConcurrent: SLOTS, lease: LEASE_MS, maxWait: HOLD_MS / 2, key },
-  },
-  breakers: { 'soak-webhooks': { sharedKeys: true, minimumCalls: MINIMUM_CALLS, openFor: OPEN_FOR_MS } },
+export const limits = {
+  'soak-quota': { rate: '1/month', key, lookup: async () => ({ rate: `${QUOTA}/month`, anchor }) },
+  'soak-slots': { maxConcurrent: SLOTS, lease: LEASE_MS, maxWait: HOLD_MS / 2, key },
+};
+export const breakers = {
+  'soak-webhooks': { sharedKeys: true, minimumCalls: MINIMUM_CALLS, openFor: OPEN_FOR_MS },
 };
 
 /** Gives the function that tells the soak how long a slot was held. All processes share this clock. */

@@ -1,12 +1,13 @@
 // Reports wait for a small pool in each replica. Now and then three times as many are asked for as the pools can give.
-import { isKilledDuring, number, overlap, seconds, sum } from '../spans.js';
+import { isKilledDuring, largest, length, number, overlap, seconds, sum } from '../spans.js';
 
 export const [POOL_SIZE, QUERY_MS] = [2, 100];
 const CAPACITY_PER_SECOND = (POOL_SIZE * 1000) / QUERY_MS;
 /** Clients give up after this long, so a later answer is of no use. */
 const IN_TIME_MS = 1000;
-/** It takes this long to find a limit when a surge begins, and to stop refusing when it ends. */
-const ADAPTING_MS = 2000;
+/** A limit is found about a second into a surge. What was let in until then takes the pool some seconds more. */
+const ADAPTING_MS = 4000;
+const RECOVERING_MS = 2000;
 
 export const isShed = ({ status, body }) => status === 503 && body.includes('OVERLOADED');
 
@@ -25,7 +26,7 @@ export const surgeStreams = () =>
 export function checkShedding({ requests, faults, replicas, endStates }) {
   const reports = requests.filter(({ stream, error }) => stream.feature === 'reports' && !error);
   const surges = faults.filter(({ target }) => target === 'load');
-  const isInSurge = (each) => surges.some(({ from, to }) => overlap({ from, to: to + ADAPTING_MS }, each));
+  const isInSurge = (each) => surges.some(({ from, to }) => overlap({ from, to: to + RECOVERING_MS }, each));
   const shed = requests.filter(isShed);
   const needless = shed.filter((each) => !(each.stream.feature === 'reports' && isInSurge(each)));
   const critical = reports.filter(({ stream }) => stream.priority === 'critical');
@@ -37,7 +38,7 @@ export function checkShedding({ requests, faults, replicas, endStates }) {
       .filter((replica) => !isKilledDuring(faults, replica, { ...surge, from: surge.from - 5000 }))
       .map((replica) => {
         const [from, to] = [surge.from + ADAPTING_MS, surge.mending];
-        const isUseful = (each) => each.status < 300 && each.to - each.from < IN_TIME_MS;
+        const isUseful = (each) => each.status < 300 && length(each) < IN_TIME_MS;
         const served = reports.filter((each) => each.replica === replica && each.to > from && each.to < to);
         return {
           useful: served.filter(isUseful).length,
@@ -62,6 +63,7 @@ export function checkShedding({ requests, faults, replicas, endStates }) {
   return {
     figures: {
       'Requests shed / not part of a surge': `${number(shed.length)} / ${needless.length}`,
+      'Longest wait for a report': seconds(largest(reports.map(length))),
       'Critical requests served': percent(criticalShare),
       'Served in time during surges, of capacity': percent(goodput),
     },

@@ -121,12 +121,12 @@ describe('when a master fails', () => {
   test('only its keys fall back, until it is back', async () => {
     const app = await startApp(clientOf(cluster.nodes), LIMITS);
     const keys = range(3).map((master) => keyOn(app, master));
-    const takeEach = () => Promise.all(keys.map(async (key) => (await app.take(key)).remaining));
-    expect(await takeEach()).toEqual([1, 1, 1]);
+    const takeEach = () => Promise.all(keys.map(async (key) => (await app.take(key)).degraded));
+    expect(await takeEach()).toEqual([false, false, false]);
 
     await cluster.masters[1].kill();
 
-    expect(await takeEach()).toEqual([0, 1, 0]);
+    expect(await takeEach()).toEqual([false, true, false]);
     expect(await isImmediate(app.take(keys[1]))).toBe(true);
     expect(app.events).toMatchObject([{ status: 'down' }]);
     expect(app.events[0].error.message).toContain(`:${cluster.masters[1].port}`);
@@ -151,10 +151,10 @@ describe('when a master fails', () => {
     await eventually(async () => (await replica.call('KEYS', storedAs(app, key))).length === 1);
 
     master.freeze();
-    expect(await app.take(key)).toMatchObject({ remaining: 8 });
+    expect(await app.take(key)).toMatchObject({ remaining: 3, degraded: true });
     await replica.call('CLUSTER', 'FAILOVER', 'TAKEOVER');
 
     await app.until('down', 'up');
-    expect(await app.take(key)).toMatchObject({ remaining: 3 });
+    expect(await app.take(key)).toMatchObject({ remaining: 3, degraded: false });
   });
 });

@@ -1,0 +1,21 @@
+import { readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import ts from 'typescript';
+
+// Nest's older templates check the declarations of packages too. Those of zod fail there, and one that names
+// something `@internal` fails everywhere.
+it('has public declarations that compile, and that do not reach zod', () => {
+  const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
+  const entries = Object.values<any>(exports).flatMap((target) => target.import?.types ?? []);
+  const program = ts.createProgram(entries, { module: ts.ModuleKind.NodeNext, types: ['node'] });
+  const files = program.getSourceFiles();
+
+  const errors = files
+    .filter(({ fileName }) => resolve(fileName).startsWith(resolve('dist')))
+    .flatMap((file) => program.getSemanticDiagnostics(file))
+    .map(
+      ({ file, messageText }) => `${file?.fileName}: ${ts.flattenDiagnosticMessageText(messageText, ' ')}`,
+    );
+  expect(errors).toEqual([]);
+  expect(files.some(({ fileName }) => fileName.includes('/node_modules/zod/'))).toBe(false);
+});

@@ -10,7 +10,14 @@ it('an override and its end reach every replica', async () => {
   const redis = await startRedis();
   later(() => redis.stop());
   const start = () =>
-    serve({ ...ON, clock: undefined, storage: new RedisStorage(redis.url, { timeout: '10s' }) }, {});
+    serve(
+      {
+        ...ON,
+        clock: undefined,
+        storage: new RedisStorage(redis.url, { namespace: 'shop', timeout: '10s' }),
+      },
+      {},
+    );
   const [{ app: here }, { app: there }] = [await start(), await start()];
   const hasSettings = (settings: object) =>
     until(() => expect(there.get(Shedder).settings).toEqual(settings));

@@ -51,7 +51,6 @@ const OVERLOADS: [string, number, number, Setup][] = [
   ['a pool with uneven calls', 500, 0.95, () => one({ perSecond: surge(500), dependency: pool(10)(exponential(20)) })],
   ['a small pool', 80, 0.95, () => one({ perSecond: surge(80), dependency: pool(2)(around(25)) })],
   ['a large pool', 800, 0.95, () => one({ perSecond: surge(800), dependency: pool(40)(around(50)) })],
-  ['a pool that four replicas share', 800, 0.95, () => one({ perSecond: surge(800), dependency: pool(16)(around(20)) }, { replicas: 4 })],
   ['a pool that is overloaded from the start', 200, 0.95, () => one({ perSecond: 600, dependency: pool(10)(around(50)) })],
 ];
 
@@ -158,6 +157,16 @@ describe('at three times capacity', () => {
   it('keeps working for clients who give up sooner than maxWait', () => {
     for (const requests of runs(() => one({ perSecond: surge(100), cpuMs: 10 }, { patienceMs: 200 }))) {
       expect(goodput(requests, 100)).toBeGreaterThanOrEqual(0.85);
+    }
+  });
+
+  // Their shares of it may be uneven, which can leave one of them short of room for its critical requests.
+  it('keeps a pool working that four replicas share', () => {
+    for (const requests of runs(() =>
+      one({ perSecond: surge(800), dependency: pool(16)(around(20)) }, { replicas: 4 }),
+    )) {
+      expect(goodput(requests, 800)).toBeGreaterThanOrEqual(0.95);
+      expect(shareServed(inSurge(requests), { priority: 'critical' })).toBeGreaterThanOrEqual(0.98);
     }
   });
 

@@ -78,8 +78,9 @@ export class LimitController {
     }
     window.addAnswer(baseline);
     const wasNeeded = this.heldAt >= window.since;
+    // A replica that sat a probe out would spoil it for the others, so only one that is still cutting hard does.
     const { last } = this;
-    if (!limitBeforeProbe && now >= this.probeAt && last && !isSlow(last) && wasNeeded)
+    if (!limitBeforeProbe && now >= this.probeAt && last && last.latencyMs < 2 * last.targetMs && wasNeeded)
       return this.probe(last, now);
 
     const sample = window.read(limitBeforeProbe ? 'baseline' : 'target');
@@ -95,11 +96,10 @@ export class LimitController {
     this.window = this.inFlight > this.limit ? undefined : new SampleWindow(now);
   }
 
-  /** Growing by at least one, while cuts are in proportion, evens out the replicas' shares of a dependency. */
   private grow({ throughput, targetMs }: Sample, wasNeeded: boolean): number {
     this.beforeCut = undefined;
     const { limit } = this;
-    return wasNeeded ? Math.min(Math.max(limit + 1, throughput * targetMs), 2 * limit) : limit;
+    return wasNeeded ? Math.min(Math.max(limit, throughput * targetMs), 2 * limit) : limit;
   }
 
   private cut(sample: Sample, now: number): number {

@@ -1,11 +1,12 @@
-import { SetMetadata } from '@nestjs/common';
-import type { RequestReader } from '../../config/limit-options.js';
+import { type ExecutionContext, SetMetadata } from '@nestjs/common';
+import type { LimitRequest } from '../../config/limit-options.js';
 import { choiceOf, quoted } from '../../config/values.js';
 import { show } from '../../log.js';
 import { PRIORITIES, type PriorityLevel } from '../../shedding/load-shedding.js';
 
 /** Gives a request's priority, or `undefined` for `'normal'`. It runs before every guard, and cannot be async. */
-export type PrioritySelector = RequestReader<PriorityLevel | undefined>;
+export type PrioritySelector =
+  ((request: LimitRequest, context: ExecutionContext) => PriorityLevel | undefined) | CallableFunction;
 
 /** @internal */
 export const PRIORITY = Symbol('@Priority');

@@ -4,7 +4,7 @@ import { checkSharedKeys } from '../apps/soak/features/shared-keys.js';
 import { checkShedding } from '../apps/soak/features/shedding.js';
 import { checkSlots } from '../apps/soak/features/slots.js';
 
-const calm = { faults: [], outages: [], endStates: [], replicas: ['a'] };
+const calm = { startedAt: 0, faults: [], outages: [], endStates: [], replicas: ['a'] };
 const times = (count: number, make: (index: number) => object) =>
   Array.from({ length: count }, (_, index) => make(index));
 const request = (from: number, stream: object, answer: object, status = 200) => ({
@@ -104,6 +104,10 @@ describe('the check of load shedding', () => {
       '12.0 s: a shed GET /report, which was in no surge',
     ]);
     expect(problems(...served(100), shed(4000, { route: 'GET /stock' }))).toHaveLength(1);
+  });
+
+  it('excuses a replica that has only just got its first requests', () => {
+    expect(problems(...served(100), shed(1000, { route: 'GET /stock' }))).toEqual([]);
   });
 
   it('fails when critical requests are shed, or the pool does too little', () => {

@@ -90,6 +90,7 @@ record.replicas = fleet.replicas.map(({ name }) => name);
 const redisInfo = await fleet.redis.call('INFO', 'server');
 
 say(`Soaking for ${duration} with seed ${seed}`);
+record.startedAt = performance.now();
 const workload = new Workload(fleet.replicas, record);
 workload.start(randomFor('clients'));
 const visits = visitDashboard(fleet.replicas[0], ending.signal);

@@ -8,6 +8,8 @@ const IN_TIME_MS = 1000;
 /** A limit is found about a second into a surge. What was let in until then takes the pool some seconds more. */
 const ADAPTING_MS = 4000;
 const RECOVERING_MS = 2000;
+/** A replica's first requests run code that is not compiled yet, and can leave it short of CPU. */
+const COLD_MS = 2000;
 
 export const isShed = ({ status, body }) => status === 503 && body.includes('OVERLOADED');
 
@@ -23,12 +25,15 @@ export const surgeStreams = () =>
   Array.from({ length: 9 }, () => reportStream('normal', CAPACITY_PER_SECOND));
 
 /** Only a surge is shed, critical requests are served through it, and the pools stay usefully busy. */
-export function checkShedding({ requests, faults, replicas, endStates }) {
+export function checkShedding({ requests, faults, replicas, startedAt, endStates }) {
   const reports = requests.filter(({ stream, error }) => stream.feature === 'reports' && !error);
   const surges = faults.filter(({ target }) => target === 'load');
   const isInSurge = (each) => surges.some(({ from, to }) => overlap({ from, to: to + RECOVERING_MS }, each));
   const shed = requests.filter(isShed);
-  const needless = shed.filter((each) => !(each.stream.feature === 'reports' && isInSurge(each)));
+  const isCold = ({ replica, from }) =>
+    from < startedAt + COLD_MS || isKilledDuring(faults, replica, { from: from - COLD_MS, to: from });
+  const others = shed.filter((each) => !(each.stream.feature === 'reports' && isInSurge(each)));
+  const needless = others.filter((each) => !isCold(each));
   const critical = reports.filter(({ stream }) => stream.priority === 'critical');
   const criticalShare = 1 - critical.filter(isShed).length / critical.length;
 
@@ -62,7 +67,7 @@ export function checkShedding({ requests, faults, replicas, endStates }) {
 
   return {
     figures: {
-      'Requests shed / not part of a surge': `${number(shed.length)} / ${needless.length}`,
+      'Requests shed / by a cold replica / with no cause': `${number(shed.length)} / ${others.length - needless.length} / ${needless.length}`,
       'Longest wait for a report': seconds(largest(reports.map(length))),
       'Critical requests served': percent(criticalShare),
       'Served in time during surges, of capacity': percent(goodput),

@@ -39,6 +39,17 @@ describe('the dashboards of several replicas', () => {
     expect(changes.filter(({ reason }) => reason === 'forced')).toMatchObject([{ replicas: 2 }]);
   });
 
+  it('give the time to the first probe of any replica', async () => {
+    const [here, there] = await startFleet();
+    await there.fail(3);
+    await here.clock.advance('4s');
+    await here.fail(3);
+    const viewer = await watch(here);
+    await viewer.next();
+    const [{ probeInMs }] = (await viewer.next()).breakers;
+    expect(probeInMs).toBeLessThanOrEqual(6000);
+  });
+
   it('list an override once, with its fields and duration, and how it ended', async () => {
     const [here, there] = await startFleet();
     const viewer = await watch(here);

@@ -63,6 +63,8 @@ const sum = <Field extends string>(a: Record<Field, number>, b: Record<Field, nu
 const most = <Field extends string>(a: Record<Field, number>, b: Record<Field, number>) =>
   mapValues(a, (value, field) => Math.max(value, b[field]));
 const sumIfAny = (a: number | undefined, b: number | undefined) => (a === undefined ? b : a + (b ?? 0));
+const leastIfAny = (a: number | undefined, b: number | undefined) =>
+  a === undefined ? b : Math.min(a, b ?? a);
 
 const addLimits = (a: LimitReport, b: LimitReport): LimitReport => ({
   ...a,
@@ -74,7 +76,7 @@ const addBreakers = (a: BreakerReport, b: BreakerReport): BreakerReport => ({
   ...a,
   states: sum(a.states, b.states),
   reason: a.reason ?? b.reason,
-  probeInMs: a.probeInMs ?? b.probeInMs,
+  probeInMs: leastIfAny(a.probeInMs, b.probeInMs),
   probes: together([a.probes, b.probes], (x, y) => x.hasPassed === y.hasPassed && isAtOnce(x, y))
     .slice(0, MOST_PROBES)
     .map(({ agoMs, hasPassed }) => ({ agoMs, hasPassed })),

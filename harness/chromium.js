@@ -5,6 +5,23 @@ import { findProgram } from './find-redis.js';
 
 const NAMES = ['chromium', 'chromium-browser', 'google-chrome'];
 
+/** Replaces Playwright's list, so it repeats what keeps the browser off the network. */
+const FEATURES_OFF = [
+  'MediaRouter',
+  'OptimizationHints',
+  'NetworkTimeServiceQuerying',
+  'PreconnectToSearch',
+  'AimEnabled',
+  'HttpsUpgrades',
+  'PaintHolding',
+  'LensOverlay',
+  // The address bar's pop-ups are pages, which would be rendered for each window.
+  'WebUIOmniboxPopup',
+  'WebUIOmniboxAimPopup',
+  'WebUIOmniboxFullPopup',
+  'SpareRendererForSitePerProcess',
+];
+
 const findChromium = () => process.env.CHROMIUM || NAMES.map((name) => findProgram(name)).find(Boolean);
 
 function install() {
@@ -23,5 +40,8 @@ function install() {
 /** Starts CHROMIUM, or the one on PATH, headless. If there is none, it installs the machine's package first. */
 export function launchChromium() {
   if (!findChromium()) install();
-  return chromium.launch({ executablePath: findChromium(), args: ['--disable-gpu', '--disable-quic'] });
+  return chromium.launch({
+    executablePath: findChromium(),
+    args: ['--disable-gpu', '--disable-quic', `--disable-features=${FEATURES_OFF.join()}`],
+  });
 }

@@ -1,8 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { limiterWith } from '../../../../test/support/limiters.js';
-import { after } from '../maybe-async.js';
-import type { Claim } from './claim.js';
 
 const limits = fc.constantFrom<any>(
   { rate: '10/s', burst: 3 },
@@ -12,6 +10,7 @@ const limits = fc.constantFrom<any>(
   { rate: '4/s', algorithm: 'fixed-window' },
   { rate: '4/s', algorithm: 'sliding-window', blockFor: 100 },
   { rate: '9/day', timeZone: 'Asia/Kolkata' },
+  { rate: '9/month', lookupTtl: 200, lookup: (key) => ({ rate: key === 'a' ? '5/month' : '0/h' }) },
 );
 const calls = fc.array(
   fc.record({
@@ -23,19 +22,17 @@ const calls = fc.array(
   { minLength: 10, maxLength: 25 },
 );
 
-async function play(options, script, admit) {
+async function play(options, script, take) {
   const { limiter, registry, clock, runtime } = limiterWith(options);
   const [answers, refusals]: unknown[][] = [[], []];
   runtime.events.refusals$.subscribe((event) => refusals.push(event));
   await runtime.session.start();
   for (const [index, { pauseMs, key, cost, settled }] of script.entries()) {
     await clock.advance(pauseMs);
-    void Promise.resolve(admit(registry.admission, limiter.limit.claim('take', key, cost) as Claim)).then(
-      (receipt) => {
-        answers[index] = { ...receipt, at: clock.now() };
-        return settled === undefined || receipt.settle(settled);
-      },
-    );
+    void take(limiter, registry.admission, key, cost).then((decision) => {
+      answers[index] = { ...decision, at: clock.now() };
+      return settled === undefined || decision.settle(settled);
+    });
   }
   await clock.advance('1s');
   return { answers, refusals, counted: registry.snapshots()[0].decisions };
@@ -45,10 +42,11 @@ describe('the short way for one limit', () => {
   it('gives the same decisions, times, events and counts as the general one', async () => {
     const seen = { allowed: 0, delayed: 0, refused: 0 };
     const property = fc.asyncProperty(limits, calls, async (options, script) => {
-      const short = await play(options, script, (admission, claim) => admission.admitAlone(claim, {}));
-      const general = await play(options, script, (admission, claim) =>
-        after<any, unknown>(admission.admit([claim], {}), ({ enforced }) => enforced[0]),
-      );
+      const short = await play(options, script, (limiter, _, key, cost) => limiter.take(key, { cost }));
+      const general = await play(options, script, async ({ limit }, admission, key, cost) => {
+        const { enforced } = await admission.admit([limit.claim('take', key, cost)], {});
+        return enforced[0];
+      });
       expect(short).toEqual(general);
       for (const kind of Object.keys(seen)) seen[kind] += short.counted[kind];
     });

@@ -2,9 +2,13 @@ import { after, all, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import { undecided } from '../storage/decide.js';
 import { isRefusal, type Outcome } from '../storage/outcome.js';
+import { storedKey } from '../storage/stored-key.js';
 import { type Answer, type Caller, type Claim, isRefused } from './claim.js';
 import { Decider } from './decider.js';
 import { patienceOfDryRun, waived, wouldRefuse } from './dry-run.js';
+import type { Limit } from './limit.js';
+import { PlainDecision } from './plain-decision.js';
+import type { Decision } from './rate-limiter.js';
 import { Receipt, refusalAmong } from './receipt.js';
 import { BlockWatch } from './waiting/block-watch.js';
 import { Reservations } from './waiting/reservations.js';
@@ -47,11 +51,33 @@ export class Admission {
     });
   }
 
-  /** `admit`, for one claim that has just been made. The common case needs no lists. */
+  /** `admit`, for one claim. The common case needs no lists. */
   admitAlone(claim: Claim, caller: Caller): MaybePromise<Receipt> {
     if (!claim.plan.isPlain || !this.runtime.enabled) return after(this.admit([claim], caller), firstOf);
-    const outcome = this.runtime.session.limits.takeNow(claim, claim.at);
-    return outcome ? this.concludeAlone(claim, outcome, caller) : this.askAlone(claim, caller);
+    return this.runtime.session.limits.run([claim], (outcomes) =>
+      this.concludeAlone(claim, outcomes[0], caller),
+    );
+  }
+
+  /**
+   * The short way for a take from one rate that need not wait for anything. Otherwise it gives `undefined`, having
+   * done nothing. `isPatient` says that the caller would wait though the limit has no `maxWait`.
+   */
+  admitAtOnce(limit: Limit, clientKey: string, cost: number, isPatient: boolean): Decision | undefined {
+    const { runtime } = this;
+    const { lookups, counters } = limit;
+    const now = lookups && runtime.clock.now();
+    const plan = lookups ? lookups.freshPlanFor(limit.ownerOf(clientKey), now!) : limit.plan;
+    if (!plan?.isPlain || !runtime.enabled) return undefined;
+    const mayWait = isPatient || plan.mayWait;
+    if (mayWait && this.reservations.hasQueues) return undefined;
+    const key = storedKey(clientKey);
+    const outcome = runtime.session.limits.takeNow(plan.rule, key, cost, mayWait, now);
+    if (!outcome) return undefined;
+    const decision = new PlainDecision(limit, plan, clientKey, cost, outcome, 0);
+    if (decision.allowed) counters.countAdmission({ clientKey, key }, 0);
+    else counters.countRefusal({ clientKey, key }, outcome, false);
+    return decision;
   }
 
   /** Spends nothing, and is not counted. */
@@ -63,16 +89,10 @@ export class Admission {
     );
   }
 
-  private askAlone(claim: Claim, caller: Caller): MaybePromise<Receipt> {
-    return this.runtime.session.limits.run([claim], (outcomes) =>
-      this.concludeAlone(claim, outcomes[0], caller),
-    );
-  }
-
   private concludeAlone(claim: Claim, outcome: Outcome, caller: Caller): MaybePromise<Receipt> {
     if (outcome.verdict === 'unavailable' || this.reservations.mustWait(claim, outcome))
       return after(this.conclude(this.decider.answersTo([claim], [outcome]), caller), ([receipt]) => receipt);
-    if (isRefusal(outcome)) claim.limit.counters.countRefusal({ claim, outcome }, false);
+    if (isRefusal(outcome)) claim.limit.counters.countRefusal(claim, outcome, false);
     else claim.limit.counters.countAdmission(claim, 0);
     return new Receipt(claim, outcome, 0, this.reservations);
   }
@@ -123,7 +143,7 @@ export class Admission {
       const mayHaveHeld =
         outcome.delayMs > 0 || (claim.maxWaitMs > 0 && claim.rule.algorithm.kind === 'slots');
       if (isAdmitted) claim.limit.counters.countAdmission(claim, mayHaveHeld ? waitedMs : 0);
-      else if (isRefused(answer)) claim.limit.counters.countRefusal(answer, false);
+      else if (isRefused(answer)) claim.limit.counters.countRefusal(claim, outcome, false);
       return new Receipt(claim, outcome, waitedMs, this.reservations);
     });
   }
@@ -131,14 +151,15 @@ export class Admission {
   private tryDryRun(wanted: Claim): MaybePromise<Receipt> {
     const claim = wanted.renewed(patienceOfDryRun(wanted.rule, wanted.maxWaitMs));
     return this.decider.decide([claim], ([answer]) => {
-      if (wouldRefuse(answer.outcome, wanted.maxWaitMs)) claim.limit.counters.countRefusal(answer, true);
+      if (wouldRefuse(answer.outcome, wanted.maxWaitMs))
+        claim.limit.counters.countRefusal(claim, answer.outcome, true);
       else claim.limit.counters.countAdmission(claim, 0);
       return new Receipt(claim, waived(answer.outcome), 0, this.reservations);
     });
   }
 
   private unasked(claim: Claim): Receipt {
-    return new Receipt(claim, undecided(claim, claim.at), 0);
+    return new Receipt(claim, undecided(claim, this.runtime.clock.now()), 0);
   }
 }
 

@@ -20,8 +20,6 @@ export class Claim implements Operation {
     readonly key: string,
     readonly amount: number,
     maxWaitMs: number,
-    /** When it was made, on the app's clock. */
-    readonly at: number,
   ) {
     this.rule = plan.rule;
     const isWindow = plan.rule.algorithm.kind === 'window';
@@ -32,8 +30,8 @@ export class Claim implements Operation {
 
   /** The same claim, under the plan that is now in force. */
   renewed(maxWaitMs: number): Claim {
-    const { limit, clientKey, key, amount, at } = this;
-    return new Claim('take', limit, limit.planAfter(this), clientKey, key, amount, maxWaitMs, at);
+    const { limit, clientKey, key, amount } = this;
+    return new Claim('take', limit, limit.planAfter(this.plan, clientKey), clientKey, key, amount, maxWaitMs);
   }
 }
 
@@ -47,7 +45,12 @@ export const isRefused = ({ outcome }: Answer): boolean => outcome.verdict === '
 
 /** The operation that changes a charge by `amount`. */
 export const correctionOf = ({ claim, outcome }: Answer, amount: number): Operation =>
-  operationOn({ rule: claim.limit.planAfter(claim).rule, key: claim.key }, 'settle', amount, outcome);
+  operationOn(
+    { rule: claim.limit.planAfter(claim.plan, claim.clientKey).rule, key: claim.key },
+    'settle',
+    amount,
+    outcome,
+  );
 
 /** Whoever made the claims. The signal may be costly to make, so it is read only if there is a wait. */
 export interface Caller {

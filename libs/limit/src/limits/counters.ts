@@ -1,7 +1,10 @@
 import type { Runtime } from '../runtime.js';
+import type { Outcome } from '../storage/outcome.js';
 import { ownCopy } from '../storage/stored-key.js';
-import type { Answer, Claim } from './claim.js';
+import type { Claim } from './claim.js';
 import type { TopKeys } from './top-keys/top-keys.js';
+
+type Keys = Pick<Claim, 'clientKey' | 'key'>;
 
 /** What the limits of one name have answered since start-up. It also tells the events and the traces. */
 export class LimitCounters {
@@ -19,7 +22,7 @@ export class LimitCounters {
     private readonly runtime: Runtime,
   ) {}
 
-  countAdmission(claim: Claim, waitedMs: number): void {
+  countAdmission(claim: Keys, waitedMs: number): void {
     this.topKeys?.record(claim, false);
     if (waitedMs === 0) this.allowed++;
     else this.countWait(waitedMs);
@@ -31,15 +34,30 @@ export class LimitCounters {
     if (traces.observed) traces.next({ type: 'wait', policy: this.name, attributes: { waitMs: waitedMs } });
   }
 
-  countRefusal({ claim, outcome }: Answer, dryRun: boolean): void {
+  countRefusal(claim: Keys, { delayMs }: Outcome, dryRun: boolean): void {
     if (dryRun) this.dryRunRefused++;
     else this.refused++;
     this.topKeys?.record(claim, true);
+    const { refusals, traces } = this.runtime.events;
+    if (traces.observed || refusals.observed) this.tellOfRefusal(claim.clientKey, Math.ceil(delayMs), dryRun);
+  }
+
+  /** A refusal for want of the storage is no client's doing, and so no event of `refusals$`. */
+  countDenial(claim: Keys): void {
+    this.refused++;
+    this.topKeys?.record(claim, true);
+    this.runtime.events.traces.next({ type: 'refusal', policy: this.name, attributes: { dryRun: false } });
+  }
+
+  private tellOfRefusal(clientKey: string, retryAfterMs: number, dryRun: boolean): void {
     const { name, runtime } = this;
-    const { refusals, traces } = runtime.events;
-    const retryAfterMs = Math.ceil(outcome.delayMs);
-    if (traces.observed) traces.next({ type: 'refusal', policy: name, attributes: { retryAfterMs, dryRun } });
-    if (refusals.observed)
-      refusals.next({ at: runtime.clock.now(), name, key: ownCopy(claim.clientKey), retryAfterMs, dryRun });
+    runtime.events.traces.next({ type: 'refusal', policy: name, attributes: { retryAfterMs, dryRun } });
+    runtime.events.refusals.next({
+      at: runtime.clock.now(),
+      name,
+      key: ownCopy(clientKey),
+      retryAfterMs,
+      dryRun,
+    });
   }
 }

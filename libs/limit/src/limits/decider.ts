@@ -37,7 +37,7 @@ export class Decider {
     const undone = answers.map((answer) => this.undone(answer));
     const denied = undone.find(isUnavailable)?.claim;
     if (denied) {
-      if (denied.kind === 'take') denied.limit.counters.refused++;
+      if (denied.kind === 'take') denied.limit.counters.countDenial(denied);
       throw new StorageUnavailableException(denied.limit.name);
     }
     return undone.map((answer) =>

@@ -4,7 +4,7 @@ import { merge } from '../config/merge.js';
 import { parse } from '../config/problems.js';
 import { rate } from '../config/rate.js';
 import { isUnset } from '../config/values.js';
-import type { MaybePromise } from '../maybe-async.js';
+import { after, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import type { Question } from '../storage/operation.js';
 import { storedKey } from '../storage/stored-key.js';
@@ -23,6 +23,7 @@ export interface LimitContext {
 
 /** A limit as it stands. It finds the plan for each key. */
 export class Limit {
+  readonly runtime: Runtime;
   readonly declared: Plan;
   /** For keys with no settings of their own. */
   plan: Plan;
@@ -37,6 +38,7 @@ export class Limit {
   ) {
     const { runtime, defaultPolicy } = context;
     const settings = parse(limitSchema, options, name);
+    this.runtime = runtime;
     this.plan = this.declared = planOf(name, settings, defaultPolicy);
     this.lookups =
       settings.lookup && runtime.enabled
@@ -58,26 +60,24 @@ export class Limit {
     maxWaitMs?: number,
     defaultWaitMs = 0,
   ): MaybePromise<Claim> {
-    const { clock } = this.context.runtime;
-    const now = clock.now();
-    const key = storedKey(clientKey);
-    const plan = this.lookups ? this.lookups.planFor(this.ownerOf(clientKey), now) : this.plan;
-    if (plan instanceof Promise)
-      return this.claimLater(plan, kind, clientKey, cost, maxWaitMs, defaultWaitMs);
-    return new Claim(
-      kind,
-      this,
-      plan,
-      clientKey,
-      key,
-      cost,
-      maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs,
-      now,
-    );
+    const { lookups, runtime } = this;
+    const claimUnder = (plan: Plan): Claim =>
+      new Claim(
+        kind,
+        this,
+        plan,
+        clientKey,
+        storedKey(clientKey),
+        cost,
+        maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs,
+      );
+    return lookups
+      ? after(lookups.planFor(this.ownerOf(clientKey), runtime.clock.now()), claimUnder)
+      : claimUnder(this.plan);
   }
 
   /** The plan in force for an earlier claim, unless the key is counted elsewhere by now. */
-  planAfter({ plan: earlier, clientKey }: Claim): Plan {
+  planAfter(earlier: Plan, clientKey: string): Plan {
     const plan = this.lookups ? this.lookups.known(this.ownerOf(clientKey))?.plan : this.plan;
     const isAlike = plan?.rule.id === earlier.rule.id && plan.isEnforced === earlier.isEnforced;
     return isAlike ? plan : earlier;
@@ -101,28 +101,6 @@ export class Limit {
     this.override = fields ?? {};
     this.plan = planOf(this.name, settings, this.context.defaultPolicy, this.declared.rule);
     this.lookups?.replan();
-  }
-
-  private async claimLater(
-    pending: Promise<Plan>,
-    kind: Question,
-    clientKey: string,
-    cost: number,
-    maxWaitMs: number | undefined,
-    defaultWaitMs: number,
-  ): Promise<Claim> {
-    const plan = await pending;
-    maxWaitMs ??= plan.settings.maxWait ?? defaultWaitMs;
-    return new Claim(
-      kind,
-      this,
-      plan,
-      clientKey,
-      storedKey(clientKey),
-      cost,
-      maxWaitMs,
-      this.context.runtime.clock.now(),
-    );
   }
 
   /** Throws if a key's own fields do not go with the rest. */

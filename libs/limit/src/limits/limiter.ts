@@ -6,7 +6,7 @@ import { choice, durationOrOff, fields } from '../config/values.js';
 import { RateLimitException } from '../exceptions.js';
 import { LiveOverride } from '../live-override.js';
 import { show } from '../log.js';
-import { after } from '../maybe-async.js';
+import { after, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import { type Amendment, operationOn } from '../storage/operation.js';
 import { revised } from '../storage/outcome.js';
@@ -103,26 +103,29 @@ export class Limiter implements RateLimiter {
   }
 
   /** Not `async`: with memory storage and no wait, the one promise made is the one returned. */
-  private spend(key: unknown, options: TakeOptions | undefined, defaultWaitMs: number): Promise<Decision> {
+  private spend(given: unknown, options: TakeOptions | undefined, defaultWaitMs: number): Promise<Decision> {
     try {
+      const key = readKey(given);
       const cost = options?.cost === undefined ? 1 : readCost(options.cost);
-      const claim = this.limit.claim(
-        'take',
-        readKey(key),
-        cost,
-        options && readMaxWait(options.maxWait),
-        defaultWaitMs,
+      const maxWaitMs = options && readMaxWait(options.maxWait);
+      options?.signal?.throwIfAborted();
+      const decision = this.admission.admitAtOnce(this.limit, key, cost, (maxWaitMs ?? defaultWaitMs) > 0);
+      if (decision) return Promise.resolve(decision);
+      return this.admit(
+        this.limit.claim('take', key, cost, maxWaitMs, defaultWaitMs),
+        options ?? WITHOUT_SIGNAL,
       );
-      const caller = options ?? WITHOUT_SIGNAL;
-      caller.signal?.throwIfAborted();
-      const receipt =
-        claim instanceof Promise ? this.admitLater(claim, caller) : this.admission.admitAlone(claim, caller);
-      return receipt instanceof Promise
-        ? untilAborted(receipt, caller.signal, giveUp)
-        : Promise.resolve(receipt);
     } catch (error) {
       return Promise.reject(error);
     }
+  }
+
+  private admit(claim: MaybePromise<Claim>, caller: Caller): Promise<Decision> {
+    const receipt =
+      claim instanceof Promise ? this.admitLater(claim, caller) : this.admission.admitAlone(claim, caller);
+    return receipt instanceof Promise
+      ? untilAborted(receipt, caller.signal, giveUp)
+      : Promise.resolve(receipt);
   }
 
   private async admitLater(claim: Promise<Claim>, caller: Caller): Promise<Receipt> {

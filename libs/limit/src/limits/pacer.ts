@@ -35,6 +35,11 @@ export class Pacer {
     costs: readonly unknown[],
     caller: Caller,
   ): MaybePromise<ReleaseSlots | undefined> {
+    const { admission, limits } = this;
+    const decision =
+      limits.length === 1 && admission.admitAtOnce(limits[0], readKey(keys[0]), readCost(costs[0]), false);
+    if (decision && !decision.allowed) throw new PaceExceededException(decision.name, decision.retryAfterMs);
+    if (decision) return undefined;
     const receipts = this.admit(keys, costs, caller);
     return receipts instanceof Promise
       ? untilAborted(receipts, caller.signal, giveUpAll).then(releaseOf)
@@ -48,8 +53,6 @@ export class Pacer {
   ): MaybePromise<Receipt[]> {
     const { admission } = this;
     const claims = this.limits.map((limit, i) => limit.claim('take', readKey(keys[i]), readCost(costs[i])));
-    if (claims.length === 1)
-      return after(claims[0], (claim) => after(admission.admitAlone(claim, caller), (receipt) => [receipt]));
     return after(all(claims), (made) =>
       after(admission.admit(made, caller), ({ enforced, dryRuns }) => [...enforced, ...dryRuns]),
     );

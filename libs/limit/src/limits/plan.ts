@@ -25,6 +25,7 @@ export interface Plan {
   readonly home: Rule | undefined;
   /** Whether a take is one operation on a rate, and nothing more. */
   readonly isPlain: boolean;
+  readonly mayWait: boolean;
 }
 
 export function planOf(
@@ -37,6 +38,8 @@ export function planOf(
   const isEnforced = !isDryRun(settings);
   const isUnlimited = standing === 'unlimited';
   let rule = { ...ruleOf(name, settings, defaultPolicy), isProvisional: standing === 'provisional' };
+  // The very same string is quicker to compare.
+  if (declared?.id === rule.id) rule.id = declared.id;
   if (standing === 'suspended') rule = { ...rule, limit: 0, tolerance: 0, blockForMs: 0 };
   if (isUnlimited) rule = { ...rule, limit: Number.MAX_SAFE_INTEGER, blockForMs: 0, onStorageError: 'local' };
   if (!isEnforced) rule = ruleOfDryRun(rule);
@@ -44,8 +47,8 @@ export function planOf(
     declared && declared.id !== rule.id
       ? { ...declared, isProvisional: true, onStorageError: rule.onStorageError }
       : undefined;
-  const isPlain = isEnforced && !home && rule.algorithm.kind !== 'slots';
-  return { settings, rule, isEnforced, isUnlimited, home, isPlain };
+  const isPlain = isEnforced && !isUnlimited && !home && rule.algorithm.kind !== 'slots';
+  return { settings, rule, isEnforced, isUnlimited, home, isPlain, mayWait: Boolean(settings.maxWait) };
 }
 
 export function ruleOf(name: string, settings: LimitSettings, defaultPolicy: StorageErrorPolicy): Rule {

@@ -2,6 +2,7 @@
 import { KeyState } from './key-state.js';
 import { isQuestion, type KeyRef, type Operation, operationOn } from './operation.js';
 import { Outcome, type Source, type Verdict } from './outcome.js';
+import type { Rule } from './rule.js';
 
 /** Carries out operations on their keys' states as one step: every take is charged, or none is. */
 export function decide(
@@ -11,7 +12,7 @@ export function decide(
   source: Source = 'storage',
 ): Outcome[] {
   const delays = operations.map((operation, i) => {
-    advance(operation, states[i], now);
+    advance(operation.rule, states[i], now);
     return isQuestion(operation) ? delayOf(operation, states[i]) : 0;
   });
   const isVetoed = operations.some((operation, i) => refuses(operation, states[i], delays[i]));
@@ -20,7 +21,7 @@ export function decide(
 
 /** `decide` for a step of one operation, without the lists. */
 export function decideAlone(operation: Operation, state: KeyState, now: number): Outcome {
-  advance(operation, state, now);
+  advance(operation.rule, state, now);
   return conclude(operation, state, isQuestion(operation) ? delayOf(operation, state) : 0, false, 'storage');
 }
 
@@ -28,7 +29,7 @@ export function decideAlone(operation: Operation, state: KeyState, now: number):
 export const undecided = (ref: KeyRef, now: number): Outcome =>
   decide([operationOn(ref, 'check')], [new KeyState()], now, 'none')[0];
 
-function advance({ rule }: Operation, state: KeyState, now: number): void {
+export function advance(rule: Rule, state: KeyState, now: number): void {
   if (now < state.at) {
     // Time stepped back: the key gains nothing, and goes on from the new time.
     state.at = now;

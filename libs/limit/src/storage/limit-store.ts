@@ -1,5 +1,6 @@
 import type { KeyRef, Operation } from './operation.js';
 import type { Outcome } from './outcome.js';
+import type { Rule } from './rule.js';
 
 /** Holds the state of limits' keys. Trouble with a server shows in the outcomes, and never as an error. */
 export interface LimitStore {
@@ -10,8 +11,11 @@ export interface LimitStore {
    * store can answer at once, and only one otherwise.
    */
   run<T>(operations: readonly Operation[], next: (outcomes: Outcome[]) => T | Promise<T>): T | Promise<T>;
-  /** The short way for a lone take from a rate. Gives `undefined`, having done nothing, if it needs `run`. */
-  takeNow(operation: Operation, now: number): Outcome | undefined;
+  /**
+   * The short way for a lone take from a rate. Gives `undefined`, having done nothing, if that needs `run`. The outcome
+   * holds only until the next call. `now` spares a second reading of the app's clock.
+   */
+  takeNow(rule: Rule, key: string, amount: number, mayWait: boolean, now?: number): Outcome | undefined;
   /** Calls back whenever a slot of that key may have come free. Gives the way to stop. */
   watchSlots(ref: KeyRef, onFreed: () => void): () => void;
 }

@@ -57,6 +57,12 @@ export class Lookups {
     return known.plan;
   }
 
+  /** The key's plan, if that needs no lookup. */
+  freshPlanFor(key: string, now: number): Plan | undefined {
+    const known = this.known(key);
+    return known && now < known.expiresAt && !known.isDropped ? known.plan : undefined;
+  }
+
   known(key: string): Readonly<Known> | undefined {
     const known = this.byKey.get(storedKey(key));
     if (known && known.edition !== this.edition) {

@@ -30,9 +30,13 @@ export class Reservations {
     runtime.onStop(() => this.queues.values().forEach((queue) => queue.stop()));
   }
 
+  get hasQueues(): boolean {
+    return this.queues.size > 0;
+  }
+
   mustWait(claim: Claim, { verdict, delayMs }: Outcome): boolean {
     if (claim.maxWaitMs === 0 || verdict !== 'charged') return false;
-    return delayMs > 0 || (this.queues.size > 0 && this.queues.get(claim)?.isBusy === true);
+    return delayMs > 0 || (this.hasQueues && this.queues.get(claim)?.isBusy === true);
   }
 
   /** Holds the caller until each bucket lets it go. If it leaves or is refused meanwhile, it is charged nothing. */

@@ -37,11 +37,12 @@ export class SlotWaits {
 
   /** Decides all the claims again whenever a slot of `full` may be free, and a last time when the wait runs out. */
   async wait(claims: readonly Claim[], full: Claim, caller: WaitingCaller): Promise<Answer[]> {
+    const arrivedAt = this.runtime.clock.now();
     let queue = this.queueOf(full);
-    let place = queue.join(full.at);
+    let place = queue.join(arrivedAt);
     try {
       for (;;) {
-        const deadline = queue.size > MOST_WAITING && !place.next ? 0 : full.at + full.maxWaitMs;
+        const deadline = queue.size > MOST_WAITING && !place.next ? 0 : arrivedAt + full.maxWaitMs;
         const isInTime = await this.untilPrompted(queue, place, full, deadline, caller);
         if (caller.refusal) return [caller.refusal];
         const renewed = claims.map((claim) =>
@@ -53,7 +54,7 @@ export class SlotWaits {
         full = stillFull;
         if (this.queues.get(full) === queue) continue;
         this.leave(queue, place);
-        place = (queue = this.queueOf(full)).join(full.at);
+        place = (queue = this.queueOf(full)).join(arrivedAt);
       }
     } finally {
       this.leave(queue, place);

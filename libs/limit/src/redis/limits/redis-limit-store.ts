@@ -1,6 +1,7 @@
 import type { LimitStore } from '../../storage/limit-store.js';
 import { isRelease, type KeyRef, type Operation, operationOn } from '../../storage/operation.js';
 import type { Outcome } from '../../storage/outcome.js';
+import type { Rule } from '../../storage/rule.js';
 import type { Clock } from '../../time/clock.js';
 import type { Timer } from '../../time/timer-heap.js';
 import type { Connection } from '../connection/connection.js';
@@ -57,8 +58,8 @@ export class RedisLimitStore implements LimitStore, BatchOwner {
     return pending ? pending.then(() => next(call.outcomes)) : next(call.outcomes);
   }
 
-  takeNow(operation: Operation): Outcome | undefined {
-    return this.refusals.recallAlone(operation);
+  takeNow(rule: Rule, key: string, amount: number, mayWait: boolean): Outcome | undefined {
+    return mayWait ? undefined : this.refusals.recallAlone(rule, key, amount);
   }
 
   watchSlots(ref: KeyRef, onFreed: () => void): () => void {

@@ -1,8 +1,10 @@
-import { decide, decideAlone } from '../../storage/decide.js';
+import { decide } from '../../storage/decide.js';
+import { InstantTake } from '../../storage/instant-take.js';
 import { KeyMap } from '../../storage/key-map.js';
 import { KeyState } from '../../storage/key-state.js';
 import { isQuestion, type Operation } from '../../storage/operation.js';
 import { isRefusal, type Outcome } from '../../storage/outcome.js';
+import type { Rule } from '../../storage/rule.js';
 import { ownRef } from '../../storage/stored-key.js';
 import type { Clock } from '../../time/clock.js';
 import type { Call } from './batch.js';
@@ -23,15 +25,18 @@ interface Memo {
 const isRepeatable = ({ kind, rule }: Operation): boolean =>
   kind === 'take' && rule.algorithm.kind !== 'slots';
 
-const repeatsRefusal = (memo: Memo, { amount, maxWaitMs }: Operation): boolean =>
+const repeatsRefusal = (memo: Memo, amount: number, maxWaitMs: number): boolean =>
   isRefusal(memo.outcome) && memo.amount === amount && memo.maxWaitMs === maxWaitMs;
+
+const holds = (memo: Memo, rule: Rule, localNow: number): boolean =>
+  memo.outcome.rule === rule && localNow < memo.endsAt && localNow >= memo.heardAt;
 
 /** Repeats a refusal for a moment, so that a flood does not reach Redis. It never admits. */
 export class RefusalCache {
   private readonly memos = new KeyMap<Memo>();
   /** The latest amendment of each key that is on its way. Refusals that were decided before it are out of date. */
   private readonly amendments = new KeyMap<Operation>();
-  private readonly loneState = new KeyState();
+  private readonly instant = new InstantTake();
 
   constructor(private readonly clock: Clock) {}
 
@@ -47,7 +52,10 @@ export class RefusalCache {
     if (this.memos.size === 0 || !isRepeatable(operations[0])) return undefined;
     const localNow = this.clock.now();
     const memos = operations.flatMap((operation) => this.memoOf(operation, localNow) ?? []);
-    if (memos.length < operations.length || !memos.some((memo, i) => repeatsRefusal(memo, operations[i])))
+    if (
+      memos.length < operations.length ||
+      !memos.some((memo, i) => repeatsRefusal(memo, operations[i].amount, operations[i].maxWaitMs))
+    )
       return undefined;
     const now = Math.max(...memos.map(({ outcome, heardAt }) => outcome.at + (localNow - heardAt)));
     const states = memos.map(({ outcome }) => new KeyState().load(outcome));
@@ -55,15 +63,15 @@ export class RefusalCache {
     return outcomes.some(isRefusal) && !states.some(({ changed }) => changed) ? outcomes : undefined;
   }
 
-  /** `recall`, for a lone take. */
-  recallAlone(operation: Operation): Outcome | undefined {
-    if (this.memos.size === 0 || !isRepeatable(operation)) return undefined;
+  /** `recall`, as `LimitStore.takeNow` needs it. */
+  recallAlone(rule: Rule, key: string, amount: number): Outcome | undefined {
+    const memo = this.memos.size > 0 ? this.memos.get({ rule, key }) : undefined;
+    if (!memo || !repeatsRefusal(memo, amount, 0)) return undefined;
     const localNow = this.clock.now();
-    const memo = this.memoOf(operation, localNow);
-    if (!memo || !repeatsRefusal(memo, operation)) return undefined;
-    const state = this.loneState.load(memo.outcome);
-    const outcome = decideAlone(operation, state, state.at + (localNow - memo.heardAt));
-    return isRefusal(outcome) && !state.changed ? outcome : undefined;
+    if (!holds(memo, rule, localNow)) return undefined;
+    const instant = this.instant.load(memo.outcome);
+    const isDecided = instant.decide(rule, amount, false, instant.at + (localNow - memo.heardAt));
+    return isDecided && !instant.changed ? instant : undefined;
   }
 
   /** Takes note of calls that Redis has answered. It decided them no sooner than `sentAt`. */
@@ -106,8 +114,7 @@ export class RefusalCache {
 
   private memoOf(operation: Operation, localNow: number): Memo | undefined {
     const memo = this.memos.get(operation);
-    const holds = memo?.outcome.rule === operation.rule && localNow < memo.endsAt && localNow >= memo.heardAt;
-    return holds ? memo : undefined;
+    return memo && holds(memo, operation.rule, localNow) ? memo : undefined;
   }
 
   /** Whether it is an amendment, or was sent before one. */

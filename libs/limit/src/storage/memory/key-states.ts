@@ -2,14 +2,16 @@ import type { Clock } from '../../time/clock.js';
 import { IDLE, KeyState } from '../key-state.js';
 import type { KeyRef } from '../operation.js';
 import type { Outcome } from '../outcome.js';
+import type { Rule } from '../rule.js';
 import { rowToEvict, tableToEvictFrom } from './eviction.js';
-import { KeyTable, PINNED, REFUSED, USED } from './key-table.js';
+import { KeyTable, NEW, PINNED, REFUSED, USED } from './key-table.js';
 import { Sweeper } from './sweeper.js';
 
 /** The states of at most `maxKeys` keys over all limits, in this process's memory. */
 export class KeyStates {
   private readonly byRule = new Map<string, KeyTable>();
   private readonly tables: KeyTable[] = [];
+  private latest: KeyTable | undefined = undefined;
   private readonly sweeper: Sweeper;
 
   constructor(
@@ -25,17 +27,18 @@ export class KeyStates {
     return this.tables.reduce((sum, { size }) => sum + size, 0);
   }
 
-  tableOf({ rule }: KeyRef): KeyTable {
-    return this.byRule.get(rule.id) ?? this.addTable(rule.id);
+  tableOf({ id }: Rule): KeyTable {
+    if (this.latest?.id !== id) this.latest = this.byRule.get(id) ?? this.addTable(id);
+    return this.latest;
   }
 
   has(ref: KeyRef): boolean {
-    return this.tableOf(ref).index.get(ref.key) !== undefined;
+    return this.tableOf(ref.rule).index.get(ref.key) !== undefined;
   }
 
   stateOf(ref: KeyRef): KeyState {
     const state = new KeyState();
-    this.load(this.tableOf(ref), ref.key, state);
+    this.load(this.tableOf(ref.rule), ref.key, state);
     return state;
   }
 
@@ -60,22 +63,21 @@ export class KeyStates {
       if (row !== undefined) table.remove(row);
       return;
     }
-    if (row === undefined) table.write((row = this.addRow(table, key, now)), outcome);
-    else {
-      if (isChanged) table.write(row, outcome);
-      // A refused key stays marked until it is idle, though a call of its gets through now and then.
-      const rank = table.rank(row);
-      if (rank < USED || rank === PINNED) table.setRank(row, rank < USED ? USED : REFUSED);
-    }
-    if (outcome.blocked > 0 || outcome.idleInMs === Infinity) table.setRank(row, PINNED);
-    else if (outcome.verdict === 'refused') table.setRank(row, REFUSED);
-    table.setIdleAt(row, now + outcome.idleInMs);
-    this.sweeper.expect(now + outcome.idleInMs, now);
+    const isNew = row === undefined;
+    row ??= this.addRow(table, key, now);
+    const idleAt = now + outcome.idleInMs;
+    table.update(
+      row,
+      isNew || isChanged ? outcome : undefined,
+      idleAt,
+      rankAfter(outcome, isNew ? undefined : table.rank(row)),
+    );
+    this.sweeper.expect(idleAt, now);
   }
 
   /** `save`, for a key whose row is not at hand. */
   put(ref: KeyRef, outcome: Outcome, isChanged: boolean, now: number): void {
-    const table = this.tableOf(ref);
+    const table = this.tableOf(ref.rule);
     this.save(table, ref.key, table.index.get(ref.key), outcome, isChanged, now);
   }
 
@@ -84,7 +86,7 @@ export class KeyStates {
   }
 
   private addTable(id: string): KeyTable {
-    const table = new KeyTable();
+    const table = new KeyTable(id);
     this.byRule.set(id, table);
     this.tables.push(table);
     return table;
@@ -99,4 +101,11 @@ export class KeyStates {
     }
     return growing.add(key);
   }
+}
+
+/** A refused key stays marked until it is idle, though a call of its gets through now and then. */
+function rankAfter({ blocked, idleInMs, verdict }: Outcome, rank: number | undefined): number {
+  if (blocked > 0 || idleInMs === Infinity) return PINNED;
+  if (rank === undefined) return verdict === 'refused' ? REFUSED : NEW;
+  return verdict === 'refused' || rank >= REFUSED ? REFUSED : USED;
 }

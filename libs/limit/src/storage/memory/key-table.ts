@@ -28,6 +28,9 @@ export class KeyTable {
   hand = 0;
   private readonly pages: Page[] = [];
 
+  /** `id` is its rule's. */
+  constructor(readonly id: string) {}
+
   /** Gives the new row. Its state is undefined until written. */
   add(key: string): number {
     const row = this.size++;
@@ -66,10 +69,14 @@ export class KeyTable {
     state.changed = false;
   }
 
-  write(row: number, state: StoredState): void {
+  /** With no state, the row keeps the one that it has. */
+  update(row: number, state: StoredState | undefined, idleAt: number, rank: number): void {
     const page = this.pages[row >> PAGE_BITS];
     const { numbers } = page;
     const start = (row & IN_PAGE) * NUMBERS;
+    numbers[start + IDLE_AT] = idleAt;
+    if (page.ranks[row & IN_PAGE] !== rank) this.setRank(row, rank);
+    if (!state) return;
     numbers[start + SPENT] = state.spent;
     numbers[start + EXTRA] = state.extra;
     numbers[start + AT] = state.at;
@@ -79,10 +86,6 @@ export class KeyTable {
 
   idleAt(row: number): number {
     return this.pages[row >> PAGE_BITS].numbers[(row & IN_PAGE) * NUMBERS + IDLE_AT];
-  }
-
-  setIdleAt(row: number, idleAt: number): void {
-    this.pages[row >> PAGE_BITS].numbers[(row & IN_PAGE) * NUMBERS + IDLE_AT] = idleAt;
   }
 
   rank(row: number): number {

@@ -1,10 +1,11 @@
 import { Warnings } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
-import { decide, decideAlone } from '../decide.js';
-import { KeyState } from '../key-state.js';
+import { decide } from '../decide.js';
+import { InstantTake } from '../instant-take.js';
 import type { LimitStore } from '../limit-store.js';
 import { isRelease, type KeyRef, type Operation } from '../operation.js';
 import type { Outcome } from '../outcome.js';
+import type { Rule } from '../rule.js';
 import { SlotWatchers } from '../slot-watchers.js';
 import { KeyStates } from './key-states.js';
 
@@ -13,8 +14,7 @@ export class MemoryLimitStore implements LimitStore {
   readonly isShared = false;
   readonly keys: KeyStates;
   private readonly watchers = new SlotWatchers();
-  /** A lone take runs no foreign code, so all of them can work on the same object. */
-  private readonly loneState = new KeyState();
+  private readonly instant = new InstantTake();
 
   constructor(
     private readonly clock: Clock,
@@ -35,13 +35,19 @@ export class MemoryLimitStore implements LimitStore {
     return next(outcomes);
   }
 
-  takeNow(operation: Operation, now: number): Outcome {
-    const { keys, loneState } = this;
-    const table = keys.tableOf(operation);
-    const row = keys.load(table, operation.key, loneState);
-    const outcome = decideAlone(operation, loneState, now);
-    keys.save(table, operation.key, row, outcome, loneState.changed, now);
-    return outcome;
+  takeNow(
+    rule: Rule,
+    key: string,
+    amount: number,
+    mayWait: boolean,
+    now = this.clock.now(),
+  ): Outcome | undefined {
+    const { keys, instant } = this;
+    const table = keys.tableOf(rule);
+    const row = keys.load(table, key, instant);
+    if (!instant.decide(rule, amount, mayWait, now)) return undefined;
+    keys.save(table, key, row, instant, instant.changed, now);
+    return instant;
   }
 
   watchSlots(ref: KeyRef, onFreed: () => void): () => void {

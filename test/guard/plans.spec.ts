@@ -67,6 +67,18 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       expect(await app.remaining('quota')).toBe(9);
     });
 
+    it('is not what a handler settles, if the route has a rate of its own', async () => {
+      const app = await start({
+        tokens: { rate: '60000/day', cost: 2000 },
+        quota: limits.quota,
+        trial: { ...limits.quota, dryRun: true },
+      });
+      await app.get('/settle');
+      expect(await Promise.all(['tokens', 'quota', 'trial'].map((name) => app.remaining(name)))).toEqual([
+        59_990, 9, 9,
+      ]);
+    });
+
     it('is left alone by Throttle.for', async () => {
       const app = await serve({ limits }, { platform, controllers: [Routes] });
       await app.get('/for');

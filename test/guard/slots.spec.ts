@@ -10,6 +10,7 @@ import {
   UseGuards,
   UseInterceptors,
 } from '@nestjs/common';
+import { connect } from 'node:net';
 import { PassThrough } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
 import { RateLimit } from 'nestjs-limit';
@@ -48,6 +49,11 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
       @Sse('sse') sse() {
         return begin(events);
       }
+      @Sse('async-sse') async asyncSse(@Query('then') then) {
+        await begin(work);
+        if (then === 'throw') throw new BadRequestException();
+        return then === 'silence' ? events : of('first', 'second');
+      }
       @Get('observable') observable(): Observable<never> {
         return begin(NEVER);
       }
@@ -73,6 +79,7 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
       { limits },
       { platform, controllers: [Routes], providers: [GLOBAL_GUARD], prepare },
     );
+    later(() => app.app.getHttpServer().closeAllConnections());
     const used = async () => (await setImmediate(), (await app.limiter('default').peek(HOST)).used);
 
     /** Resolves once the handler runs. */
@@ -101,13 +108,16 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
     expect(app.warnings).toEqual([]);
   });
 
-  it.each(['/async', '/promise'])('is not freed by hanging up while %s runs', async (path) => {
-    const app = await start();
-    await (await app.open(path)).hangUp();
-    expect(await app.used()).toBe(1);
-    app.finish();
-    await app.freed();
-  });
+  it.each(['/async', '/promise', '/async-sse?then=silence'])(
+    'is not freed by hanging up while %s runs',
+    async (path) => {
+      const app = await start();
+      await (await app.open(path)).hangUp();
+      expect(await app.used()).toBe(1);
+      app.finish();
+      await app.freed();
+    },
+  );
 
   it('is held by a handler that an interceptor has given up on', async () => {
     const app = await start();
@@ -157,6 +167,30 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
   ])('is freed after %s', async (path, status) => {
     const app = await start();
     expect(await app.statuses(3, path)).toEqual([status, status, status]);
+    await app.freed();
+  });
+
+  it('leaves an async stream its events, its errors and their status', async () => {
+    const app = await start();
+    app.finish();
+    expect((await app.get('/async-sse?then=throw')).status).toBe(400);
+    expect((await app.get('/async-sse')).body).toMatch(/data: first.*data: second/s);
+    await app.freed();
+    const { hangUp } = await app.open('/async-sse?then=silence');
+    await eventually(() => app.events.observed);
+    expect(await app.used()).toBe(1);
+    await hangUp();
+    await app.freed();
+  });
+
+  it('is freed for pipelined requests whose client leaves', async () => {
+    const app = await start({ maxConcurrent: 3 });
+    const socket = connect(app.port, HOST);
+    socket.write(`GET /async HTTP/1.1\r\nHost: ${HOST}\r\n\r\n`.repeat(3));
+    await eventually(() => app.seen.started === 3);
+    socket.destroy();
+    await eventually(() => app.seen.closed > 0);
+    app.finish();
     await app.freed();
   });
 

@@ -61,6 +61,7 @@ describe('during an outage', () => {
 
     expect(await passes(50, () => app.take('without'))).toBe(10);
     expect(await passes(50, () => app.take('half'))).toBe(5);
+    expect(await passes(2, () => app.take('costly', { cost: 30 }))).toBe(1);
     expect(await passes(5, () => app.limiter('slots').take('key'))).toBe(1);
   });
 
@@ -155,6 +156,18 @@ describe('the usage of a calendar window', () => {
     expect(await app.limiter().peek('key')).toMatchObject({ used: 2 });
   });
 
+  it("of an earlier outage does not outlive another replica's reset", async () => {
+    const app = await start({ limit });
+    await app.cut();
+    await app.take('key', { cost: 1000 });
+    await app.restore();
+    await eventually(async () => (await app.usedThere()) === 1000);
+    await app.other.limiter().reset('key');
+    await app.take();
+    await app.cut();
+    expect(await app.take()).toMatchObject({ allowed: true, used: 2 });
+  });
+
   it('that Redis never gets is in the log when the app closes', async () => {
     const app = await start({ limit });
     await app.other.take();
@@ -218,6 +231,13 @@ describe('another replica', () => {
     rate = '9/month';
     await app.other.limiter().refresh('key');
     await eventually(async () => (await app.limiter().peek('key')).limit === 9);
+
+    expect((await app.other.take()).limit).toBe(9);
+    await app.cut();
+    rate = '7/month';
+    await app.limiter().refresh('key');
+    await app.restore();
+    await eventually(async () => (await app.other.limiter().peek('key')).limit === 7);
   });
 });
 

@@ -121,7 +121,7 @@ describe('a slot under gRPC', () => {
     @Controller()
     @UseGuards(Throttle)
     class Shop {
-      @GrpcMethod() watch({ text }) {
+      @GrpcMethod() async watch({ text }) {
         return text === 'silent' ? NEVER : notes;
       }
       @GrpcStreamCall() raw(call) {

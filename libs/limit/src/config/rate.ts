@@ -47,3 +47,5 @@ export function isZeroRate(input: unknown): boolean {
   const [countText, length, unitText] = partsOf(input);
   return numberOf(countText) === 0 && periodOf(length, unitText) !== undefined;
 }
+
+export const periodTextOf = (input: unknown): string => partsOf(input).slice(1).join('');

@@ -30,7 +30,7 @@ export class Admission {
   readonly blocks: BlockWatch;
   private readonly reservations: Reservations;
   private readonly decider: Decider;
-  private readonly slots: SlotWaits;
+  readonly slots: SlotWaits;
 
   constructor(private readonly runtime: Runtime) {
     this.blocks = new BlockWatch(runtime);
@@ -128,12 +128,13 @@ export class Admission {
     const stopWatching = this.blocks.watch(claims, waiting);
     try {
       if (full) answers = await this.slots.wait(claims, full, waiting);
-      if (!answers.some(isRefused)) await this.reservations.wait(answers, waiting);
+      const refusal = answers.some(isRefused) ? undefined : await this.reservations.wait(answers, waiting);
+      if (refusal) answers = [refusal];
     } finally {
       stopWatching();
     }
     const waitedMs = Math.round((clock.now() - startedAt) * 1000) / 1000;
-    return this.receiptsFor(waiting.refusal ? [waiting.refusal] : answers, waitedMs);
+    return this.receiptsFor(answers, waitedMs);
   }
 
   private receiptsFor(answers: Answer[], waitedMs: number): Receipt[] {

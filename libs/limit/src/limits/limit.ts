@@ -17,6 +17,7 @@ import { type Plan, planOf, type Standing } from './plan.js';
 export interface LimitContext {
   readonly runtime: Runtime;
   readonly defaultPolicy: StorageErrorPolicy;
+  overrideChanged(): void;
   /** The names of the handlers, with which the keys of a `perHandler` limit begin. */
   readonly handlers: ReadonlySet<string>;
 }
@@ -101,20 +102,22 @@ export class Limit {
     this.override = fields ?? {};
     this.plan = planOf(this.name, settings, this.context.defaultPolicy, this.declared.rule);
     this.lookups?.replan();
+    this.context.overrideChanged();
   }
 
-  /** Throws if a key's own fields do not go with the rest. */
+  /** Throws if a key's own fields do not go with the rest, unless it is suspended all the same. */
   private planWith(own: object, standing: Standing): Plan {
     const { name, override, context, declared } = this;
     const isCountOverridden = !isUnset(override.rate) || !isUnset(override.maxConcurrent);
     if (isCountOverridden && standing !== 'provisional') standing = 'ordinary';
-    return planOf(
-      name,
-      this.settingsUnder(merge(own, override)),
-      context.defaultPolicy,
-      declared.rule,
-      standing,
-    );
+    const planUnder = (fields: unknown): Plan =>
+      planOf(name, this.settingsUnder(fields), context.defaultPolicy, declared.rule, standing);
+    try {
+      return planUnder(merge(own, override));
+    } catch (error) {
+      if (standing === 'suspended') return planUnder(override);
+      throw error;
+    }
   }
 
   private settingsUnder(fields: unknown): LimitSettings {

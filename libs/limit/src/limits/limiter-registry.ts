@@ -48,6 +48,10 @@ export class LimiterRegistry extends RateLimiters implements LimitContext {
     return key;
   }
 
+  overrideChanged(): void {
+    this.admission.slots.promptAll();
+  }
+
   pacer(names: readonly string[]): Pacer {
     return new Pacer(
       this.admission,

@@ -40,7 +40,9 @@ export function planOf(
   let rule = { ...ruleOf(name, settings, defaultPolicy), isProvisional: standing === 'provisional' };
   // The very same string is quicker to compare.
   if (declared?.id === rule.id) rule.id = declared.id;
-  if (standing === 'suspended') rule = { ...rule, limit: 0, tolerance: 0, blockForMs: 0 };
+  // A suspension need not name the key's anchor, and must not move its turn.
+  if (standing === 'suspended')
+    rule = { ...rule, limit: 0, tolerance: 0, blockForMs: 0, isProvisional: true };
   if (isUnlimited) rule = { ...rule, limit: Number.MAX_SAFE_INTEGER, blockForMs: 0, onStorageError: 'local' };
   if (!isEnforced) rule = ruleOfDryRun(rule);
   const home =

@@ -58,9 +58,12 @@ function differences(a: Handler, b: Handler): number {
   return [...keys].filter((key) => Reflect.getMetadata(key, a) !== Reflect.getMetadata(key, b)).length;
 }
 
-/** `Class.method`. Another decorator's wrapper may have lost the method's name. */
-export const labelOf = (type: Type, handler: Handler): string =>
-  `${type.name}.${methodNamesOf(type).find((name) => type.prototype[name] === handler) ?? handler.name}`;
+/** Another decorator's wrapper may have lost the method's name. */
+export const nameOf = (type: Type, handler: Handler): string =>
+  methodNamesOf(type).find((name) => type.prototype[name] === handler) ?? handler.name;
+
+/** `Class.method`. */
+export const labelOf = (type: Type, handler: Handler): string => `${type.name}.${nameOf(type, handler)}`;
 
 /** The classes of guards or interceptors, which may be bound as classes or as instances. */
 export const typesOf = (enhancers: readonly object[]): Type[] =>

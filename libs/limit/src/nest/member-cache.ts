@@ -21,4 +21,10 @@ export class MemberCache<Member extends Handler, Value> {
     }
     return value;
   }
+
+  /** Lets a method that has replaced another share its entry. */
+  replace(type: Type, member: Member, replacement: Member): void {
+    const value = this.get(type, member);
+    this.byType.get(type)!.set(replacement, value);
+  }
 }

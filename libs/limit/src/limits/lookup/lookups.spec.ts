@@ -51,6 +51,30 @@ describe('what a lookup gives', () => {
     expect([(await limiter.take(5)).limit, (await limiter.take(0)).allowed]).toEqual([5, false]);
   });
 
+  it.each([
+    [{ rate: '100/min' }, { rate: '0/month', anchor: '2026-01-15' }],
+    [
+      { rate: '100/min', burst: 5 },
+      { rate: '0/month', burst: 0 },
+    ],
+    [{ maxConcurrent: 5 }, { rate: '0/h' }],
+  ])('suspends a key of %j with %j', async (options, answer) => {
+    expect(await withLookup(() => answer, options).limiter.take('a')).toMatchObject({
+      allowed: false,
+      limit: 0,
+    });
+  });
+
+  it('leaves the billing day alone while a key is suspended', async () => {
+    const { limiter, change, clock } = withLookup(() => ({ anchor: '2026-05-08' }));
+    await limiter.take('a', { cost: 8 });
+    await change(() => ({ rate: '0/h' }));
+    await limiter.take('a');
+    await clock.advance('25d');
+    await change(() => ({ anchor: '2026-05-08' }));
+    expect(await limiter.take('a')).toMatchObject({ used: 9 });
+  });
+
   it('keeps what the key has spent through changes of plan', async () => {
     const { limiter, change } = withLookup(() => undefined);
     await limiter.take('a', { cost: 8 });
@@ -146,6 +170,7 @@ describe('a lookup that fails', () => {
   const FAILURES = [
     ['throws', () => JSON.parse('{'), 'JSON'],
     ['rejects', () => Promise.reject(new Error('no\ndatabase')), 'no\\ndatabase'],
+    ['rejects with no error', () => Promise.reject({ message: ['bad id'] }), 'bad id'],
     ['gives a bad rate', () => ({ rate: 'undefined/month' }), "lookup.rate is 'undefined/month'"],
     ['gives an unknown field', () => ({ calls: 5 }), 'no such field'],
     ['gives fields that do not fit', () => ({ burst: 5 }), 'has no burst'],

@@ -152,7 +152,9 @@ export class Lookups {
     const now = this.clock.now();
     if (now < this.warnedAt + WARNING_GAP_MS) return;
     this.warnedAt = now;
-    const cause = (error as Error | undefined)?.message?.replace(/^Invalid nestjs-limit settings:\s+- /, '');
+    const { message } = Object(error) as { message?: unknown };
+    const cause =
+      typeof message === 'string' ? message.replace(/^Invalid nestjs-limit settings:\s+- /, '') : message;
     log.warn(
       `The lookup of the limit ${show(this.name)} failed, so a key keeps its last good answer or gets the declared limit: ${show(cause ?? error)}`,
     );

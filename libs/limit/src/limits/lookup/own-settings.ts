@@ -1,6 +1,6 @@
 import { keySettingsSchema } from '../../config/limit-schema.js';
 import { parse } from '../../config/problems.js';
-import { isZeroRate } from '../../config/rate.js';
+import { isZeroRate, periodTextOf, rate as rateSchema } from '../../config/rate.js';
 import { isPlainObject, numberOf } from '../../config/values.js';
 import type { Standing } from '../plan.js';
 
@@ -37,10 +37,16 @@ export function readOwnSettings(result: unknown): OwnSettings {
   const shown = structuredClone(
     Object.fromEntries(Object.entries(result as object).filter(([, value]) => value !== null)),
   );
-  const fields = { ...shown };
-  if (isZeroRate(fields.rate)) delete fields.rate;
-  if (numberOf(fields.maxConcurrent) === 0) delete fields.maxConcurrent;
-  const isSuspended = Object.keys(fields).length < Object.keys(shown).length;
+  const isSuspended = isZeroRate(shown.rate) || numberOf(shown.maxConcurrent) === 0;
+  const fields = isSuspended ? periodsOf(shown) : shown;
   parse(keySettingsSchema, fields, 'lookup');
   return { fields, standing: isSuspended ? 'suspended' : 'ordinary', shown, id: JSON.stringify(shown) };
+}
+
+/** A suspended key keeps only what says where its usage is counted, so that no other field can undo the suspension. */
+function periodsOf({ rate: given, timeZone, anchor }: Record<string, unknown>): object {
+  const rate = isZeroRate(given) ? `1/${periodTextOf(given)}` : undefined;
+  const { unit } = rateSchema.safeParse(rate).data ?? {};
+  const isByCalendar = unit === 'month' || unit === 'year' || (unit && (timeZone ?? anchor) !== undefined);
+  return { rate: isByCalendar ? rate : undefined, timeZone, anchor };
 }

@@ -1,13 +1,16 @@
 import { z } from 'zod';
 import type { Runtime } from '../../runtime.js';
-import { storedKey } from '../../storage/stored-key.js';
+import { ownCopy, storedKey } from '../../storage/stored-key.js';
 import type { Lookups } from './lookups.js';
 
+/** Any further keys are left to `lookupTtl`. */
+const MOST_UNSENT = 10_000;
 const messageSchema = z.object({ from: z.string(), id: z.string() });
 
 /** Carries `refresh(key)` of one limit to every replica. */
 export class Refreshes {
   private readonly topic: string;
+  private readonly unsent = new Set<string>();
 
   constructor(
     private readonly runtime: Runtime,
@@ -19,18 +22,28 @@ export class Refreshes {
       const { data } = messageSchema.safeParse(message);
       if (data && data.from !== runtime.replica) lookups.drop(data.id);
     });
-    // No message arrives during an outage.
-    subscription.add(
-      runtime.events.storage$.subscribe(({ status }) => status === 'up' && lookups.expireAll()),
-    );
+    subscription.add(runtime.events.storage$.subscribe(({ status }) => status === 'up' && this.catchUp()));
     runtime.onStop(() => subscription.unsubscribe());
   }
 
   async drop(key: string): Promise<void> {
-    const { session, replica } = this.runtime;
-    const id = storedKey(key);
+    const { session } = this.runtime;
+    const id = ownCopy(storedKey(key));
     this.lookups.drop(id);
     await session.start();
+    this.send(id);
+    if (!session.isUp && this.unsent.size < MOST_UNSENT) this.unsent.add(id);
+  }
+
+  private send(id: string): void {
+    const { session, replica } = this.runtime;
     session.storage.bus.send(this.topic, { from: replica, id });
+  }
+
+  /** No message comes or goes during an outage. */
+  private catchUp(): void {
+    this.lookups.expireAll();
+    for (const id of this.unsent) this.send(id);
+    this.unsent.clear();
   }
 }

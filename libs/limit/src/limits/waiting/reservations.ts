@@ -39,8 +39,8 @@ export class Reservations {
     return delayMs > 0 || (this.hasQueues && this.queues.get(claim)?.isBusy === true);
   }
 
-  /** Holds the caller until each bucket lets it go. If it leaves or is refused meanwhile, it is charged nothing. */
-  async wait(answers: readonly Answer[], caller: WaitingCaller): Promise<void> {
+  /** Holds the caller until each bucket lets it go. If it leaves or is refused meanwhile, it is charged nothing. Gives the refusal. */
+  async wait(answers: readonly Answer[], caller: WaitingCaller): Promise<Answer | undefined> {
     const { clock } = this.runtime;
     const startedAt = clock.now();
     /** The charges to give up if the caller does not go, with the times of their turns. */
@@ -62,6 +62,7 @@ export class Reservations {
       if (last && held.has(last) && this.mustWait(last.claim, last.outcome))
         await this.takeTurn(last, held, caller);
       hasGone = !caller.refusal;
+      return caller.refusal;
     } finally {
       if (!hasGone) for (const [answer, dueAt] of held) this.giveUp(answer, dueAt - clock.now());
     }

@@ -52,7 +52,7 @@ export class SlotQueue implements KeyRef {
     if (this.store.isShared) void this.store.run([operationOn(this, 'withdraw')], () => {});
   }
 
-  private prompt(): void {
+  prompt(): void {
     this.mayBeFree = true;
     this.places.first?.wake?.();
   }

@@ -132,6 +132,27 @@ describe('callers who wait for a slot', () => {
     expect(await Promise.all(calls)).toEqual([0, 1, 201, 501, 901]);
   });
 
+  it('get the slots that an override adds', async () => {
+    const { limiter, clock } = limiterWith({ maxConcurrent: 1, maxWait: '1h' });
+    const calls = [1, 2, 3].map(() => limiter.take('a'));
+    await clock.advance(1);
+    await limiter.override({ maxConcurrent: 3 }, '1h');
+    expect((await Promise.all(calls)).map(({ used }) => used)).toEqual([1, 2, 3]);
+  });
+
+  it('hold a slot only if they are told so, whenever a block meets a release', async () => {
+    for (let ticks = 0; ticks < 15; ticks++) {
+      const { limiter, clock } = limiterWith({ maxConcurrent: 1, maxWait: '1h' });
+      const [holder, waiting] = [await limiter.take('a'), limiter.take('a')];
+      await clock.advance(1);
+      void holder.release();
+      for (let i = 0; i < ticks; i++) await Promise.resolve();
+      await limiter.block('a', '1h');
+      const { allowed } = await waiting;
+      expect((await limiter.peek('a')).used).toBe(Number(allowed));
+    }
+  });
+
   it('are at most 10,000 for a key', async () => {
     const { limiter, runtime } = limiterWith({ maxConcurrent: 1, maxWait: '1h' });
     const calls = Array.from({ length: 10_002 }, () => limiter.take('a').catch(() => {}));

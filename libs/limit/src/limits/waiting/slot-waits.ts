@@ -61,6 +61,11 @@ export class SlotWaits {
     }
   }
 
+  /** For when a limit may have gained slots. */
+  promptAll(): void {
+    for (const queue of this.queues.values()) queue.prompt();
+  }
+
   /** Gives false if the deadline came first. */
   private async untilPrompted(
     queue: SlotQueue,
@@ -90,7 +95,7 @@ export class SlotWaits {
     if (!queue) {
       queue = new SlotQueue(ownRef(claim), this.runtime.session.limits);
       this.queues.set(queue, queue);
-    }
+    } else if (claim.rule.limit > queue.rule.limit) queue.prompt();
     return queue;
   }
 

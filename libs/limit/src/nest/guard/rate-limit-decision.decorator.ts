@@ -26,16 +26,21 @@ const unlimited = (name = ''): Decision => ({
 const tokenOf = (context: ExecutionContext): object | undefined =>
   transportOf(context).token(context.getArgs());
 
-const isForSlots = ({ outcome }: Receipt): number => Number(outcome.rule.algorithm.kind === 'slots');
+/** The route's own rates come first: a handler that settles its tokens does not mean the app's quota of calls. */
+const rankOf = ({ claim: { rule, plan } }: Receipt): number =>
+  rule.algorithm.kind === 'slots' ? 2 : Number(plan.settings.always === true);
 const tightestOf = (receipts: readonly Receipt[]): Receipt | undefined =>
-  receipts.toSorted((a, b) => isForSlots(a) - isForSlots(b) || a.remaining - b.remaining)[0];
+  receipts.toSorted((a, b) => rankOf(a) - rankOf(b) || a.remaining - b.remaining)[0];
 
 const decisionParameter = createParamDecorator((name: string | undefined, context): Decision => {
   const { enforced = [], dryRuns = [] } = admittedByToken.get(tokenOf(context)!) ?? {};
   if (name !== undefined)
     return [...enforced, ...dryRuns].find((each) => each.name === name) ?? unlimited(name);
   const tightest = tightestOf(enforced) ?? tightestOf(dryRuns);
-  return tightest?.followedBy(dryRuns.filter((each) => each !== tightest)) ?? unlimited();
+  return (
+    tightest?.followedBy(dryRuns.filter((each) => each !== tightest && rankOf(each) <= rankOf(tightest))) ??
+    unlimited()
+  );
 });
 
 /** Gives a handler the `Decision` of the named limit or, with no name, of the enforced rate with the least left. */

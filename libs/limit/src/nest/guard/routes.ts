@@ -14,6 +14,7 @@ import { checkLimits } from './check-limits.js';
 import { ClientKeys } from './client-keys.js';
 import { gapOf, globalScopesAt, handlersOf, type Reach } from './coverage.js';
 import { type GuardScope, scopesOf } from './guard-scope.js';
+import { showPromise } from './handler-promise.js';
 import { LimitCatalogue } from './limit-catalogue.js';
 import { wishesOn } from './rate-limit.decorator.js';
 import { type HeaderWriter, headerWriter } from './rate-limit-headers.js';
@@ -86,13 +87,20 @@ export class Routes {
   /** Nest reads a handler's interceptors before the global guards are known, so any guard of the app counts. */
   private prepareForSlots(classes: readonly Type[]): void {
     const scopes: GuardScope[] = [{}, ...scopesOf(classes)];
-    for (const type of classes) {
-      for (const handler of handlersOf(type)) {
+    const intercepted = classes.flatMap((type) =>
+      handlersOf(type).flatMap((handler) => {
         const route = this.get(type, handler);
         const choices = scopes.flatMap((scope) => route.choicesFor(scope));
         route.isIntercepted = choices.some((choice) => typeof choice === 'function' || hasSlots(choice));
-        if (route.isIntercepted) interceptSlots(handler);
-      }
+        return route.isIntercepted ? { type, handler } : [];
+      }),
+    );
+    // A subclass goes first, as it must still find the method that it inherits.
+    for (const { type, handler } of intercepted.toSorted(
+      (a, b) => lineageOf(b.type).length - lineageOf(a.type).length,
+    )) {
+      interceptSlots(handler);
+      this.routes.replace(type, handler, showPromise(type, handler));
     }
   }
 

@@ -1,4 +1,5 @@
 import { log, show } from '../../log.js';
+import { disguiseAs } from '../disguise.js';
 import { askForLink } from './app-link.js';
 import { METHODS, type Methods } from './method-binder.js';
 import { type Method, type MethodSpec, specOf } from './method-spec.js';
@@ -21,10 +22,7 @@ export function wrap(prototype: object, key: string | symbol, descriptor: Proper
     return original.apply(this, args);
   }
 
-  Object.defineProperties(wrapper, { name: { value: original.name }, length: { value: original.length } });
-  for (const mark of Reflect.getOwnMetadataKeys(original)) {
-    Reflect.defineMetadata(mark, Reflect.getOwnMetadata(mark, original), wrapper);
-  }
+  disguiseAs(original, wrapper);
   descriptor.value = wrapper;
   askForLink(prototype);
   return spec;

@@ -33,5 +33,9 @@ export function breakOff(raw: ServerResponse, error: Error): void {
 
 export function connectionOf(response: HttpResponse): Connection {
   const raw = rawOf(response);
-  return { isClosed: raw.destroyed || isCancelled(raw), emitter: raw, closeEvent: 'close' };
+  // A pipelined response has no socket while it waits behind another, and hears nothing if the client leaves.
+  const socket = raw.socket === null ? raw.req?.socket : undefined;
+  const carrier = socket && { isClosed: socket.destroyed, emitter: socket, closeEvent: 'close' };
+  const isClosed = raw.destroyed || isCancelled(raw) || carrier?.isClosed === true;
+  return { isClosed, emitter: raw, closeEvent: 'close', carrier };
 }

@@ -19,6 +19,8 @@ export interface Connection {
   readonly isClosed: boolean;
   readonly emitter: EventEmitter;
   readonly closeEvent: string;
+  /** One whose end is the end of this one too, though no event says so. */
+  readonly carrier?: Connection;
 }
 
 /** A request that was refused before its handler ran. */

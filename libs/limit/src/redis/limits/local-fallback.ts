@@ -23,6 +23,15 @@ function shareOf(rule: Rule): Rule {
   return shares.get(rule)!;
 }
 
+function localOf({ kind, key, rule, amount, maxWaitMs, origin }: Operation): Operation {
+  if (rule.onStorageError !== 'local')
+    return { kind, key, rule, amount: kind === 'block' ? amount : 0, maxWaitMs, origin };
+  const share = shareOf(rule);
+  // A cost that the whole limit has room for must not be told that it can never pass.
+  const isOversized = kind === 'take' && amount > share.limit && amount <= rule.limit;
+  return { kind, key, rule: share, amount: isOversized ? share.limit : amount, maxWaitMs, origin };
+}
+
 /** Slots are counted by their holder, so only a block is kept of them here. */
 const keptOf = (outcome: Outcome): Outcome =>
   outcome.rule.algorithm.kind === 'slots'
@@ -62,19 +71,9 @@ export class LocalFallback {
     const isDenied = operations.some(
       (operation) => isQuestion(operation) && operation.rule.onStorageError === 'deny',
     );
-    const local = operations.map((operation): Operation => {
-      const { kind, key, rule, amount, maxWaitMs, origin } = operation;
-      if (isDenied) return operationOn(operation, 'check');
-      const isCounted = rule.onStorageError === 'local';
-      return {
-        kind,
-        key,
-        rule: isCounted ? shareOf(rule) : rule,
-        amount: isCounted || kind === 'block' ? amount : 0,
-        maxWaitMs,
-        origin,
-      };
-    });
+    const local = operations.map((operation) =>
+      isDenied ? operationOn(operation, 'check') : localOf(operation),
+    );
     const states = local.map((operation) => this.stateOf(operation, now));
     return decide(local, states, now, 'fallback').map((outcome, i) => {
       const { onStorageError } = outcome.rule;
@@ -95,6 +94,11 @@ export class LocalFallback {
   /** Redis has a block that was made here, and will tell if it is lifted. */
   forgetBlock(ref: KeyRef): void {
     this.amend(this.own, operationOn(ref, 'unblock'));
+  }
+
+  /** Redis has all the usage that was counted here. */
+  forget(ref: KeyRef): void {
+    this.own.delete(ref);
   }
 
   stop(): void {

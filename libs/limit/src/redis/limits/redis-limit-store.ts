@@ -78,6 +78,11 @@ export class RedisLimitStore implements LimitStore, BatchOwner {
   answered(batch: Batch, sentAt: number): void {
     this.refusals.learn(batch.calls, sentAt);
     this.fallback.remember(batch.cells);
+    for (const { operation } of batch.noted) {
+      const isCaughtUp =
+        operation.rule.periods && !this.journal.has(operation) && !this.amendments.get(operation);
+      if (isCaughtUp) this.fallback.forget(operation);
+    }
   }
 
   failed(calls: readonly Call[], doubt: number | undefined): void {

@@ -29,6 +29,10 @@ export class UsageJournal {
     return this.byKey.size;
   }
 
+  has(ref: KeyRef): boolean {
+    return this.byKey.get(ref) !== undefined;
+  }
+
   keys(): KeyRef[] {
     return this.byKey.values();
   }

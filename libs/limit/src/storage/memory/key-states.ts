@@ -81,6 +81,12 @@ export class KeyStates {
     this.save(table, ref.key, table.index.get(ref.key), outcome, isChanged, now);
   }
 
+  delete({ rule, key }: KeyRef): void {
+    const table = this.tableOf(rule);
+    const row = table.index.get(key);
+    if (row !== undefined) table.remove(row);
+  }
+
   stop(): void {
     this.sweeper.stop();
   }

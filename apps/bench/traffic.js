@@ -13,7 +13,7 @@ export const addresses = (count) =>
  * sockets are served and paid for; calls that wait for the loop anyway need no `perTick`.
  */
 export function traffic({ call, passed, refused, sync }, inputs, { inFlight, perTick }) {
-  const tally = { calls: 0, passes: 0 };
+  const counts = { calls: 0, passes: 0 };
   const step = STRIDE % inputs.length;
   const run = perTick ?? 1;
   let next = 0;
@@ -25,23 +25,23 @@ export function traffic({ call, passed, refused, sync }, inputs, { inFlight, per
         next += step;
         if (next >= inputs.length) next -= inputs.length;
         try {
-          if (passed(sync ? call(input) : await call(input))) tally.passes++;
+          if (passed(sync ? call(input) : await call(input))) counts.passes++;
         } catch (error) {
           if (!refused?.(error)) throw error;
         }
       }
-      tally.calls += run;
+      counts.calls += run;
       if (perTick) await setImmediate();
     }
   }
 
   /** Calls for `ms`, and gives the number of calls made. */
   async function turn(ms) {
-    const before = tally.calls;
+    const before = counts.calls;
     const end = performance.now() + ms;
     await Promise.all(Array.from({ length: inFlight }, () => caller(end)));
-    return tally.calls - before;
+    return counts.calls - before;
   }
 
-  return { turn, tally };
+  return { turn, counts };
 }

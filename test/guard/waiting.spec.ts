@@ -122,7 +122,7 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
   });
 });
 
-it("the guard follows each limit's policy while Redis is away", async () => {
+it("the guard follows each limit's policy while Redis is unavailable", async () => {
   const limit = (onStorageError) => RateLimit({ rate: '1/h', onStorageError });
   @Controller()
   @UseGuards(Throttle)

@@ -61,7 +61,7 @@ test("a value is four doubles, with Redis's time", async () => {
   expect(Math.abs(at - Date.now())).toBeLessThan(60_000);
 });
 
-test('a key expires when it would be rested, or when its block ends', async () => {
+test('a key expires when it would be fully refilled, or when its block ends', async () => {
   const app = await start();
   const key = 'limit:shop:1:t:limit:key';
 
@@ -83,7 +83,7 @@ test('a refusal at a lowered rate puts off the expiry', async () => {
   await expectExpiry('limit:shop:1:t:limit:key', 50 * HOUR);
 });
 
-test('a rested key is not stored', async () => {
+test('an idle key is not stored', async () => {
   const app = await start({ ...LIMITS, quick: { rate: '50/s' } });
 
   await app.limiter().peek('peeked');

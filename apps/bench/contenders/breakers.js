@@ -107,11 +107,11 @@ export async function start(name, load) {
     for (let i = 0; i < 30; i++) await assert.rejects(call(inputs[0]));
     dependency.runs = 0;
   }
-  const { turn, tally } = traffic({ call, refused, passed }, inputs, load);
+  const { turn, counts } = traffic({ call, refused, passed }, inputs, load);
 
   function check() {
-    const expected = load.open ? 0 : tally.calls;
-    assert.equal(tally.passes, expected, 'calls answered');
+    const expected = load.open ? 0 : counts.calls;
+    assert.equal(counts.passes, expected, 'calls answered');
     assert.equal(dependency.runs, expected, 'calls that reached the dependency');
   }
 

@@ -35,14 +35,14 @@ export async function fill({ call }, keys) {
 export async function contend(limiter, load) {
   const keys = addresses(load.keys);
   await fill(limiter, keys);
-  const { turn, tally } = traffic(limiter, keys, load);
+  const { turn, counts } = traffic(limiter, keys, load);
 
   async function check() {
-    assert.equal(tally.passes, Math.min(tally.calls, keys.length * (load.limit - 1)), 'calls admitted');
+    assert.equal(counts.passes, Math.min(counts.calls, keys.length * (load.limit - 1)), 'calls admitted');
     // The first key has had the fill's call and one in each round.
     const [key, spent] = limiter.forgets
       ? ['unused', 0]
-      : [keys[0], 1 + Math.ceil(tally.calls / keys.length)];
+      : [keys[0], 1 + Math.ceil(counts.calls / keys.length)];
     if (spent >= load.limit) return;
     assert.equal(limiter.remaining(await limiter.call(key)), load.limit - spent - 1, 'balance of a key');
   }

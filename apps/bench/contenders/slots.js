@@ -56,9 +56,9 @@ const contenders = {
 export async function start(name, load) {
   const { call, held } = await contenders[name](load);
   const keys = addresses(load.keys);
-  const { turn, tally } = traffic({ call, passed: Boolean }, keys, load);
+  const { turn, counts } = traffic({ call, passed: Boolean }, keys, load);
   async function check() {
-    assert.equal(tally.passes, tally.calls, 'calls admitted');
+    assert.equal(counts.passes, counts.calls, 'calls admitted');
     assert.equal(await held(keys[0]), 0, 'slots still held');
   }
   return { turn, check };

@@ -12,7 +12,7 @@ export async function start(_name, load) {
     maxWait: '1 min',
   });
   const queue = { call: (key) => limiter.take(key), passed: (decision) => decision.allowed };
-  const { turn, tally } = traffic(queue, ['queue'], load);
+  const { turn, counts } = traffic(queue, ['queue'], load);
 
   return {
     async turn(ms) {
@@ -22,6 +22,6 @@ export async function start(_name, load) {
       assert.ok(calls <= (performance.now() - began + 2) * PER_MS, 'calls left faster than the rate');
       return calls;
     },
-    check: () => assert.equal(tally.passes, tally.calls, 'calls admitted'),
+    check: () => assert.equal(counts.passes, counts.calls, 'calls admitted'),
   };
 }

@@ -47,7 +47,7 @@ describe('a decision', () => {
     [{ rate: '20/min', algorithm: 'leaky-bucket', queue: 5 }, 1],
     [{ rate: '20/min', algorithm: 'fixed-window' }, 20],
     [{ rate: '20/min', algorithm: 'sliding-window' }, 20],
-  ] as const)('for a rested key of %j has %d permits', async (options, limit) => {
+  ] as const)('for an idle key of %j has %d permits', async (options, limit) => {
     const decision = await limiterWith(options).limiter.peek('a');
     expect(decision).toMatchObject({ allowed: true, limit, remaining: limit, resetAfterMs: 0 });
   });

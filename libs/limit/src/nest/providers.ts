@@ -14,7 +14,7 @@ import { Clock } from '../time/clock.js';
 import { checkApp, IMPORT_ONCE } from './check-app.js';
 import { classesOf } from './discovery.js';
 import { Routes } from './guard/routes.js';
-import { GUARD_PROVIDERS } from './guard/providers.js';
+import { Throttle } from './guard/throttle.guard.js';
 import { Lifecycle } from './lifecycle.js';
 import { AppLink, LINK } from './methods/app-link.js';
 import { CircuitBreakerInterceptor } from './methods/circuit-breaker.interceptor.js';
@@ -106,7 +106,7 @@ export const PROVIDERS: Provider[] = [
   { provide: ROUTES, useExisting: Routes },
   { provide: HANDLER_BREAKERS, useExisting: HandlerBreakers },
   LimitHealth,
-  ...GUARD_PROVIDERS,
+  Throttle,
   ...SHEDDING_PROVIDERS,
   CircuitBreakerInterceptor,
   Lifecycle,

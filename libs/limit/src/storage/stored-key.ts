@@ -9,7 +9,7 @@ const LONE_SURROGATE = /\p{Surrogate}/u;
 export function storedKey(key: string): string {
   // A UTF-16 unit is at most three bytes, so most keys need no measuring.
   const fits = key.length * 3 <= LONGEST_BYTES || Buffer.byteLength(key) <= LONGEST_BYTES;
-  return fits && key[0] !== HASH_MARK ? key : hashed(key);
+  return fits && !key.startsWith(HASH_MARK) ? key : hashed(key);
 }
 
 /** UTF-8 turns every lone surrogate into the same character, so text that has one is hashed before it is sent. */

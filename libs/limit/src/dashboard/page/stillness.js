@@ -1,6 +1,6 @@
 import { find } from './dom.js';
 
-/** A pointer or a focus that has rested for this long belongs to nobody, as on a wall screen. */
+/** A pointer or a focus that has stood still for this long belongs to nobody, as on a wall screen. */
 const ABANDONED_MS = 60_000;
 /** A finger leaves no pointer behind, and is on its way to the next button for this long. */
 const AFTER_TOUCH_MS = 5000;

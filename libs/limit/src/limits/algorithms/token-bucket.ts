@@ -24,7 +24,8 @@ export const tokenBucket: Algorithm = {
 
   lua: `return {
     advance = function(state, rule, now)
-      state.spent = max(0, state.spent - (now - state.at) * rule.count / rule.periodMs)
+      local left = state.spent - (now - state.at) * rule.count / rule.periodMs
+      state.spent = left > 0 and left or 0
     end,
     delay = function(state, rule, cost)
       if cost > rule.limit + rule.tolerance then return huge end
@@ -32,7 +33,8 @@ export const tokenBucket: Algorithm = {
       return lacking > 0 and lacking * rule.periodMs / rule.count or 0
     end,
     charge = function(state, rule, amount)
-      state.spent = max(0, state.spent + amount)
+      local spent = state.spent + amount
+      state.spent = spent > 0 and spent or 0
     end,
     idleIn = function(state, rule)
       return state.spent * rule.periodMs / rule.count

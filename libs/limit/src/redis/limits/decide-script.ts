@@ -152,6 +152,16 @@ while cursor < inputEnd do
     local state, action = states[input[i]], actions[input[i + 1]]
     ${ADVANCE}
   end
+  -- A crowd on one key is admitted in a loop of its own. The general one sees to the first refusal.
+  local state = states[input[first]]
+  local action = state.action
+  if first == last and action.kind == ${KINDS.take} and state.blocked == 0 and action.limit > 0 then
+    local delay, charge, amount, maxWaitMs = action.algorithm.delay, action.algorithm.charge, action.amount, action.maxWaitMs
+    while times > 0 and delay(state, action, amount) <= maxWaitMs do
+      charge(state, action, amount, now)
+      times, state.changed = times - 1, true
+    end
+  end
   for _ = 1, times do
     local vetoed = false
     for i = first, last, 2 do

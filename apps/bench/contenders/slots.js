@@ -5,7 +5,7 @@ import { addresses, traffic } from '../traffic.js';
 import { allowance } from './limiter.js';
 import { client } from './redis.js';
 
-const SLOTS = 100;
+const SLOTS = 1000;
 
 const storageOf = ({ onRedis, redisUrl }) => (onRedis ? redisStorage(redisUrl) : undefined);
 

@@ -41,7 +41,25 @@ export class Outcome implements StoredState {
 export const isRefusal = ({ verdict }: Outcome): boolean => verdict === 'refused';
 
 /** The same outcome, with some of it told otherwise. */
-export function revised(outcome: Outcome, changes: Partial<Outcome>): Outcome {
-  const all = { ...(outcome as Pick<Outcome, keyof Outcome>), ...changes };
-  return new Outcome(all.verdict, all.source, all.rule, all, all.delayMs, all.idleInMs);
+export function revised(outcome: Outcome, changes: Partial<Omit<Outcome, 'rule' | 'at'>>): Outcome {
+  const {
+    verdict = outcome.verdict,
+    source = outcome.source,
+    delayMs = outcome.delayMs,
+    idleInMs = outcome.idleInMs,
+  } = changes;
+  const {
+    spent = outcome.spent,
+    extra = outcome.extra,
+    blocked = outcome.blocked,
+    period = outcome.period,
+  } = changes;
+  return new Outcome(
+    verdict,
+    source,
+    outcome.rule,
+    { spent, extra, at: outcome.at, blocked, period },
+    delayMs,
+    idleInMs,
+  );
 }

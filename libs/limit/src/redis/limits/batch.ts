@@ -119,12 +119,13 @@ export class Batch {
     for (const action of actions) json += actionText(action, now);
     const args = [`${json}${steps}]`];
     if (notes) {
-      const listed = this.noted.map((cell, i) => [
-        cell.place,
-        placeIn(actions, cell.operation),
-        ...notes.numbers[i],
-      ]);
-      args.push(JSON.stringify([...notes.head, ...listed]));
+      let listed = JSON.stringify(notes.head).slice(0, -1);
+      this.noted.forEach(({ place, operation }, i) => {
+        listed += `,[${place},${placeIn(actions, operation)}`;
+        for (const number of notes.numbers[i]) listed += `,${number}`;
+        listed += ']';
+      });
+      args.push(`${listed}]`);
     }
     return { script: DECIDE, keys, args, isSplittable: keys.length > 1 };
   }

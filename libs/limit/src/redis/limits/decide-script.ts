@@ -116,28 +116,25 @@ for i = 1, input[2] do
   cursor = cursor + ${1 + RULE_FIELDS.length + ACTION_FIELDS.length}
 end
 
-local notes
+local notes, calendar, slots
 if ARGV[2] then
   local list = cjson.decode(ARGV[2])
   local writer, sequence, channel = list[1], list[2], list[3]
   local function advance(state, action) ${ADVANCE} end
-  local calendar, slots = ${CALENDAR_FORMAT}, ${SLOTS_FORMAT}
+  calendar, slots = ${CALENDAR_FORMAT}, ${SLOTS_FORMAT}
   notes = {}
-  for i = 4, #list do
-    local note = list[i]
-    note.format = actions[note[2]].endsAt == 0 and slots or calendar
-    notes[note[1]] = note
-  end
+  for i = 4, #list do notes[list[i][1]] = list[i] end
 end
 
 local states, reply, foreign = call('MGET', unpack(KEYS)), { pack('<d', now), false }, ''
 for i = 1, #KEYS do
   local value, note = states[i], notes and notes[i]
-  ${read(`(note and note.format.fits(#value) or not note and #value == ${STATE_BYTES})`)}
+  local format = note and (actions[note[2]].endsAt == 0 and slots or calendar)
+  ${read(`(note and format.fits(#value) or not note and #value == ${STATE_BYTES})`)}
   states[i] = state
   if note then
-    state.format = note.format
-    reply[i + 1] = note.format.load(state, readable and value, note, actions[note[2]])
+    state.format = format
+    reply[i + 1], states[i] = format.load(state, readable and value, note, actions[note[2]])
     if not reply[i + 1] then return reply[1] end
   else
     reply[i + 1] = readable and value or ${IDLE_VALUE}

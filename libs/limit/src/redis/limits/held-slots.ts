@@ -1,6 +1,7 @@
 import { KeyMap } from '../../storage/key-map.js';
 import type { KeyRef } from '../../storage/operation.js';
-import { ownRef } from '../../storage/stored-key.js';
+import type { Rule } from '../../storage/rule.js';
+import { ownCopy } from '../../storage/stored-key.js';
 import type { Clock } from '../../time/clock.js';
 import type { Timer } from '../../time/timer-heap.js';
 import type { Cell } from './batch.js';
@@ -10,17 +11,22 @@ const RENEWALS_PER_LEASE = 3;
 const DUST = 1e-9;
 
 /** This process's slots of one key. */
-interface Holding extends KeyRef {
-  held: number;
+class Holding implements KeyRef {
+  held = 0;
   /** Since the last note. */
-  released: number;
+  released = 0;
   /** In takes that Redis has yet to answer. */
-  asked: number;
-  unanswered: number;
+  asked = 0;
+  unanswered = 0;
   /** Whether Redis may count other than `held`, even once it has heard of `released`. */
-  isInDoubt: boolean;
+  isInDoubt = false;
   /** By then Redis has forgotten whatever it was told. */
-  expiresAt: number;
+  expiresAt = -Infinity;
+
+  constructor(
+    readonly rule: Rule,
+    readonly key: string,
+  ) {}
 }
 
 /**
@@ -87,15 +93,7 @@ export class HeldSlots {
   private holdingOf(ref: KeyRef): Holding {
     let holding = this.byKey.get(ref);
     if (holding) return holding;
-    holding = {
-      ...ownRef(ref),
-      held: 0,
-      released: 0,
-      asked: 0,
-      unanswered: 0,
-      isInDoubt: false,
-      expiresAt: -Infinity,
-    };
+    holding = new Holding(ref.rule, ownCopy(ref.key));
     this.byKey.set(holding, holding);
     this.renewWithin(ref.rule.periodMs);
     return holding;

@@ -28,7 +28,8 @@ export function readState(bytes: DataView, offset: number, rule: Rule, to: KeySt
 /**
  * After the state come the period's bounds, then `writer, last, fence, at` for each recent writer: the last of its
  * batches that was stored, and the last that it has made up for. Usage from an outage is thus added only once.
- * The note lists `sequence, amount, chargedAt` for each part of that usage. `load` gives nothing if the batch is too late.
+ * The note lists `sequence, amount, chargedAt` for each part of that usage. `load` gives the key's part of the reply
+ * and its state, or nothing if the batch is too late.
  */
 export const CALENDAR_FORMAT = `{
   fits = function(size) return size >= 48 and size % 32 == 16 end,
@@ -54,7 +55,7 @@ export const CALENDAR_FORMAT = `{
       fence, state.changed = max(fence, note[i]), true
     end
     state.writers = others .. pack('<dddd', writer, max(last, sequence), fence, now)
-    return pack('<dddddd', state.spent, state.extra, now, state.blocked, state.startsAt, state.endsAt)
+    return pack('<dddddd', state.spent, state.extra, now, state.blocked, state.startsAt, state.endsAt), state
   end,
   tail = function(state) return pack('<dd', state.startsAt, state.endsAt) .. state.writers end,
 }`;
@@ -67,7 +68,7 @@ export const SLOTS_FORMAT = `{
   fits = function(size) return size % 48 == 32 end,
   load = function(state, value, note, action)
     local held, wanted, since, waitsUntil = 0, 0, now, 0
-    local others, spent, lastsUntil, waiting = '', 0, now, {}
+    local others, spent, lastsUntil, waiting = '', 0, now, false
     for from = 33, value and #value or 0, 48 do
       local id, theirs, expiresAt, want, from_, until_ = unpackState('<dddddd', value, from)
       if not (theirs > 0 and expiresAt > now) then theirs, expiresAt = 0, now end
@@ -77,20 +78,21 @@ export const SLOTS_FORMAT = `{
       elseif theirs > 0 or want > 0 then
         others, spent = others .. value:sub(from, from + 47), spent + theirs
         lastsUntil = max(lastsUntil, expiresAt, until_)
-        if want > 0 then waiting[#waiting + 1] = { id, want, from_ } end
+        if want > 0 then waiting = { id, want, from_, waiting } end
       end
     end
-    local kept = 0
-    for _, other in ipairs(waiting) do
+    local kept, other = 0, waiting
+    while other do
       if wanted == 0 or other[3] < since or (other[3] == since and other[1] < writer) then kept = kept + other[2] end
+      other = other[4]
     end
-    advance(state, action)
-    state.heldBefore, state.held = held, min(max(held - note[3], note[4]), note[5])
-    if state.held < 1e-9 then state.held = 0 end
-    state.spent, state.extra, state.changed = spent + state.held, kept, true
-    state.wanted, state.since, state.waitsUntil = wanted, since, waitsUntil
-    state.others, state.lastsUntil, state.isAwaited = others, lastsUntil, #waiting > 0
-    return pack('<dddd', state.spent, kept, now, state.blocked)
+    local mine = min(max(held - note[3], note[4]), note[5])
+    if mine < 1e-9 then mine = 0 end
+    -- A table that is made whole need not grow.
+    state = { spent = spent + mine, extra = kept, at = now, blocked = max(0, state.blocked - max(0, now - state.at)),
+      found = state.found, changed = true, action = action, format = state.format, held = mine, heldBefore = held,
+      wanted = wanted, since = since, waitsUntil = waitsUntil, others = others, lastsUntil = lastsUntil, isAwaited = waiting }
+    return pack('<dddd', state.spent, kept, now, state.blocked), state
   end,
   tail = function(state, key)
     local expiresAt = state.held > 0 and now + state.action.periodMs or now

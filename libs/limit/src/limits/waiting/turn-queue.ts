@@ -111,8 +111,8 @@ export class TurnQueue implements KeyRef {
     const { clock, session } = this.runtime;
     const now = clock.now();
     const [waiter, turn] = [this.waiters.first, this.turns.first];
-    let dueAt = waiter && this.covers(waiter) ? now : (turn?.at ?? Infinity);
-    if (waiter || !turn) dueAt = waiter ? Math.max(dueAt, this.freeAt) : this.freeAt;
+    const turnAt = turn?.at ?? (waiter ? Infinity : this.freeAt);
+    let dueAt = waiter ? Math.max(this.covers(waiter) ? now : turnAt, this.freeAt) : turnAt;
     // Whoever reserved behind a stuck turn may leave too.
     if (this.turns.last?.isStuck && session.limits.isShared) dueAt = Math.min(dueAt, now + RETRY_MS);
     const keepsAlive = waiter !== undefined;

@@ -10,6 +10,8 @@ import { type CallSetup, type RunningAttempt, timeoutOf } from './work.js';
 export interface AttemptOwner extends CallSetup {
   /** Whether something other than a timeout may end an attempt before its work does. */
   readonly canInterrupt: boolean;
+  /** Whether the deadline has passed. Its timer fires later than that, as answers are read first. */
+  readonly isOverdue: boolean;
   /** Runs the work, and tells the attempt how it goes. */
   onStart(attempt: Attempt): void;
   /** After a value the attempt goes on until the owner ends it. After an error it has ended. */
@@ -65,6 +67,10 @@ export class Attempt implements RunningAttempt, Candidate {
 
   get hasEnded(): boolean {
     return this.phase === 'ended';
+  }
+
+  get isOverdue(): boolean {
+    return this.call.isOverdue;
   }
 
   get isProbe(): boolean {

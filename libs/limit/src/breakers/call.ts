@@ -44,6 +44,13 @@ export abstract class Call implements AttemptOwner {
     return this.stopListening !== undefined || this.deadline !== undefined || this.hedging !== undefined;
   }
 
+  get isOverdue(): boolean {
+    const { deadline } = this;
+    return (
+      deadline !== undefined && !deadline.isCleared && deadline.dueAt <= this.breaker.runtime.clock.now()
+    );
+  }
+
   onStart(attempt: Attempt): void {
     if (this.hedging && !attempt.isProbe) this.hedging.arm();
     this.perform(attempt);

@@ -50,6 +50,15 @@ describe.each(KINDS)('a deadline (%s)', (kind) => {
     },
   );
 
+  it('never runs a queued call whose slot comes free as the deadline passes', async () => {
+    const { clock, call, breaker } = breakerRig(kind, { ...TOUCHY, maxConcurrent: 1, maxQueued: 3 });
+    const callers = [1, 2, 3, 4].map(() => call({ deadline: 500 }));
+    await clock.advance(500);
+    expect(callers.map(({ runs }) => runs.length)).toEqual([1, 0, 0, 0]);
+    expect(callers.map(({ result }) => result)).toEqual(Array(4).fill('CALL_TIMEOUT'));
+    expect(breaker.stats()).toMatchObject({ state: 'closed', calls: 1, inFlight: 0, queued: 0 });
+  });
+
   it.each([
     ['its delay', DOWN, [0, 300]],
     ['a Retry-After', Object.assign(new Error('Busy'), { retryAfterMs: 500 }), [0]],

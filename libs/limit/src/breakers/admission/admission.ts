@@ -13,6 +13,8 @@ const PACE_ALONE: readonly Step[] = [paceStep];
 
 /** Who is told how an admission ends. */
 export interface Candidate {
+  /** Its deadline has passed, and is about to end it. */
+  readonly isOverdue: boolean;
   onAdmitted(): void;
   onRefused(error: unknown): void;
 }
@@ -46,6 +48,7 @@ export class Admission implements Applicant {
 
   /** Goes as far as it can. After a wait it starts from the top, as a circuit may have opened meanwhile. */
   proceed(): void {
+    if (this.candidate.isOverdue) return;
     const { steps, tickets } = this;
     for (let i = 0; i < steps.length && this.isWaiting; i++) {
       if (tickets[i] && this.confirm(i)) continue;

@@ -1,5 +1,31 @@
 import { describe, expect, it } from '@jest/globals';
+import { ServiceUnavailableException } from '@nestjs/common';
+import { RpcException } from '@nestjs/microservices';
 import { breakerRig, DOWN, KINDS, NOT_FOUND } from '../../../../test/breakers/rig.js';
+import { CallTimeoutException, PaceExceededException } from '../exceptions.js';
+
+describe.each(KINDS)("a wrapped exception of the library's (%s)", (kind) => {
+  const cause = new PaceExceededException('inner', 5000);
+
+  it.each([
+    ['an RpcException', new RpcException(cause)],
+    ['an Error', new Error('Could not send', { cause })],
+  ])('is still a refusal within %s: not counted, not retried, and no pause', async (_, error) => {
+    const { fail, types, breaker } = breakerRig(kind, { maxRetryAfter: '1 min' });
+    expect(await fail(1, error, { retry: {}, fallback: () => 'spare' })).toEqual(['spare']);
+    expect([types(), breaker.state]).toEqual([['ignored', 'fallback'], 'closed']);
+  });
+
+  it.each([
+    ['it is a timeout', new RpcException(new CallTimeoutException('inner')), {}],
+    ["the wrapper's own status says so", new ServiceUnavailableException('Later', { cause }), {}],
+    ['isFailure says so', new RpcException(cause), { isFailure: () => true }],
+  ])('is a failure if %s', async (_, error, fields) => {
+    const { fail, types } = breakerRig(kind, fields);
+    await fail(1, error);
+    expect(types()).toEqual(['failure']);
+  });
+});
 
 describe.each(KINDS)('an async rule (%s)', (kind) => {
   it('is awaited as isFailure', async () => {

@@ -1,5 +1,6 @@
-import { CallTimeoutException, LimitException, ShuttingDownException } from '../exceptions.js';
+import { CallTimeoutException, ShuttingDownException } from '../exceptions.js';
 import { show } from '../log.js';
+import { isRefusal, refusalWithin } from './failures.js';
 import {
   FAILED_VALUE,
   FAILURE,
@@ -15,9 +16,6 @@ import type { CallSetup } from './work.js';
 /** Stands for the first value of a stream that ends without one. */
 export const NO_VALUE = Symbol('no value');
 
-const isRefusal = (error: unknown): boolean =>
-  error instanceof LimitException && !(error instanceof CallTimeoutException);
-
 /** Whether an abort's reason is a breaker's timeout or deadline, or that of `AbortSignal.timeout()`. */
 export const isTimeout = (reason: unknown): boolean =>
   reason instanceof CallTimeoutException || (reason as Error | undefined)?.name === 'TimeoutError';
@@ -29,10 +27,12 @@ export function judgeValue(call: CallSetup, value: unknown): Verdict | Promise<V
 }
 
 export function judgeError(call: CallSetup, error: unknown): Verdict | Promise<Verdict> {
-  if (isRefusal(error)) return error instanceof ShuttingDownException ? IGNORED : REFUSED_WITHIN;
   const { policy, breaker } = call;
-  const rule = policy.isFailure ?? breaker.settings.isFailure ?? policy.defaultIsFailure;
-  return ask(call, 'isFailure', rule, error, FAILURE, IGNORED);
+  const ownRule = policy.isFailure ?? breaker.settings.isFailure;
+  // Looking into an error is one of the default rules, which `isFailure` replaces.
+  const refusal = ownRule ? error : refusalWithin(error);
+  if (isRefusal(refusal)) return refusal instanceof ShuttingDownException ? IGNORED : REFUSED_WITHIN;
+  return ask(call, 'isFailure', ownRule ?? policy.defaultIsFailure, error, FAILURE, IGNORED);
 }
 
 /** For the error that kept an attempt from starting, which may also be that of a bad key or cost. */

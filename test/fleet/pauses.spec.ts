@@ -100,6 +100,16 @@ describe('a pause of the fleet', () => {
     await proxy.stop();
   });
 
+  it('is probed by the retry that waited for it, though news of the fleet comes late', async () => {
+    const proxy = await startProxy(redis);
+    const { breaker } = await startReplica(proxy.url, PAUSING);
+    proxy.delayReplies(30);
+    const work = ({ attempt }) => (attempt === 1 ? Promise.reject(askingFor(0.4)) : 'fine');
+    const result = await breaker.execute(work, { retry: { attempts: 2 } }).catch((error) => error);
+    await proxy.stop();
+    expect(result).toBe('fine');
+  });
+
   it('is of one key, with sharedKeys', async () => {
     const replicas = await startSharingKeys(2, redis, PAUSING);
     await replicas[0].forKey('eu').fail(1, askingFor(600));
@@ -115,4 +125,13 @@ describe('a pause of the fleet', () => {
     expect(statesOf([alone, keyed])).toEqual(['open', 'open']);
     expect(await recordIn(redis)).toBeNull();
   });
+});
+
+it("a failure that opens the fleet's circuit is not held for the retry that it asks for", async () => {
+  const replicas = await startReplicas(2, redis.url);
+  await replicas[0].fail(2);
+  await settle(replicas);
+  const busy = askingFor(600);
+  const call = replicas[1].breaker.execute(() => Promise.reject(busy), { retry: { maxDelay: '10 min' } });
+  await expect(call).rejects.toBe(busy);
 });

@@ -4,6 +4,7 @@ import { Admission, type Candidate } from './admission/admission.js';
 import { AttemptSignal } from './attempt-signal.js';
 import { isTimeout, judgeError, judgeRefusal, judgeValue } from './judge.js';
 import { IGNORED, Outcome, SUCCESS, TIMEOUT, type Verdict } from './outcome.js';
+import { type RetryPlan, waitForRetry } from './retry.js';
 import { type CallSetup, type RunningAttempt, timeoutOf } from './work.js';
 
 /** The call that an attempt belongs to. */
@@ -77,11 +78,10 @@ export class Attempt implements RunningAttempt, Candidate {
     return this.admission.isProbe;
   }
 
-  /** Asks for admission, after `delayMs` if that is given. */
-  begin(delayMs?: number): void {
+  /** Asks for admission: a retry when it is due, and any other attempt at once. */
+  begin(retry?: RetryPlan): void {
     const { admission } = this;
-    const { runtime, name } = this.call.breaker;
-    if (delayMs) admission.proceedAfter(runtime.waits.sleep(name, delayMs, admission.signal));
+    if (retry?.delayMs) admission.proceedAfter(waitForRetry(this.call, retry, admission.signal));
     else admission.proceed();
   }
 

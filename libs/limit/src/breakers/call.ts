@@ -1,11 +1,11 @@
 import { AsyncResource } from 'node:async_hooks';
-import { CallTimeoutException } from '../exceptions.js';
+import { CallTimeoutException, CircuitOpenException } from '../exceptions.js';
 import { onAbort } from '../time/abort.js';
 import type { Timer } from '../time/timer-heap.js';
 import { Attempt, type AttemptOwner } from './attempt.js';
 import type { BreakerCore } from './breaker-core.js';
 import { Hedging } from './hedging.js';
-import { IGNORED, type Outcome, SUCCESS, type Verdict } from './outcome.js';
+import { IGNORED, type Outcome, REFUSED, SUCCESS, type Verdict } from './outcome.js';
 import type { Partition } from './partition.js';
 import { mayRetry, planRetry } from './retry.js';
 import type { CallPolicy, Work } from './work.js';
@@ -23,7 +23,7 @@ export abstract class Call implements AttemptOwner {
   /** The latest attempt, and those that it hedges. */
   private attempts = NONE;
   private attemptsMade = 0;
-  private lastRetry: { number: number; cause: unknown } | undefined = undefined;
+  private lastRetry: { number: number; after: Outcome } | undefined = undefined;
   private deadline: Timer | undefined = undefined;
   private stopListening: (() => void) | undefined = undefined;
   private readonly hedging: Hedging | undefined;
@@ -156,22 +156,30 @@ export abstract class Call implements AttemptOwner {
     const number = (this.lastRetry?.number ?? 0) + 1;
     const isWanted = await (this.stage === 'unanswered' && mayRetry(this, number, outcome));
     if (this.stage === 'over') return;
-    const delayMs =
+    const plan =
       isWanted && this.stage === 'unanswered'
         ? planRetry(this, number, result, this.deadline?.dueAt ?? Infinity)
         : undefined;
-    if (delayMs !== undefined) {
-      this.lastRetry = { number, cause: result };
+    if (plan) {
+      this.lastRetry = { number, after: outcome };
       this.drop(this.attempts);
       const retry = this.addAttempt();
       this.breaker.announce(this.partition, 'retry', {
         error: result,
         attempt: attempt?.number ?? 1,
-        delayMs,
+        delayMs: plan.delayMs,
       });
-      if (retry.isWaiting) retry.begin(delayMs);
+      if (retry.isWaiting) retry.begin(plan);
     } else if (attempt && verdict.gives === 'value') this.accept(attempt, outcome);
-    else this.giveUp(result, verdict.gives === 'fallback');
+    else this.giveUp(this.errorOf(outcome), verdict.gives === 'fallback');
+  }
+
+  /** A retry that finds the circuit open ends as one that was never planned. A failed value is aborted by then. */
+  private errorOf({ verdict, result }: Outcome): unknown {
+    const failed = this.lastRetry?.after;
+    if (!failed || failed.verdict.gives === 'value' || verdict !== REFUSED) return result;
+    const isOpen = result instanceof CircuitOpenException && this.partition.circuit.state === 'open';
+    return isOpen ? failed.result : result;
   }
 
   private onResponse(isGood: boolean): void {
@@ -180,7 +188,7 @@ export abstract class Call implements AttemptOwner {
     this.breaker.runtime.clock.clearTimer(this.deadline);
     const [attempt] = this.attempts;
     // The writer is then an attempt that has timed out, and a retry would write it all again.
-    if (attempt.isWaiting && this.lastRetry) this.cancel(this.lastRetry.cause);
+    if (attempt.isWaiting && this.lastRetry) this.cancel(this.lastRetry.after.result);
     else attempt.respond(isGood);
   }
 

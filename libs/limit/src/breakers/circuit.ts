@@ -42,6 +42,7 @@ export class Circuit implements Gate {
   lastFailure: unknown = undefined;
   private phase: Closed | Open | HalfOpen = { state: 'closed', permit: { isProbe: false } };
   private window = new RollingWindow(COUNTERS, 1, 1);
+  private openListeners: Set<() => void> | undefined = undefined;
 
   constructor(
     private readonly breaker: { readonly settings: BreakerSettings },
@@ -120,6 +121,11 @@ export class Circuit implements Gate {
     return phase.state === 'half-open' ? HALF_OPEN_RETRY_MS : undefined;
   }
 
+  onOpen(listener: () => void): () => void {
+    const listeners = (this.openListeners ??= new Set()).add(listener);
+    return () => listeners.delete(listener);
+  }
+
   /** Milliseconds for which it has waited for a probe to decide. */
   overdueMs(): number {
     return this.phase.state === 'closed' ? 0 : Math.max(0, this.clock.now() - this.phase.probeAt);
@@ -149,6 +155,7 @@ export class Circuit implements Gate {
 
   open(openForMs: number, probeInMs: number, reason: TransitionReason, scope: Scope): void {
     this.enter({ state: 'open', openForMs, probeAt: this.clock.now() + probeInMs }, reason, scope);
+    this.openListeners?.forEach((listener) => listener());
   }
 
   halfOpen(openForMs: number, scope: Scope): void {

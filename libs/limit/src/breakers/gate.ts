@@ -30,6 +30,8 @@ export interface Gate {
   record(permit: Permit, outcome: CountsAs, isSlow: boolean, now: number, failure?: unknown): void;
   /** When open, milliseconds until a call may probe. When half-open, one second. */
   retryAfterMs(): number | undefined;
+  /** Calls back each time that it opens, or is opened anew. Gives the way to stop. */
+  onOpen(listener: () => void): () => void;
   totals(): Totals;
   fleetStats(): Promise<FleetStats>;
 }

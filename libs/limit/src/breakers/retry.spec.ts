@@ -133,6 +133,47 @@ describe.each(KINDS)('retry (%s)', (kind) => {
   );
 });
 
+describe.each(KINDS)('a retry whose circuit opens during its delay (%s)', (kind) => {
+  const BUSY = Object.assign(new Error('Busy'), { headers: { 'retry-after': '8' } });
+
+  /** Other calls open the circuit a tenth of a second into a delay of eight. */
+  async function interrupted(fields: object, options = {}) {
+    const rig = breakerRig(kind, { ...TOUCHY, ...fields });
+    const caller = rig.call({ retry: { attempts: 2 }, onRun: failWith(BUSY), ...options });
+    await rig.clock.advance(100);
+    await rig.fail(2);
+    return { ...rig, caller };
+  }
+
+  it('ends at once with the real error, if it would be refused', async () => {
+    const { caller, clock } = await interrupted({ openFor: '1 min' });
+    expect([caller.result, caller.runs.length, clock.pendingTimers]).toEqual([BUSY, 1, 0]);
+  });
+
+  it('gives that error to the fallback', async () => {
+    const { caller } = await interrupted({ openFor: '1 min' }, { fallback: ({ message }) => message });
+    expect(caller.result).toBe('Busy');
+  });
+
+  it('ends with the refusal after a failed value, which has been aborted', async () => {
+    const options = { isFailureResult: () => true, onRun: (run) => run.succeed(BUSY) };
+    expect((await interrupted({ openFor: '1 min' }, options)).caller.result).toBe('CIRCUIT_OPEN');
+  });
+
+  it.each([
+    ['is allowed by then', '5s', 8000],
+    ['is allowed a moment later', '8s', 8100],
+  ])('is made if a probe %s', async (_, openFor, retriedAt) => {
+    const { caller, clock } = await interrupted({ openFor });
+    await clock.advance('1 min');
+    expect(caller.runs.map(({ at }) => at)).toEqual([0, retriedAt]);
+  });
+
+  it('is not put off beyond its deadline', async () => {
+    expect((await interrupted({ openFor: '8s' }, { deadline: 8050 })).caller.result).toBe(BUSY);
+  });
+});
+
 describe.each(KINDS)('retry.onlyIf (%s)', (kind) => {
   const REFUSED = Object.assign(new Error('Refused'), { code: 'ECONNREFUSED' });
   const isRefused = ({ code }) => code === 'ECONNREFUSED';

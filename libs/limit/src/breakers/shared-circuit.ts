@@ -70,6 +70,10 @@ export class SharedCircuit implements Gate {
     return record?.state === 'open' ? Math.max(0, ownMs ?? 0, Math.ceil(this.probeInMs(record))) : ownMs;
   }
 
+  onOpen(listener: () => void): () => void {
+    return this.local.onOpen(listener);
+  }
+
   totals(): Totals {
     return this.local.totals();
   }

@@ -1,6 +1,8 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Res, Sse, UseFilters, UseInterceptors } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
+import { PassThrough } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
 import { NEVER } from 'rxjs';
 import {
   CircuitBreaker,
@@ -98,6 +100,47 @@ describe.each(['Express', 'Fastify'])('a response that has begun, on %s', (platf
     expect(await (await get('/decorated')).text()).toBe('rows');
     await clock.advance('1 min');
     expect([runs.length, types]).toEqual([1, ['failure']]);
+  });
+
+  it('is not retried after its last byte, where middleware had sent the headers', async () => {
+    const script: Script = (response) => {
+      response.end('rows');
+      throw DOWN;
+    };
+    const { server, get, clock, runs } = await rigOf(script, { retry: { delay: 0 } });
+    server.getHttpServer().prependListener('request', (_, response) => {
+      response.flushHeaders();
+      // Express sets a header of its own.
+      response.setHeader = () => response;
+    });
+    expect(await (await get('/decorated')).text()).toBe('rows');
+    await clock.advance('1 min');
+    expect(runs).toHaveLength(1);
+  });
+
+  describe.each(['/intercepted', '/decorated'])('and is piped at %s', (path) => {
+    async function download() {
+      const [source, client] = [new PassThrough(), new AbortController()];
+      source.write('half');
+      const rig = await rigOf((response) => pipeline(source, response));
+      await rig.get(path, { signal: client.signal });
+      const ended = () => eventually(() => expect(rig.breakers.get('api').stats().inFlight).toBe(0));
+      return { ...rig, source, client, ended };
+    }
+
+    it('is a success if its client leaves', async () => {
+      const { client, types, ended } = await download();
+      client.abort();
+      await ended();
+      expect(types).toEqual(['success']);
+    });
+
+    it.each([DOWN, undefined])('is a failure if its source breaks with %p', async (error) => {
+      const { source, types, ended } = await download();
+      source.destroy(error);
+      await ended();
+      expect(types).toEqual(['failure']);
+    });
   });
 
   it('is retried while nothing has been written', async () => {

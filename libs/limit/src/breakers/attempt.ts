@@ -122,6 +122,13 @@ export class Attempt implements RunningAttempt, Candidate {
     if (this.phase === 'running') this.markAnswered(this.outcome(isGood ? SUCCESS : IGNORED, undefined));
   }
 
+  /** Like a stream that is left after a value, it is a success, though its work will now fail to write. */
+  onClientLeft(): void {
+    if (this.phase !== 'answered') return;
+    this.phase = 'counted';
+    this.count(this.outcome(SUCCESS, undefined));
+  }
+
   attach(feed: Feed): void {
     if (this.hasEnded) feed.close(undefined);
     else this.feed = feed;

@@ -8,7 +8,7 @@ import { Hedging } from './hedging.js';
 import { IGNORED, type Outcome, REFUSED, SUCCESS, type Verdict } from './outcome.js';
 import type { Partition } from './partition.js';
 import { mayRetry, planRetry } from './retry.js';
-import type { CallPolicy, Work } from './work.js';
+import type { CallPolicy, OnResponseBegun, Work } from './work.js';
 
 const SUPERSEDED = new DOMException('Another attempt has taken the place of this one', 'AbortError');
 const NONE: readonly Attempt[] = [];
@@ -182,14 +182,15 @@ export abstract class Call implements AttemptOwner {
     return isOpen ? failed.result : result;
   }
 
-  private onResponse(isGood: boolean): void {
-    if (this.stage === 'over') return;
+  private onResponse(isGood: boolean): ReturnType<OnResponseBegun> {
+    if (this.stage === 'over') return undefined;
     this.stage = 'responded';
     this.breaker.runtime.clock.clearTimer(this.deadline);
     const [attempt] = this.attempts;
     // The writer is then an attempt that has timed out, and a retry would write it all again.
     if (attempt.isWaiting && this.lastRetry) this.cancel(this.lastRetry.after.result);
     else attempt.respond(isGood);
+    return () => attempt.onClientLeft();
   }
 
   private cancel(reason: unknown): void {

@@ -41,6 +41,9 @@ export interface RunningAttempt {
 /** Frees the concurrency slots that a pace gave, if it gave any. */
 export type ReleaseSlots = (() => void) | undefined;
 
+/** Hears whether the answer that has begun is a good one. What it gives is called if the client leaves midway. */
+export type OnResponseBegun = (isGood: boolean) => (() => void) | undefined;
+
 /** What is particular to one call. */
 export interface Work {
   run(attempt: RunningAttempt): unknown;
@@ -51,8 +54,8 @@ export interface Work {
   readonly pace?: (waiter: {
     readonly signal: AbortSignal | undefined;
   }) => ReleaseSlots | Promise<ReleaseSlots>;
-  /** For work that answers a client by itself: calls back when it begins to, with whether that answer is a good one. */
-  readonly watchResponse?: (onBegun: (isGood: boolean) => void) => void;
+  /** For work that answers a client by itself: calls back when it begins to. */
+  readonly watchResponse?: (onBegun: OnResponseBegun) => void;
 }
 
 /** A call, as its parts see it. */

@@ -1,9 +1,13 @@
 import type { ServerResponse } from 'node:http';
+import type { Http2ServerResponse } from 'node:http2';
+import type { OnResponseBegun } from '../../breakers/work.js';
 import { type Handler, kindOf } from '../discovery.js';
-import { type HttpResponse, rawOf } from '../transports/http-response.js';
+import { type HttpResponse, isCancelled, rawOf } from '../transports/http-response.js';
 
 /** How Nest's metadata begins the key of a `@Res()` parameter. In a resolver the same number means `@Context()`. */
 const RESPONSE_PARAMETER = '1:';
+const HEAD_WRITERS = ['writeHead'] as const;
+const BODY_WRITERS = ['write', 'end'] as const;
 
 /** Nest sends its headers before the handler has given anything, so they say nothing of the handler. */
 export const isEventStream = (handler: Handler): boolean => Reflect.hasMetadata('__sse__', handler);
@@ -25,20 +29,28 @@ export function responseParameterOf(
 }
 
 /** Calls back once, when the response's first byte is written. Node has no event for that. */
-export function watchResponse(response: HttpResponse | undefined, onBegun: (isGood: boolean) => void): void {
-  const raw: Partial<ServerResponse> | undefined = response && rawOf(response);
-  // Every way to send the headers goes through `writeHead`. Middleware may have sent them already.
-  const name = raw?.headersSent ? 'write' : 'writeHead';
-  const original = raw?.[name];
-  // A unit test may call the handler with a stub.
-  if (!raw || !original) return;
+export function watchResponse(response: HttpResponse | undefined, onBegun: OnResponseBegun): void {
+  const raw = response && rawOf(response);
+  if (!raw) return;
   let hasBegun = false;
-  raw[name] = function (this: ServerResponse, ...args: unknown[]) {
-    const result = Reflect.apply(original, this, args);
-    if (!hasBegun) {
+  // Every way to send the headers goes through `writeHead`. Middleware may have sent them already.
+  for (const name of raw.headersSent ? BODY_WRITERS : HEAD_WRITERS) {
+    const original = (raw as Partial<ServerResponse>)[name];
+    // A unit test may call the handler with a stub.
+    if (!original) continue;
+    raw[name] = function (this: ServerResponse, ...args: unknown[]) {
+      const result = Reflect.apply(original, this, args);
+      if (hasBegun) return result;
       hasBegun = true;
-      onBegun(this.statusCode < 400);
-    }
-    return result;
-  };
+      const onLeft = onBegun(this.statusCode < 400);
+      if (onLeft) raw.once?.('close', () => isLeftByClient(raw) && onLeft());
+      return result;
+    };
+  }
+}
+
+/** For a response that has closed. One that the handler or its pipeline broke off has their error. */
+function isLeftByClient(raw: ServerResponse | Http2ServerResponse): boolean {
+  const { errored } = 'stream' in raw ? raw.stream : raw;
+  return !errored && (isCancelled(raw) || !raw.writableFinished);
 }

@@ -1,5 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Res, Sse, UseFilters, UseInterceptors } from '@nestjs/common';
+import { once } from 'node:events';
 import type { ServerResponse } from 'node:http';
 import { PassThrough } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
@@ -116,6 +117,20 @@ describe.each(['Express', 'Fastify'])('a response that has begun, on %s', (platf
     expect(await (await get('/decorated')).text()).toBe('rows');
     await clock.advance('1 min');
     expect(runs).toHaveLength(1);
+  });
+
+  it('keeps the deadline of a queued handler, for which middleware has answered', async () => {
+    const script: Script = (response) => new Promise(() => response.write('a'));
+    const { server, get, clock, breakers } = await rigOf(script, { deadline: '2s' });
+    const queued = () => breakers.get('api').stats().queued;
+    await breakers.get('api').override({ maxConcurrent: 1, maxQueued: 1 }, '1h');
+    await get('/decorated');
+    const [arrival, answer] = [once(server.getHttpServer(), 'request'), get('/decorated')];
+    await eventually(() => expect(queued()).toBe(1));
+    (await arrival)[1].end('Too slow');
+    await answer;
+    await clock.advance('2s');
+    expect(queued()).toBe(0);
   });
 
   describe.each(['/intercepted', '/decorated'])('and is piped at %s', (path) => {

@@ -46,9 +46,7 @@ export abstract class Call implements AttemptOwner {
 
   get isOverdue(): boolean {
     const { deadline } = this;
-    return (
-      deadline !== undefined && !deadline.isCleared && deadline.dueAt <= this.breaker.runtime.clock.now()
-    );
+    return deadline !== undefined && deadline.dueAt <= this.breaker.runtime.clock.now();
   }
 
   onStart(attempt: Attempt): void {
@@ -185,11 +183,14 @@ export abstract class Call implements AttemptOwner {
   private onResponse(isGood: boolean): ReturnType<OnResponseBegun> {
     if (this.stage === 'over') return undefined;
     this.stage = 'responded';
-    this.breaker.runtime.clock.clearTimer(this.deadline);
     const [attempt] = this.attempts;
-    // The writer is then an attempt that has timed out, and a retry would write it all again.
-    if (attempt.isWaiting && this.lastRetry) this.cancel(this.lastRetry.after.result);
-    else attempt.respond(isGood);
+    if (attempt.isWaiting) {
+      // The writer is middleware, or an attempt that has timed out, whose retry would write it all again.
+      if (this.lastRetry) this.cancel(this.lastRetry.after.result);
+      return undefined;
+    }
+    this.breaker.runtime.clock.clearTimer(this.deadline);
+    attempt.respond(isGood);
     return () => attempt.onClientLeft();
   }
 

@@ -33,14 +33,14 @@ const commands = {
     return (await times(count, () => limiter(name).tryAcquire('key'))).filter(Boolean).length;
   },
 
-  /** When each call was asked for, how long it was told to wait, and when it went, on the machine's one clock. */
-  pace: (name, count) =>
-    times(count, async () => {
-      const now = () => Number(process.hrtime.bigint()) / 1e6;
-      const askedAt = now();
-      const waitedMs = await limiter(name).acquire('key');
-      return { askedAt, waitedMs, wentAt: now() };
-    }),
+  /** When the calls were asked for and went, on the machine's one clock, and how far ahead they left the key reserved. */
+  async pace(name, count) {
+    const now = () => Number(process.hrtime.bigint()) / 1e6;
+    const askedAt = now();
+    const departures = times(count, () => limiter(name).acquire('key').then(now));
+    const { resetAfterMs } = await limiter(name).peek('key');
+    return { askedAt, reservedMs: resetAfterMs, wentAt: await departures };
+  },
 
   async closeWhileBusy(name) {
     const breaker = app.get(CircuitBreakers).get('payments');

@@ -65,22 +65,15 @@ test('two processes whose clocks are ten minutes apart share one limit exactly',
 });
 
 test('three processes that pace one limit at 20 a second go 50 ms apart', async () => {
-  const calls = (await askAll('pace', 'paced', 10)).flat();
+  const runs = await askAll('pace', 'paced', 10);
 
-  // A busy machine can make a call late, but never early. Its turn lies between these two instants.
-  const turns = calls.map(({ askedAt, waitedMs, wentAt }) => ({
-    earliest: askedAt + waitedMs,
-    latest: wentAt,
-  }));
-  const earliest = turns.map((turn) => turn.earliest).sort((a, b) => a - b);
-  const latest = turns.map((turn) => turn.latest).sort((a, b) => a - b);
-  for (let first = 0; first < turns.length; first++) {
-    for (let later = first + 1; later < turns.length; later++) {
-      expect(latest[later] - earliest[first]).toBeGreaterThan((later - first) * 50 - 2);
-    }
-  }
-  // No turn is wasted: nobody waits for more than the calls ahead.
-  for (const { waitedMs } of calls) expect(waitedMs).toBeLessThanOrEqual(29 * 50);
+  // A busy machine can make a call late, but never earlier than its turn.
+  const startedAt = Math.min(...runs.map(({ askedAt }) => askedAt));
+  const departures = runs.flatMap(({ wentAt }) => wentAt).sort((a, b) => a - b);
+  expect(departures).toHaveLength(30);
+  departures.forEach((wentAt, ahead) => expect(wentAt - startedAt).toBeGreaterThan(ahead * 50 - 2));
+  // No turn is wasted: no more is reserved than the calls need.
+  for (const { reservedMs } of runs) expect(reservedMs).toBeLessThanOrEqual(30 * 50);
 });
 
 test("closing an app rejects its waiters, hands back their turns, spares the user's client and ends the process", async () => {

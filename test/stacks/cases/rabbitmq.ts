@@ -70,8 +70,11 @@ async function start({
     @MessagePattern('request', extras) @UseGuards(Throttle) request(@Payload() id, @Ctx() context) {
       return handle(id, context);
     }
-    @EventPattern('all') all(@Ctx() context) {
+    @MessagePattern('all') async all(@Ctx() context) {
       context.getChannelRef().ackAll();
+      // Until the broker has read it, it would also cover whatever is delivered next.
+      await context.getChannelRef().checkQueue(queue);
+      return 'done';
     }
     @MessagePattern('ping') ping(@Ctx() context) {
       channels.add(context.getChannelRef());
@@ -162,10 +165,10 @@ void it("does not settle again what the app's own filter has settled", async () 
 });
 
 void it('does not settle again what ackAll() has settled', async () => {
-  const { clock, channels, refusals, emit, drain } = await start({ prefetchCount: 5 });
+  const { clock, channels, refusals, emit, ask, drain } = await start({ prefetchCount: 5 });
   await emit('event', 1, 2);
   await eventually(() => refusals.length === 1);
-  await emit('all', 0);
+  equal(await ask('all'), 'done');
   await drain();
   await clock.advance(60_000);
   await drain();

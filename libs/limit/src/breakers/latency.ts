@@ -23,11 +23,14 @@ export class Latency {
   /** Oldest first. A bucket is made by its first call, so an idle breaker holds none. */
   private buckets: Bucket[] = [];
   private weight = 1;
+  private untilSample = 0;
 
   /** For an attempt that need not read the clock otherwise: 0 if it can go untimed, or else its `weight`. */
   sample(): number {
-    const { weight } = this;
-    return weight === 1 || Math.random() * weight < 1 ? weight : 0;
+    if (--this.untilSample > 0) return 0;
+    // The gaps average `weight`. They are random, so that no rhythm in the calls is favoured.
+    this.untilSample = Math.ceil(Math.random() * (2 * this.weight - 1));
+    return this.weight;
   }
 
   /** `weight` is the number of attempts that this one stands for. */

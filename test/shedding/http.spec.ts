@@ -14,6 +14,7 @@ import {
   RateLimit,
   SkipLoadShedding,
   Throttle,
+  UseLoadShedding,
 } from 'nestjs-limit';
 import { LimitDashboardModule } from 'nestjs-limit/dashboard';
 import { concat, defer, map, NEVER } from 'rxjs';
@@ -292,4 +293,5 @@ describe.each(PLATFORMS)('load shedding on %s', (platform) => {
 it('names what is wrong with a decorator', () => {
   expect(() => Priority('high' as never)).toThrow(/@Priority takes one of .*critical.*, not .high./);
   expect(() => LoadGroup(' ')).toThrow('@LoadGroup takes a name');
+  expect(() => UseLoadShedding()(Shop.prototype as never)).toThrow('goes on a class');
 });

@@ -2,7 +2,7 @@ import { credentials, loadPackageDefinition, status } from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
 import { describe, expect, it } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
-import { Controller, type Type } from '@nestjs/common';
+import { Controller, type Type, UseGuards, UseInterceptors } from '@nestjs/common';
 import { APP_INTERCEPTOR, NestFactory } from '@nestjs/core';
 import { Field, GraphQLModule, ObjectType, Query, ResolveField, Resolver } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
@@ -18,7 +18,7 @@ import { WsAdapter } from '@nestjs/platform-ws';
 import { MessageBody, SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import { CircuitBreakerInterceptor, CircuitBreakers, UseLoadShedding } from 'nestjs-limit';
+import { CircuitBreakerInterceptor, CircuitBreakers, Priority, UseLoadShedding } from 'nestjs-limit';
 import { count, firstValueFrom, map, type Observable } from 'rxjs';
 import { WebSocket } from 'ws';
 import { Shedder } from '../../libs/limit/src/shedding/shedder.js';
@@ -155,8 +155,13 @@ class Jobs {
   }
 }
 
+const steps: string[] = [];
+
 @Controller()
 @UseLoadShedding()
+@UseGuards({ canActivate: () => steps.push('guard') > 0 })
+@UseInterceptors(CircuitBreakerInterceptor)
+@Priority(() => void steps.push('gate'))
 class BoundJobs extends Jobs {
   constructor(database: Database) {
     super(database);
@@ -228,6 +233,23 @@ describe('a TCP microservice', () => {
     expect(unbound.warnings).toEqual([expect.stringMatching(/Jobs.*inheritAppConfig.*@UseLoadShedding/)]);
     expect(bound.warnings).toEqual([]);
     expect(await refusal(bound, ask)).toMatchObject(OVERLOADED);
+  });
+
+  it("meets @UseLoadShedding before the class's guards and breakers, in any order of decorators", async () => {
+    const { settings, ask } = await link();
+    const app = await serve(
+      { ...ON, breakers: { default: { consecutiveFailures: 1 } } },
+      {
+        controllers: [BoundJobs],
+        providers: [Database],
+        prepare: (app) => app.connectMicroservice(settings).listen(),
+      },
+    );
+    steps.length = 0;
+
+    expect(await refusal(app, ask)).toMatchObject(OVERLOADED);
+    expect(app.app.get(CircuitBreakers).get('BoundJobs.job').state).toBe('closed');
+    expect(steps.slice(0, 2)).toEqual(['gate', 'guard']);
   });
 });
 

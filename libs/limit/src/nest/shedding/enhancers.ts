@@ -1,12 +1,10 @@
 import {
-  applyDecorators,
   type CallHandler,
   type CanActivate,
   type ExecutionContext,
   Inject,
   type NestInterceptor,
-  UseGuards,
-  UseInterceptors,
+  type Type,
 } from '@nestjs/common';
 import { defer, from, mergeMap, type Observable, tap } from 'rxjs';
 import { rawOf } from '../transports/http-response.js';
@@ -73,9 +71,22 @@ export class SlotInterceptor implements NestInterceptor {
 }
 
 /**
- * Applies load shedding where Nest runs no global guard: on a gateway before Nest 12, and in a hybrid app's
+ * Applies load shedding to a class where Nest runs no global guard: a gateway before Nest 12, and a hybrid app's
  * microservice without `inheritAppConfig`. It does no harm elsewhere.
  */
-export function UseLoadShedding(): ClassDecorator & MethodDecorator {
-  return applyDecorators(UseGuards(GateGuard), UseInterceptors(SlotInterceptor));
+export function UseLoadShedding(): ClassDecorator {
+  return (type) => {
+    if (typeof type !== 'function') {
+      throw new TypeError(
+        '@UseLoadShedding goes on a class. To leave a handler out, give it @SkipLoadShedding',
+      );
+    }
+    bindFirst('__guards__', GateGuard, type);
+    bindFirst('__interceptors__', SlotInterceptor, type);
+  };
+}
+
+/** Whatever the order of decorators, a refusal must cost no other guard's work, and no breaker may see it. */
+function bindFirst(key: string, enhancer: Type, type: object): void {
+  Reflect.defineMetadata(key, [...new Set([enhancer, ...(Reflect.getMetadata(key, type) ?? [])])], type);
 }

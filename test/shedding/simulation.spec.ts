@@ -228,6 +228,16 @@ describe('it refuses nothing', () => {
   });
 });
 
+// While it slows, it looks just like a queue that other replicas are filling.
+it('gives up the limit on a dependency that has slowed steadily at any concurrency', () => {
+  const STEADY_AT = SURGE_AT + 3000;
+  const slowing = step((now) => Math.max(10, (now - SURGE_AT) / 3), STEADY_AT, 1000);
+  const route = { perSecond: 200, dependency: unbounded(around(slowing)) };
+  for (const requests of runs(() => one(route, { seconds: 70, patienceMs: 20_000 }))) {
+    expect(refused(requests).filter(({ sentAt }) => sentAt > STEADY_AT + 45_000)).toHaveLength(0);
+  }
+});
+
 describe('when the load ends', () => {
   const ENDS_AT = 8000;
   const passing = (capacity: number): Varying => step(surge(capacity, 4), ENDS_AT, 0.7 * capacity);
@@ -244,6 +254,18 @@ describe('when the load ends', () => {
     for (const requests of runs(() => one(route(), { seconds: 14 }))) {
       expect(refused(requests).length).toBeGreaterThan(100);
       expect(Math.max(...refused(requests).map(({ endedAt }) => endedAt!))).toBeLessThan(ENDS_AT + 2000);
+    }
+  });
+
+  it('tries a dependency that hung often enough, though other routes have nearly all the requests', () => {
+    const hung = unbounded(step(10, 4000, step(1e9, ENDS_AT, 10)));
+    const routes = { hung: { perSecond: 12, dependency: hung }, busy: { perSecond: 1000 } };
+    for (const seed of [1, 2, 3, 4, 5, 6]) {
+      const refusedAt = refused(simulate({ seconds: 12, seed, routes }).requests).map(
+        ({ endedAt }) => endedAt!,
+      );
+      expect(refusedAt).not.toHaveLength(0);
+      expect(Math.max(...refusedAt)).toBeLessThan(ENDS_AT + 500);
     }
   });
 

@@ -49,10 +49,8 @@ export class AdaptiveLimit {
   /** Starts a call if there is room for it. Each slot must be given to `leave` or `cancel`, once. */
   tryEnter(workload: Workload): Slot | undefined {
     const now = this.clock.now();
-    const isReviewDue = now >= this.reviewAt;
-    if (isReviewDue) this.review(now);
-    // A stalled workload gets a call now and then, to find out when its dependency is back.
-    if (workload.isStalled && !isReviewDue) return undefined;
+    if (now >= this.reviewAt) this.review(now);
+    if (workload.isStalled && !workload.takeTrial()) return undefined;
     if (this.hasRoom || !this.limited.has(workload)) return this.enter(workload, now);
     this.controller!.hold(now);
     return undefined;
@@ -77,7 +75,7 @@ export class AdaptiveLimit {
     workload.answer(latencyMs, now);
 
     if (controller && this.limited.has(workload)) {
-      controller.answer(baseline, now);
+      controller.answer(baseline, latencyMs, now);
       if (controller.isDone) this.lift();
       else if (workload.isPrompt) this.freeIfBystander(workload, now);
       return;

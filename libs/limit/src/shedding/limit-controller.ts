@@ -1,4 +1,5 @@
 import type { Baseline } from './baseline.js';
+import { Plateau } from './plateau.js';
 import { type Sample, SampleWindow } from './sample-window.js';
 
 const LOWEST_LIMIT = 2;
@@ -31,6 +32,7 @@ export class LimitController {
   /** The slow sample that later ones are compared with, to see whether cutting the limit helps. */
   private beforeCut: Sample | undefined = undefined;
   private limitBeforeProbe: number | undefined = undefined;
+  private plateau = new Plateau();
   private probeAt: number;
   private heldAt: number;
 
@@ -70,13 +72,13 @@ export class LimitController {
   }
 
   /** Notes an answer, after its `move`. */
-  answer(baseline: Baseline, now: number): void {
+  answer(baseline: Baseline, latencyMs: number, now: number): void {
     const { window, limitBeforeProbe } = this;
     if (!window) {
       if (this.inFlight < this.limit) this.window = new SampleWindow(now);
       return;
     }
-    window.addAnswer(baseline);
+    window.addAnswer(baseline, latencyMs);
     const wasNeeded = this.heldAt >= window.since;
     // A replica that sat a probe out would spoil it for the others, so only one that is still cutting hard does.
     const { last } = this;
@@ -85,10 +87,19 @@ export class LimitController {
 
     const sample = window.read(limitBeforeProbe ? 'baseline' : 'target');
     if (!sample) return;
+    if (!this.plateau.fits(sample)) this.plateau = new Plateau();
+    this.plateau.add(sample, limitBeforeProbe !== undefined);
+    if (this.plateau.rulesOutQueue) return this.giveUp(sample);
     if (limitBeforeProbe) return this.setLimit(limitBeforeProbe * this.learnFromProbe(sample, now), now);
     this.setLimit(isSlow(sample) ? this.cut(sample, now) : this.grow(sample, wasNeeded), now);
     this.isDone = !isSlow(sample) && this.isUnused(now);
     this.last = sample;
+  }
+
+  /** A baseline that is too low can keep the limit from growing for good, with no sample slow enough for a cut. */
+  private giveUp({ baselineMs }: Sample): void {
+    this.scaleBaselines(this.plateau.ms / baselineMs);
+    this.isDone = true;
   }
 
   private setLimit(limit: number, now: number): void {

@@ -10,6 +10,8 @@ export interface Sample {
   readonly throughput: number;
   readonly concurrency: number;
   readonly latencyMs: number;
+  /** Of the answers alone. It lags behind `latencyMs`, but a change of the limit does not distort it. */
+  readonly answerMs: number;
   readonly baselineMs: number;
   readonly targetMs: number;
 }
@@ -17,6 +19,7 @@ export interface Sample {
 /** Measures latency by Little's law. A mean of the answers would favour the calls that end soonest. */
 export class SampleWindow {
   private answers = 0;
+  private answersMs = 0;
   private busyMs = 0;
   private baselinesMs = 0;
   private targetsMs = 0;
@@ -32,8 +35,9 @@ export class SampleWindow {
     this.countedUntil = now;
   }
 
-  addAnswer(baseline: Baseline): void {
+  addAnswer(baseline: Baseline, latencyMs: number): void {
     this.answers++;
+    this.answersMs += latencyMs;
     this.baselinesMs += baseline.ms;
     this.targetsMs += baseline.targetMs;
   }
@@ -46,6 +50,7 @@ export class SampleWindow {
     if (answers < (lengthMs < 3 * targetMs ? ENOUGH_ANSWERS : FEWEST_ANSWERS)) return undefined;
     if (lengthMs < Math.max(SHORTEST_MS, callLength === 'target' ? targetMs : baselineMs)) return undefined;
     const [throughput, concurrency] = [answers / lengthMs, busyMs / lengthMs];
-    return { throughput, concurrency, latencyMs: busyMs / answers, baselineMs, targetMs };
+    const [latencyMs, answerMs] = [busyMs / answers, this.answersMs / answers];
+    return { throughput, concurrency, latencyMs, answerMs, baselineMs, targetMs };
   }
 }

@@ -23,6 +23,7 @@ export class Workload {
   readonly running = new Set<Slot>();
   /** Its dependency has stopped answering altogether, so there is no latency to go by. */
   isStalled = false;
+  private hasTrial = false;
   /** How many answers in a row have come with next to no delay, and when the first of those calls began. */
   private promptAnswers = 0;
   private promptSince = 0;
@@ -54,6 +55,13 @@ export class Workload {
     return this.delayedAnswers >= TELLING_DELAYED_ANSWERS && this.delayedAt > prompt.promptSince;
   }
 
+  /** A stalled workload gets one call after each review, to find out when its dependency is back. */
+  takeTrial(): boolean {
+    const { hasTrial } = this;
+    this.hasTrial = false;
+    return hasTrial;
+  }
+
   /** Notices a stall, and gives the calls that are so late that they may never end. */
   review(now: number): Slot[] {
     const patienceMs = Math.max(LEAST_PATIENCE_MS, 2 * this.slowestMs);
@@ -62,6 +70,7 @@ export class Workload {
       if (now - slot.startedAt < patienceMs) break;
       overdue.push(slot);
     }
+    this.hasTrial = true;
     this.isStalled =
       overdue.length >= TELLING_OVERDUE &&
       now - this.answeredAt >= patienceMs &&

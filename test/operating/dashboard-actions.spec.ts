@@ -35,6 +35,14 @@ describe("the dashboard's actions", () => {
     expect([limit.settings.rate, limit.override]).toEqual(['2/min', undefined]);
   });
 
+  it('show only the fields that an override sets', async () => {
+    const app = await startDashboard();
+    const viewer = await watch(app);
+    await app.limiters.get('login').override({ rate: '9/min', burst: undefined, blockFor: '' }, '1min');
+    const { limits, changes } = await viewer.next();
+    expect([limits[0].override.fields, changes[0].fields]).toEqual([{ rate: '9/min' }, { rate: '9/min' }]);
+  });
+
   it('replace only the live change that they name, if they name one', async () => {
     const app = await startDashboard();
     const override = (rate: string, replaces?: string | null) =>

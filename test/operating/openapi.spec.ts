@@ -18,6 +18,7 @@ import {
   SwaggerModule,
 } from '@nestjs/swagger';
 import { type LimitModuleOptions, RateLimit, RateLimiters, SkipRateLimit, Throttle } from 'nestjs-limit';
+import { LimitDashboardModule } from 'nestjs-limit/dashboard';
 import { addRateLimits } from 'nestjs-limit/swagger';
 import { assemble, GLOBAL_GUARD, later, type Platform, PLATFORMS, serve, type Setup } from '../guard/rig.js';
 
@@ -258,6 +259,11 @@ describe('addRateLimits', () => {
     const before = JSON.stringify(document);
     expect(addRateLimits(nest, document)).toBe(document);
     expect(JSON.stringify(document)).toBe(before);
+  });
+
+  it("has none of the dashboard's routes", async () => {
+    const imports = [LimitDashboardModule.register({ path: 'admin/limits', unprotected: true })];
+    expect((await documented({}, { imports })).document.paths).toEqual({});
   });
 
   it('adds nothing to an app that is disabled', async () => {

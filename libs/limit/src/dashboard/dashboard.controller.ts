@@ -5,6 +5,7 @@ import {
   Post,
   Req,
   Res,
+  SetMetadata,
   type Type,
   UseGuards,
   VERSION_NEUTRAL,
@@ -39,6 +40,9 @@ function folderOf({ url }: HttpRequest): string {
   return lastSegment ? `./${lastSegment.replace(/[^\w%]/g, encodeURIComponent)}/` : './';
 }
 
+/** `@ApiExcludeController()`, without the optional package. */
+const OutOfOpenApi = (): ClassDecorator => SetMetadata('swagger/apiExcludeController', [true]);
+
 const forbidden = (message: string): Answer => ({ statusCode: 403, message });
 
 /** Never rejects: what went wrong is for the operator to read, and an app's exception filter might hide it. */
@@ -60,6 +64,7 @@ export function dashboardController(path: string, guards: CanActivate[], options
   @Controller({ path, version: VERSION_NEUTRAL })
   @UseGuards(...guards)
   @Exempt()
+  @OutOfOpenApi()
   class LimitDashboardController {
     constructor(
       private readonly viewers: Viewers,

@@ -5,8 +5,7 @@ import type { Anchor } from '../config/calendar-values.js';
 import type { LimitSettings } from '../config/limit-schema.js';
 import type { SheddingSettings } from '../config/module-schema.js';
 import type { Rate } from '../config/rate.js';
-import { MILLION } from '../config/values.js';
-import { mapValues } from './map-values.js';
+import { isUnset, MILLION } from '../config/values.js';
 
 const UNITS = Object.entries({ d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000 });
 const OFF = 'false';
@@ -72,8 +71,10 @@ export const sheddingSettingsText = ({ enabled, maxWait }: SheddingSettings): Re
   maxWait: duration(maxWait),
 });
 
-/** The fields of an override or a lookup, as they were given. */
+/** The fields that an override or a lookup sets, as they were given. */
 export const fieldsText = (fields: unknown): Record<string, string> =>
-  mapValues(fields as Record<string, unknown>, (value) =>
-    types.isDate(value) ? value.toISOString() : String(value),
+  Object.fromEntries(
+    Object.entries(fields as Record<string, unknown>)
+      .filter(([, value]) => !isUnset(value))
+      .map(([field, value]) => [field, types.isDate(value) ? value.toISOString() : String(value)]),
   );

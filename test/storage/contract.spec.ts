@@ -104,6 +104,64 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
     expect(await after.get('limit').peek('key')).toMatchObject({ remaining: 12, resetAfterMs: 4000 });
   });
 
+  /** A monthly quota, of which a key has used 8 on 20 January. `on` moves to a day, and to what the lookup gives then. */
+  async function quotaWith(anchor) {
+    const clock = new SetClock();
+    let answer;
+    const limiter = (await fresh({ limit: { rate: '10/month', lookup: () => answer } }, clock)).get('limit');
+    const on = async (day, own) => {
+      [clock.time, answer] = [Date.parse(day), own];
+      await limiter.refresh('key');
+    };
+    await on('2027-01-20', { anchor });
+    await limiter.take('key', { cost: 8 });
+    const invoice = async () => (await limiter.peek('key', { period: 'previous' })).used;
+    return { limiter, on, invoice };
+  }
+
+  test.each([
+    [undefined, { rate: '0/h' }, '01'],
+    ['2026-05-15', { rate: '0/month', anchor: '2026-05-15' }, '15'],
+    ['2026-05-15', { rate: '0/h' }, '15'],
+  ])(
+    'bills the last month of a key that is anchored on %s and suspended by %j once',
+    async (anchor, own, day) => {
+      const { on, invoice } = await quotaWith(anchor);
+      await on(`2027-02-${day}T00:05Z`, own);
+      expect(await invoice()).toBe(8);
+      await on(`2027-02-27`, own);
+      expect(await invoice()).toBe(8);
+      await on(`2027-03-${day}T00:05Z`, own);
+      expect(await invoice()).toBe(0);
+    },
+  );
+
+  test('ends a month that began while the lookup failed on its billing day', async () => {
+    const clock = Object.assign(new SetClock(), { time: Date.parse('2027-01-20') });
+    const storage = makeStorage(clock);
+    const replicaWith = async (lookup) =>
+      (await start(storage, clock, { limit: { rate: '10/month', lookup } })).get('limit');
+    const knowing = await replicaWith(() => ({ anchor: '2026-05-15' }));
+    const failing = await replicaWith(() => Promise.reject(new Error('down')));
+    await knowing.take('key', { cost: 8 });
+    clock.time = Date.parse('2027-02-16');
+    await failing.take('key', { cost: 3 });
+
+    clock.time = Date.parse('2027-03-15T00:05Z');
+
+    expect(await knowing.peek('key', { period: 'previous' })).toMatchObject({ used: 3 });
+    expect(await knowing.take('key')).toMatchObject({ used: 1 });
+  });
+
+  test('keeps the billing day of a suspended key through an override of the count', async () => {
+    const { limiter, on } = await quotaWith('2026-05-15');
+    await on('2027-01-31', { rate: '0/h' });
+    await limiter.override({ rate: '20/month' }, '30d');
+    await limiter.take('key');
+    await on('2027-02-02', { anchor: '2026-05-15' });
+    expect(await limiter.peek('key')).toMatchObject({ used: 9 });
+  });
+
   test('gives each pair of a name and a key an allowance of its own', async () => {
     const long = 'x'.repeat(200);
     const names = ['a', 'a:b', 'a%3Ab', '{a}', '\ud800', '\ud801'];

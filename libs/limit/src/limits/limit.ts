@@ -22,6 +22,14 @@ export interface LimitContext {
   readonly handlers: ReadonlySet<string>;
 }
 
+/** An override of the count holds for every key. It does not tell the anchor that a suspension left out. */
+const UNDER_ANOTHER_COUNT: Record<Standing, Standing> = {
+  ordinary: 'ordinary',
+  unlimited: 'ordinary',
+  suspended: 'provisional',
+  provisional: 'provisional',
+};
+
 /** A limit as it stands. It finds the plan for each key. */
 export class Limit {
   readonly runtime: Runtime;
@@ -105,18 +113,21 @@ export class Limit {
     this.context.overrideChanged();
   }
 
-  /** Throws if a key's own fields do not go with the rest, unless it is suspended all the same. */
+  /**
+   * The override displaces a key's own fields if they do not go with it. Throws if they do not go with the declared
+   * ones either, unless the key is suspended all the same.
+   */
   private planWith(own: object, standing: Standing): Plan {
     const { name, override, context, declared } = this;
     const isCountOverridden = !isUnset(override.rate) || !isUnset(override.maxConcurrent);
-    if (isCountOverridden && standing !== 'provisional') standing = 'ordinary';
+    const inForce = isCountOverridden ? UNDER_ANOTHER_COUNT[standing] : standing;
     const planUnder = (fields: unknown): Plan =>
-      planOf(name, this.settingsUnder(fields), context.defaultPolicy, declared.rule, standing);
+      planOf(name, this.settingsUnder(fields), context.defaultPolicy, declared.rule, inForce);
     try {
       return planUnder(merge(own, override));
-    } catch (error) {
-      if (standing === 'suspended') return planUnder(override);
-      throw error;
+    } catch {
+      if (standing !== 'suspended') this.settingsUnder(own);
+      return planUnder(override);
     }
   }
 

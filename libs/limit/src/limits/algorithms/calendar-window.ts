@@ -2,22 +2,29 @@ import type { KeyState, Period } from '../../storage/key-state.js';
 import type { Algorithm, Rule } from '../../storage/rule.js';
 
 const DAY_MS = 86_400_000;
+/** No period is shorter than this part of the longest. */
+const SHORTEST = 7 / 8;
 
-/** With the key's own anchor unknown, the next turn is put as late as it can be. A later lookup corrects it. */
-function turn(
-  state: KeyState,
-  last: Period,
-  current: Period,
-  { isProvisional, periodMs }: Rule,
-  now: number,
-) {
-  const isGuessed = isProvisional && state.spent > 0 && now < last.endsAt + periodMs;
-  const isNext = isGuessed || (state.spent > 0 && last.endsAt >= current.startsAt);
+/** A guess that was as late as it can be has run past the real turn, once the key's own periods show that turn. */
+function endOf({ startsAt, endsAt }: Period, current: Period, { isProvisional, periodMs }: Rule): number {
+  const isOverrun =
+    endsAt - startsAt === periodMs && !isProvisional && current.startsAt > startsAt + periodMs / 2;
+  return isOverrun ? Math.min(endsAt, current.startsAt) : endsAt;
+}
+
+/**
+ * With the key's own anchor unknown, the next turn is a guess, which a later lookup corrects. It is late, so as to give
+ * no allowance too soon. A suspended key gets none, so its guess is early, and no period is offered for billing twice.
+ */
+function turn(state: KeyState, endedAt: number, current: Period, rule: Rule, now: number): void {
+  const isSuspended = rule.limit === 0;
+  const isKnown = !rule.isProvisional || (isSuspended && endedAt === current.startsAt);
+  const guess = endedAt + rule.periodMs * (isSuspended ? SHORTEST : 1);
+  const isGuessed = !isKnown && state.spent > 0 && now < guess;
+  const isNext = isGuessed || (state.spent > 0 && endedAt >= current.startsAt);
   state.extra = isNext ? state.spent : 0;
   state.spent = 0;
-  state.period = isNext
-    ? { startsAt: last.endsAt, endsAt: isGuessed ? last.endsAt + periodMs : current.endsAt }
-    : current;
+  state.period = isNext ? { startsAt: endedAt, endsAt: isGuessed ? guess : current.endsAt } : current;
 }
 
 /**
@@ -32,8 +39,9 @@ export const calendarWindow: Algorithm = {
     const { period } = state;
     const current = rule.periods!.at(now);
     if (!period || state.spent + state.extra === 0) return void (state.period = current);
-    if (now >= period.endsAt) turn(state, period, current, rule, now);
-    else if (period.endsAt !== current.endsAt && !rule.isProvisional && now >= period.startsAt) {
+    const endsAt = endOf(period, current, rule);
+    if (now >= endsAt) turn(state, endsAt, current, rule, now);
+    else if (endsAt !== current.endsAt && !rule.isProvisional && now >= period.startsAt) {
       state.period = { startsAt: period.startsAt, endsAt: current.endsAt };
     }
     if (period !== state.period) state.changed = true;
@@ -65,13 +73,19 @@ export const calendarWindow: Algorithm = {
   lua: `return {
     advance = function(state, rule, now)
       local startsAt, endsAt, last = rule.startsAt, rule.endsAt, state.endsAt
+      if last - state.startsAt == rule.periodMs and not rule.isProvisional
+        and startsAt > state.startsAt + rule.periodMs / 2 then
+        last = min(last, startsAt)
+      end
       if last == 0 or state.spent + state.extra == 0 then
         state.startsAt, state.endsAt = startsAt, endsAt
       elseif now >= last then
-        local isGuessed = rule.isProvisional and state.spent > 0 and now < last + rule.periodMs
+        local isKnown = not rule.isProvisional or rule.limit == 0 and last == startsAt
+        local guess = last + rule.periodMs * (rule.limit == 0 and ${SHORTEST} or 1)
+        local isGuessed = not isKnown and state.spent > 0 and now < guess
         local isNext = isGuessed or state.spent > 0 and last >= startsAt
         state.spent, state.extra, state.changed = 0, isNext and state.spent or 0, true
-        state.startsAt, state.endsAt = isNext and last or startsAt, isGuessed and last + rule.periodMs or endsAt
+        state.startsAt, state.endsAt = isNext and last or startsAt, isGuessed and guess or endsAt
       elseif last ~= endsAt and not rule.isProvisional and now >= state.startsAt then
         state.endsAt, state.changed = endsAt, true
       end

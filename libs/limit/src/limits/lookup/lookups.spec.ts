@@ -113,6 +113,15 @@ describe('what a lookup gives', () => {
       expect(lookup).toHaveBeenCalledTimes(1);
     },
   );
+
+  it('is a good answer though it does not go with a live override, and holds when that ends', async () => {
+    const { limiter, failures } = withLookup(() => ({ rate: '3/month', anchor: '2026-01-11' }));
+    await limiter.override({ rate: '7/min' }, '1h');
+    expect((await limiter.take('a')).limit).toBe(7);
+    await limiter.restore();
+    expect([(await limiter.take('a')).limit, failures()]).toEqual([3, 0]);
+    expect(warn).not.toHaveBeenCalled();
+  });
 });
 
 describe('the answers', () => {

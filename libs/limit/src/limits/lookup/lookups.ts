@@ -5,7 +5,7 @@ import { ownCopy, storedKey } from '../../storage/stored-key.js';
 import type { Clock } from '../../time/clock.js';
 import type { Plan, Standing } from '../plan.js';
 import { LookupRunner } from './lookup-runner.js';
-import { AS_DECLARED, type OwnSettings, readOwnSettings, UNKNOWN } from './own-settings.js';
+import { type OwnSettings, readOwnSettings, UNKNOWN } from './own-settings.js';
 import { RecentMap } from './recent-map.js';
 
 const DEFAULT_TTL_MS = 60_000;
@@ -66,7 +66,7 @@ export class Lookups {
   known(key: string): Readonly<Known> | undefined {
     const known = this.byKey.get(storedKey(key));
     if (known && known.edition !== this.edition) {
-      known.plan = this.planUnderOverride(known.own);
+      known.plan = this.planOfKept(known.own);
       known.edition = this.edition;
     }
     return known;
@@ -117,7 +117,7 @@ export class Lookups {
     const failed = (error: unknown): void => {
       this.report(error);
       const own = this.byKey.get(id)?.own ?? UNKNOWN;
-      failure = finish(own, this.planUnderOverride(own), Math.min(this.ttlMs, RETRY_MS));
+      failure = finish(own, this.planOfKept(own), Math.min(this.ttlMs, RETRY_MS));
     };
     const succeeded = (result: unknown): void => {
       try {
@@ -138,12 +138,12 @@ export class Lookups {
     return plan;
   }
 
-  /** The override wins, also over settings that do not go with it. */
-  private planUnderOverride(own: OwnSettings): Plan {
+  /** An answer that was kept may have been good only under an override that has ended. */
+  private planOfKept(own: OwnSettings): Plan {
     try {
       return this.planOf(own);
     } catch {
-      return this.planOf(AS_DECLARED);
+      return this.planOf(UNKNOWN);
     }
   }
 

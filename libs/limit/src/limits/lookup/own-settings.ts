@@ -22,7 +22,7 @@ const withoutFields = (standing: Standing, shown?: false): OwnSettings => ({
   id: standing,
 });
 
-export const AS_DECLARED = withoutFields('ordinary');
+const AS_DECLARED = withoutFields('ordinary');
 export const UNKNOWN = withoutFields('provisional');
 const UNLIMITED = withoutFields('unlimited', false);
 

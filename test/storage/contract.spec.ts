@@ -162,6 +162,21 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
     expect(await limiter.peek('key')).toMatchObject({ used: 9 });
   });
 
+  test.each([{ maxConcurrent: 3 }, { rate: '3/h' }])(
+    'charges a key of %j that is paced twice once',
+    async (limit) => {
+      const limiters = await fresh({ limit });
+      const used = async () => (await limiters.get('limit').peek('key')).used;
+      await limiters.get('limit').take('key');
+
+      const release = await limiters.pacer(['limit', 'limit']).take(['key', 'key'], [2, 1], {});
+
+      expect(await used()).toBe(3);
+      release?.();
+      expect(await used()).toBe(release ? 1 : 3);
+    },
+  );
+
   test('gives each pair of a name and a key an allowance of its own', async () => {
     const long = 'x'.repeat(200);
     const names = ['a', 'a:b', 'a%3Ab', '{a}', '\ud800', '\ud801'];

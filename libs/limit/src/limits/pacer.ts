@@ -10,6 +10,12 @@ import { untilAborted } from './waiting/until-aborted.js';
 /** Frees the concurrency slots that a paced attempt holds. It is safe to call twice. */
 export type ReleaseSlots = () => void;
 
+interface Wanted {
+  readonly limit: Limit;
+  readonly key: string;
+  readonly cost: number;
+}
+
 const holdsSlots = (receipt: Receipt): boolean => receipt.holdsSlots;
 const giveUpAll = (receipts: readonly Receipt[]): void => receipts.forEach((receipt) => receipt.giveUp());
 
@@ -17,6 +23,15 @@ function releaseOf(receipts: readonly Receipt[]): ReleaseSlots | undefined {
   const refusal = refusalAmong(receipts);
   if (refusal) throw new PaceExceededException(refusal.name, refusal.retryAfterMs);
   return receipts.some(holdsSlots) ? () => receipts.forEach((receipt) => void receipt.release()) : undefined;
+}
+
+/** A step decides a key once. Where two decorators of one limit give the same key, the higher cost is charged. */
+function withoutRepeats(wanted: Wanted[]): Wanted[] {
+  const costliest = ({ limit, key }: Wanted): Wanted =>
+    wanted
+      .filter((each) => each.limit === limit && each.key === key)
+      .reduce((a, b) => (b.cost > a.cost ? b : a));
+  return wanted.length === 1 ? wanted : wanted.filter((each) => each === costliest(each));
 }
 
 /** The limits of one method's `@Pace` decorators, which are all charged or none. */
@@ -52,7 +67,12 @@ export class Pacer {
     caller: Caller,
   ): MaybePromise<Receipt[]> {
     const { admission } = this;
-    const claims = this.limits.map((limit, i) => limit.claim('take', readKey(keys[i]), readCost(costs[i])));
+    const wanted = this.limits.map((limit, i) => ({
+      limit,
+      key: readKey(keys[i]),
+      cost: readCost(costs[i]),
+    }));
+    const claims = withoutRepeats(wanted).map(({ limit, key, cost }) => limit.claim('take', key, cost));
     return after(all(claims), (made) =>
       after(admission.admit(made, caller), ({ enforced, dryRuns }) => [...enforced, ...dryRuns]),
     );

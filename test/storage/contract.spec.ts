@@ -2,6 +2,7 @@ import { ManualClock } from 'nestjs-limit/testing';
 import type { Claim } from '../../libs/limit/src/limits/claim.js';
 import { LimiterRegistry } from '../../libs/limit/src/limits/limiter-registry.js';
 import { Runtime } from '../../libs/limit/src/runtime.js';
+import { eventually } from '../support/eventually.js';
 import { CASES } from './cases.js';
 import { answersOf, SetClock, useStorages } from './storages.js';
 
@@ -176,6 +177,34 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
       expect(await used()).toBe(release ? 1 : 3);
     },
   );
+
+  test.each([
+    ['has spent its rate', { rate: '1/h' }, (limiter) => limiter.take('ann')],
+    ['is blocked', { rate: '9/h' }, (limiter) => limiter.block('ann', '1s')],
+    ['holds its own slots', { maxConcurrent: 1 }, (limiter) => limiter.take('ann')],
+  ])('does not queue a caller that %s behind those who wait for a shared slot', async (_, own, exhaust) => {
+    const clock = new SetClock();
+    const storage = makeStorage(clock);
+    const limiters = await start(storage, clock, { own, shared: { maxConcurrent: 1, maxWait: '1h' } });
+    const answered = answersOf(storage);
+    const outcomes = {};
+    const call = (client) => {
+      Promise.resolve(limiters.pacer(['own', 'shared']).take([client, 'global'], [1, 1], {})).then(
+        () => (outcomes[client] = 'admitted'),
+        (error) => (outcomes[client] = error.policy),
+      );
+      return answered();
+    };
+    const holder = await limiters.get('shared').take('global');
+    await exhaust(limiters.get('own'));
+
+    for (const client of ['bob', 'ann', 'cat']) await call(client);
+
+    expect(outcomes).toEqual({ ann: 'own' });
+    await holder.release();
+    await eventually(() => 'bob' in outcomes);
+    expect(outcomes).toEqual({ ann: 'own', bob: 'admitted' });
+  });
 
   test('gives each pair of a name and a key an allowance of its own', async () => {
     const long = 'x'.repeat(200);

@@ -127,7 +127,7 @@ export class Admission {
     const waiting = new WaitingCaller(waits, signal);
     const stopWatching = this.blocks.watch(claims, waiting);
     try {
-      if (full) answers = await this.slots.wait(claims, full, waiting);
+      if (full) answers = await this.slots.wait(claims, full, waiting, answers.length === 0);
       const refusal = answers.some(isRefused) ? undefined : await this.reservations.wait(answers, waiting);
       if (refusal) answers = [refusal];
     } finally {

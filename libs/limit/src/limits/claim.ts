@@ -33,6 +33,12 @@ export class Claim implements Operation {
     const { limit, clientKey, key, amount } = this;
     return new Claim('take', limit, limit.planAfter(this.plan, clientKey), clientKey, key, amount, maxWaitMs);
   }
+
+  /** The same claim, as a question that spends nothing. */
+  asPeek(): Claim {
+    const { limit, plan, clientKey, key, amount, maxWaitMs } = this;
+    return new Claim('peek', limit, plan, clientKey, key, amount, maxWaitMs);
+  }
 }
 
 /** A claim, and what the store made of it. */

@@ -1,3 +1,4 @@
+import type { MaybePromise } from '../../maybe-async.js';
 import type { Runtime } from '../../runtime.js';
 import { KeyMap } from '../../storage/key-map.js';
 import { ownRef } from '../../storage/stored-key.js';
@@ -10,14 +11,17 @@ import type { WaitingCaller } from './waiting-caller.js';
 const MOST_WAITING = 10_000;
 
 const mayWaitForSlots = ({ kind, rule, amount, maxWaitMs }: Claim): boolean =>
-  maxWaitMs > 0 && kind === 'take' && rule.algorithm.kind === 'slots' && amount > 0 && amount <= rule.limit;
+  maxWaitMs > 0 && kind !== 'check' && rule.algorithm.kind === 'slots' && amount > 0 && amount <= rule.limit;
+
+const isFinalRefusal = (answer: Answer): boolean =>
+  isRefused(answer) && (!mayWaitForSlots(answer.claim) || answer.outcome.blocked > 0);
+
+const isTooMany = (queue: SlotQueue, place: Place): boolean => queue.size > MOST_WAITING && !place.next;
 
 /** The claim whose slots the caller should wait for, if nothing else refuses it. */
 export function slotsToWaitFor(answers: readonly Answer[]): Claim | undefined {
-  if (!answers.some(isRefused)) return undefined;
-  const refusals = answers.filter(isRefused);
-  const isWorthIt = refusals.every(({ claim, outcome }) => mayWaitForSlots(claim) && outcome.blocked === 0);
-  return isWorthIt ? refusals[0].claim : undefined;
+  const refusal = answers.find(isRefused);
+  return refusal && !answers.some(isFinalRefusal) ? refusal.claim : undefined;
 }
 
 /** Holds callers until their slots are free. They hold nothing meanwhile, so stacked limits cannot deadlock. */
@@ -35,15 +39,24 @@ export class SlotWaits {
     return claims.find((claim) => mayWaitForSlots(claim) && this.queues.get(claim));
   }
 
-  /** Decides all the claims again whenever a slot of `full` may be free, and a last time when the wait runs out. */
-  async wait(claims: readonly Claim[], full: Claim, caller: WaitingCaller): Promise<Answer[]> {
+  /**
+   * Decides all the claims again whenever a slot of `full` may be free, and a last time when the wait runs out.
+   * A caller that went straight to the queue is `isUndecided`. If another limit refuses it, it is decided at once.
+   */
+  async wait(
+    claims: readonly Claim[],
+    full: Claim,
+    caller: WaitingCaller,
+    isUndecided: boolean,
+  ): Promise<Answer[]> {
     const arrivedAt = this.runtime.clock.now();
     let queue = this.queueOf(full);
     let place = queue.join(arrivedAt);
     try {
-      for (;;) {
-        const deadline = queue.size > MOST_WAITING && !place.next ? 0 : arrivedAt + full.maxWaitMs;
-        const isInTime = await this.untilPrompted(queue, place, full, deadline, caller);
+      const mustAsk = isUndecided && claims.length > 1 && !isTooMany(queue, place);
+      for (let isDue = mustAsk && (await this.anotherRefuses(claims, full)); ; isDue = false) {
+        const deadline = isTooMany(queue, place) ? 0 : arrivedAt + full.maxWaitMs;
+        const isInTime = isDue || (await this.untilPrompted(queue, place, full, deadline, caller));
         if (caller.refusal) return [caller.refusal];
         const renewed = claims.map((claim) =>
           claim.renewed(isInTime || claim.rule.algorithm.kind !== 'slots' ? claim.maxWaitMs : 0),
@@ -64,6 +77,11 @@ export class SlotWaits {
   /** For when a limit may have gained slots. */
   promptAll(): void {
     for (const queue of this.queues.values()) queue.prompt();
+  }
+
+  private anotherRefuses(claims: readonly Claim[], full: Claim): MaybePromise<boolean> {
+    const others = claims.filter((claim) => claim !== full).map((claim) => claim.asPeek());
+    return this.decider.decide(others, (answers) => answers.some(isFinalRefusal));
   }
 
   /** Gives false if the deadline came first. */

@@ -79,6 +79,23 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       ]);
     });
 
+    it.each([
+      ['skipped', { skipIf: () => true }, {}, 60_000],
+      ['a dry run by an override', {}, { dryRun: true }, 59_990],
+      ['a dry run by its lookup', { lookup: () => ({ dryRun: true }) }, {}, 59_990],
+    ])('is not settled either while that rate is %s', async (_, fields, override, left) => {
+      const app = await start({ tokens: { rate: '60000/day', cost: 2000, ...fields }, quota: limits.quota });
+      await app.limiter('tokens').override(override, '1h');
+      await app.get('/settle');
+      expect([await app.remaining('tokens'), await app.remaining('quota')]).toEqual([left, 9]);
+    });
+
+    it('is what a handler settles beside a rate that is declared as a dry run', async () => {
+      const app = await start({ trial: { rate: '50/day', dryRun: true }, quota: limits.quota });
+      await app.get('/settle');
+      expect([await app.remaining('trial'), await app.remaining('quota')]).toEqual([40, 0]);
+    });
+
     it('is left alone by Throttle.for', async () => {
       const app = await serve({ limits }, { platform, controllers: [Routes] });
       await app.get('/for');

@@ -85,7 +85,7 @@ export class GuardedRequest implements Caller {
       admitted.dryRuns.length === 0 ? admitted.enforced : [...admitted.enforced, ...admitted.dryRuns];
     if (transport === http) refundWhenFinished(routes.runtime, receipts, response!);
     if (receipts.some(holdsSlots)) holdSlots(routes, route, context, receipts.filter(holdsSlots));
-    if (route.keepsDecisions) keepDecisions(context, all);
+    if (route.keepsDecisions) keepDecisions(context, all, route.hasOwnRate);
     return true;
   }
 

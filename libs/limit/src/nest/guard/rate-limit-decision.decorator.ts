@@ -5,7 +5,7 @@ import type { Receipt } from '../../limits/receipt.js';
 import { transportOf } from '../transports/index.js';
 
 const WANTED = Symbol('@RateLimitDecision');
-const admittedByToken = new WeakMap<object, Admitted>();
+const admittedByToken = new WeakMap<object, Admitted & { readonly hasOwnRate: boolean }>();
 
 /** A handler's `settle` must also work where the limit was skipped, or the module is disabled. */
 const unlimited = (name = ''): Decision => ({
@@ -26,17 +26,21 @@ const unlimited = (name = ''): Decision => ({
 const tokenOf = (context: ExecutionContext): object | undefined =>
   transportOf(context).token(context.getArgs());
 
-/** The route's own rates come first: a handler that settles its tokens does not mean the app's quota of calls. */
+/**
+ * The route's own rates come first: a handler that settles its tokens does not mean the app's quota of calls. Nor does
+ * it while its own rate is skipped, or is made a dry run by an override or a lookup.
+ */
 const rankOf = ({ claim: { rule, plan } }: Receipt): number =>
   rule.algorithm.kind === 'slots' ? 2 : Number(plan.settings.always === true);
 const tightestOf = (receipts: readonly Receipt[]): Receipt | undefined =>
   receipts.toSorted((a, b) => rankOf(a) - rankOf(b) || a.remaining - b.remaining)[0];
 
 const decisionParameter = createParamDecorator((name: string | undefined, context): Decision => {
-  const { enforced = [], dryRuns = [] } = admittedByToken.get(tokenOf(context)!) ?? {};
+  const { enforced = [], dryRuns = [], hasOwnRate } = admittedByToken.get(tokenOf(context)!) ?? {};
   if (name !== undefined)
     return [...enforced, ...dryRuns].find((each) => each.name === name) ?? unlimited(name);
-  const tightest = tightestOf(enforced) ?? tightestOf(dryRuns);
+  const mayBeMeant = (receipt: Receipt): boolean => !hasOwnRate || rankOf(receipt) === 0;
+  const tightest = tightestOf(enforced.filter(mayBeMeant)) ?? tightestOf(dryRuns.filter(mayBeMeant));
   return (
     tightest?.followedBy(dryRuns.filter((each) => each !== tightest && rankOf(each) <= rankOf(tightest))) ??
     unlimited()
@@ -57,7 +61,7 @@ export const decisionsWantedBy = (type: Type): (string | undefined)[] =>
   Reflect.getMetadata(WANTED, type) ?? [];
 
 /** @internal Takes what all the request's guards have admitted so far. */
-export function keepDecisions(context: ExecutionContext, admitted: Admitted): void {
+export function keepDecisions(context: ExecutionContext, admitted: Admitted, hasOwnRate: boolean): void {
   const token = tokenOf(context);
-  if (token) admittedByToken.set(token, admitted);
+  if (token) admittedByToken.set(token, { ...admitted, hasOwnRate });
 }

@@ -28,6 +28,8 @@ export class Route {
   readonly scopes: readonly GuardScope[];
   readonly hasSkips: boolean;
   readonly keepsDecisions: boolean;
+  /** Whether its decisions are kept, and it has a rate that is declared as enforced and without `always`. */
+  readonly hasOwnRate: boolean;
   /** Whether the handler has the interceptor that slots need. */
   isIntercepted = false;
   private readonly allSkips: string[][];
@@ -52,6 +54,8 @@ export class Route {
     this.hasSkips = this.nearSkips.length > 0;
     this.scopes = scopesOf(boundOn('guards', type, handler));
     this.keepsDecisions = decisionsWantedBy(type).length > 0;
+    this.hasOwnRate =
+      this.keepsDecisions && this.own().some((choice) => isOwnRate(choice) && !this.skips(choice.name));
     this.leaveTo(this.scopes);
   }
 
@@ -85,12 +89,15 @@ export class Route {
     return !this.skips(name) && !this.claimed.has(name);
   }
 
-  private wished(): Choice[] {
+  private own(): (Choice | undefined)[] {
     const { catalogue, wishes } = this;
+    return wishes.length > 0 ? wishes.map((wish) => catalogue.choiceFor(wish)) : [catalogue.fallback];
+  }
+
+  private wished(): Choice[] {
     if (this.isSkipped) return [];
-    const choices =
-      wishes.length > 0 ? wishes.map((wish) => catalogue.choiceFor(wish)) : [catalogue.fallback];
-    const always = catalogue.always.filter(
+    const choices = this.own();
+    const always = this.catalogue.always.filter(
       (limit) => !choices.includes(limit) && !covers(this.allSkips, limit.name),
     );
     return [...choices, ...always].filter(
@@ -104,6 +111,12 @@ export class Route {
       .filter((name) => !covers(isWished(name) ? this.nearSkips : this.allSkips, name))
       .map((name) => this.catalogue.named(name));
   }
+}
+
+function isOwnRate(choice: Choice | undefined): choice is Limit {
+  if (typeof choice !== 'object') return false;
+  const { isEnforced, settings } = choice.declared;
+  return isEnforced && !settings.always && settings.algorithm !== 'slots';
 }
 
 /** A skip with no names covers every limit. */

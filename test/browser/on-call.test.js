@@ -145,3 +145,67 @@ void it('says what a rate of another period starts afresh', async (test) => {
   await click('Restore', card('login'));
   assert.doesNotMatch(await dialog.innerText(), /afresh/);
 });
+
+void it("keeps the keyboard's focus on a link of the banner while its words and its place change", async (test) => {
+  const app = await startReplica(test, { breakers: { bank: payments, payments } });
+  await app.breakers.get('payments').force('closed', '1h');
+  const { page, banner, card, sees } = await open(test, app);
+  await banner.getByRole('button', { name: 'payments' }).focus();
+
+  await app.fail(1);
+  await app.breakers.get('bank').force('open', '1h');
+  await sees('breaker, 100% of calls fail', banner);
+  await sees('bank', banner);
+  assert.deepEqual(await banner.locator(':focus').allInnerTexts(), ['payments breaker, 100% of calls fail']);
+  await page.keyboard.press('Enter');
+  assert.equal(await card('payments').locator(':focus').count(), 1);
+});
+
+void it('sorts the cards and shows the whole banner soon after a finger has left', async (test) => {
+  const app = await startReplica(test, { breakers: { first: payments, second: payments } });
+  const phone = { viewport: { width: 360, height: 740 }, hasTouch: true, isMobile: true };
+  const { page, banner, card, sees } = await open(test, app, phone);
+  await card('first').locator('summary').tap();
+  await page.locator('body.still').waitFor();
+
+  await app.breakers.get('second').force('open', '1h');
+  await sees('1 circuit forced open', banner);
+  // Well before the minute after which a pointer counts as abandoned.
+  await page.locator('body:not(.still)').waitFor({ timeout: 20_000 });
+  assert.deepEqual(await page.locator('#breakers h3').allTextContents(), ['second', 'first']);
+  assert.equal(await banner.evaluate((box) => box.scrollHeight - box.clientHeight), 0);
+});
+
+void it("does not carry one action's duration over to the next", async (test) => {
+  const app = await startReplica(test);
+  const { card, act, click, dialog } = await open(test, app);
+  await act('login', 'Override', { rate: '9/h', 'For how long': '3d' });
+  await click('Force open', card('payments'));
+  assert.equal(await dialog.getByLabel('For how long').inputValue(), '5 min');
+});
+
+void it("keeps the labels of a narrow chart's axis apart, however much history it has", async (test) => {
+  const { page } = await open(test, await startReplica(test));
+  const crowded = await page.locator('body').evaluate(async (body) => {
+    const { ownerDocument: document } = body;
+    const { Chart } = await import(new URL('chart.js', document.querySelector('script').src).href);
+    const box = body.appendChild(document.createElement('div'));
+    Object.assign(box.style, { width: '260px', height: '104px' });
+    const chart = new Chart(box, [{ tone: 'good' }], () => {});
+    const { ctx } = chart.plot;
+    let labels;
+    ctx.fillText = (text, x) => text.endsWith('ago') && labels.set(x, ctx.measureText(text).width / 2);
+
+    const spans = [];
+    for (let span = 1; span <= 120; span++) {
+      const seconds = Array.from({ length: 120 }, (_, index) => (index < 120 - span ? null : 1));
+      labels = new Map();
+      chart.draw({ seconds, stacks: () => [seconds] });
+      await new Promise((resolve) => setTimeout(resolve));
+      const edges = [...labels].sort(([a], [b]) => a - b).flatMap(([x, half]) => [x - half, x + half]);
+      if (edges.length === 0 || edges.some((edge, index) => edge < edges[index - 1])) spans.push(span);
+    }
+    return spans;
+  });
+  assert.deepEqual(crowded, []);
+});

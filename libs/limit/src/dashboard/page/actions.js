@@ -113,9 +113,11 @@ export function ask(action, { type, entry, stamp, key }, onResult) {
   find('#action-title').textContent =
     `${label}: ${key === undefined ? entry.name : `${key} in ${entry.name}`}`;
   find('#action-effect').textContent = effect;
-  find('#action-fields').replaceChildren(...(action === 'override' ? overrideInputs(entry) : []));
   find('#action-caution').textContent = type.caution?.(action, entry) ?? '';
   find('#action-duration').hidden = !lasts;
+  // One form serves every action, and a block's three days must not become a forced state's.
+  form.reset();
+  find('#action-fields').replaceChildren(...(action === 'override' ? overrideInputs(entry) : []));
   submit.textContent = label;
   error.textContent = '';
   submit.ariaBusy = null;

@@ -1,4 +1,4 @@
-import { element, find, setChildren, setText } from './dom.js';
+import { element, find, keepingFocus, setChildren, setText } from './dom.js';
 import { plural, timeOfDay } from './format.js';
 
 const TITLE = document.title;
@@ -12,13 +12,12 @@ const text = (content) => element('span', {}, content);
 
 /** Says what is wrong now, in the banner and in the tab's title and icon. */
 export class Banner {
-  #linked = [];
+  /** A card keeps its button while the words on it change, or a click or the keyboard's focus would be lost. */
+  #links = new WeakMap();
+  #onLink;
 
   constructor(onLink) {
-    find('#detail').addEventListener('click', ({ target }) => {
-      const link = target.closest('button');
-      if (link) onLink(this.#linked[link.value]);
-    });
+    this.#onLink = onLink;
   }
 
   show(view, cards) {
@@ -26,7 +25,6 @@ export class Banner {
       cards.filter(({ status }) => status.trouble && status.tone === tone),
     );
     const troubles = [...fleetTroubles(view), ...cardTroubles(troubled)];
-    this.#linked = troubled.slice(0, MOST_LINKS);
     if (troubles.length === 0)
       return say('good', 'All clear', [text('No circuit is open, and no limit is refusing.')]);
     say(
@@ -36,7 +34,7 @@ export class Banner {
         .join(', ')
         .replace(/^./, (first) => first.toUpperCase()),
       [
-        ...this.#linked.map(link),
+        ...troubled.slice(0, MOST_LINKS).map((card) => this.#linkTo(card)),
         troubled.length > MOST_LINKS && text(`and ${troubled.length - MOST_LINKS} more`),
         ...troubles.map(({ detail }) => detail && text(detail)),
       ].filter(Boolean),
@@ -47,15 +45,17 @@ export class Banner {
     const age = lastViewAt ? `The figures below are from ${timeOfDay(lastViewAt)}. ` : '';
     say('bad', 'Connection lost', [text(`${age}Trying again; if you were signed out, reload.`)]);
   }
-}
 
-const link = ({ name, type, status }, index) =>
-  element(
-    'button',
-    { value: index },
-    text(name),
-    type.noun && element('small', {}, ` ${[type.noun, status.detail].filter(Boolean).join(', ')}`),
-  );
+  #linkTo(card) {
+    const { name, type, status } = card;
+    const link =
+      this.#links.get(card) ??
+      element('button', { onclick: () => this.#onLink(card) }, text(name), type.noun && element('small'));
+    this.#links.set(card, link);
+    if (type.noun) setText(find('small', link), ` ${[type.noun, status.detail].filter(Boolean).join(', ')}`);
+    return link;
+  }
+}
 
 function fleetTroubles({ enabled, storage, silentAt, replicas }) {
   return [
@@ -89,7 +89,7 @@ function say(tone, headline, details) {
   const banner = find('#verdict');
   banner.className = `steady ${tone}`;
   setText(find('#headline'), headline);
-  setChildren(find('#detail'), details);
+  keepingFocus(() => setChildren(find('#detail'), details));
   document.title = `${headline} · ${TITLE}`;
   // A tab in the background shows little but its icon.
   const fill = getComputedStyle(banner).getPropertyValue('--fill');

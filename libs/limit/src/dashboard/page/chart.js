@@ -5,6 +5,10 @@ import uPlot from './uplot.js';
 const AGES = Array.from({ length: SECONDS }, (_, index) => index + 1 - SECONDS);
 /** A new page's chart spans this many seconds, and widens as it fills. */
 const FIRST_SPAN = 30;
+/** The pixels that a label of the time axis needs, with a gap to the next. */
+const LABEL_WIDTH = 64;
+/** The pixels left of the bars, for the scale of rates. */
+const SCALE_WIDTH = 36;
 
 /** Read at each drawing, so that the chart follows a change between light and dark. */
 const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
@@ -16,6 +20,13 @@ const sizeOf = ({ clientWidth, clientHeight }) => ({ width: clientWidth, height:
 function ceiling(highest) {
   const power = 10 ** Math.floor(Math.log10(Math.max(highest, 2)));
   return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= Math.max(highest, 2));
+}
+
+/** Round ages to label: at most three, and no more than fit side by side. */
+function labelledAges(span, width) {
+  const closest = span * Math.max(1 / 4, LABEL_WIDTH / width);
+  const step = [10, 20, 30].find((seconds) => seconds >= closest) ?? 60;
+  return AGES.filter((age) => age < 0 && age % step === 0 && age > 5 - span);
 }
 
 /** Stacked bars, one for each second. `onPoint` gets the index of the second under the pointer, or `null`. */
@@ -44,15 +55,12 @@ export class Chart {
           ...axis,
           size: 20,
           grid: { show: false },
-          splits: () =>
-            [-3, -2, -1]
-              .map((step) => step * Math.floor((this.#span + 20) / 45) * 10)
-              .filter((age) => age > 5 - this.#span),
+          splits: ({ width }) => labelledAges(this.#span, width - SCALE_WIDTH),
           values: (_plot, ages) => ages.map((age) => `${-age} s ago`),
         },
         {
           ...axis,
-          size: 36,
+          size: SCALE_WIDTH,
           grid: { stroke: colour('line'), width: 1 },
           splits: (_plot, _axis, _lowest, top) => [0, top / 2, top],
           values: (_plot, splits) => splits.map(number),

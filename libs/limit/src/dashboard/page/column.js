@@ -1,5 +1,5 @@
 import { Card } from './card.js';
-import { find, setText } from './dom.js';
+import { find, keepingFocus, setText } from './dom.js';
 
 /** A longer list is cut short, so that whatever is wrong below it, or beside it, is in sight too. */
 const SHORT_LIST = 12;
@@ -47,7 +47,7 @@ export class Column {
       (card, index) =>
         index < SHORT_LIST || card.needsAttention || card.root.contains(document.activeElement),
     );
-    this.#place(this.#showsAll ? found : short, found.length > SHORT_LIST / 2 ? 1 : 2);
+    keepingFocus(() => this.#place(this.#showsAll ? found : short, found.length > SHORT_LIST / 2 ? 1 : 2));
     this.draw();
 
     const more = find('.more', this.root);
@@ -69,7 +69,5 @@ export class Column {
       if (list.children[index] !== root) list.insertBefore(root, list.children[index] ?? null);
       if (!isPinned) root.open = index < unfolded || (root.contains(focused) && root.open);
     });
-    // Moving an element takes its focus away.
-    if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   }
 }

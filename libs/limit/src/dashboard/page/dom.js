@@ -25,6 +25,13 @@ export function setChildren(parent, children) {
   while (parent.children.length > children.length) parent.lastElementChild.remove();
 }
 
+/** Moving an element takes its focus away, so this gives it back. */
+export function keepingFocus(move) {
+  const focused = document.activeElement;
+  move();
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+}
+
 /** A labelled value, for a description list. */
 export const figure = ([label, ...value]) =>
   element('div', {}, element('dt', {}, label), element('dd', {}, ...value));

@@ -138,7 +138,9 @@ function standing({ key, limit, remaining, used, resetAfterMs, blockedForMs, own
   const exact = (count) => count.toLocaleString('en', { maximumFractionDigits: 1 });
   const blockedUntil = Date.now() + blockedForMs;
   const until = () =>
-    blockedForMs < 43_200_000 ? timeOfDay(blockedUntil) : new Date(blockedUntil).toLocaleString();
+    blockedForMs < 43_200_000
+      ? timeOfDay(blockedUntil)
+      : new Date(blockedUntil).toLocaleString([], { hourCycle: 'h23' });
   return [
     ['Key', keyText(key)],
     // JSON has `null` for `Infinity`.

@@ -7,22 +7,28 @@ const AFTER_TOUCH_MS = 5000;
 
 const lists = find('main');
 let [usedAt, touchedAt] = [-Infinity, -Infinity];
+let isFinger = false;
 
 for (const type of ['pointermove', 'pointerdown', 'wheel', 'keydown', 'focusin']) {
   const onUse = ({ pointerType }) => {
     usedAt = Date.now();
+    if (pointerType) isFinger = pointerType === 'touch';
     if (pointerType === 'touch') touchedAt = usedAt;
   };
   lists.addEventListener(type, onUse, { passive: true });
 }
 
+const wasJustTouched = () => Date.now() - touchedAt < AFTER_TOUCH_MS;
+
+/** A touch screen leaves `:hover` on whatever was tapped last, long after the finger has gone. */
+const isPointedAt = (part) => part.matches(':hover') && (!isFinger || wasJustTouched());
+
 /** Whether someone points at this part of the page, or has the keyboard's focus in it. */
 export const isAimedAt = (part) =>
-  Date.now() - usedAt < ABANDONED_MS && part.matches(':hover, :has(:focus-visible)');
+  Date.now() - usedAt < ABANDONED_MS && (isPointedAt(part) || part.matches(':has(:focus-visible)'));
 
 /** Whether someone is using the lists. Their cards then keep their order, and stay folded or unfolded. */
-export const isInUse = () =>
-  find('dialog').open || Date.now() - touchedAt < AFTER_TOUCH_MS || isAimedAt(lists);
+export const isInUse = () => find('dialog').open || wasJustTouched() || isAimedAt(lists);
 
 /** Keeps the height of each part whose content changes, so that what is below it stays in place; or lets them go. */
 export function holdHeights(shouldHold) {

@@ -76,4 +76,13 @@ describe.each([
     await app.get(guides.Support).letBackIn('Ann@example.com', '127.0.0.1');
     expect(await logIn(1, 'ann@example.com', 'right')).toEqual([201]);
   });
+
+  it('the login counts every email that is not text under one key', async () => {
+    const { post } = await start(guides.LoginModule);
+    const statuses: number[] = [];
+    for (const email of [undefined, null, ' ', 7, ['ann'], { toString: 1 }])
+      statuses.push(...(await post(1, '/login', {}, { email, password: 'wrong' })));
+
+    expect(statuses).toEqual([401, 401, 401, 401, 401, 429]);
+  });
 });

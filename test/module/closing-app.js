@@ -26,7 +26,7 @@ await limiter.acquire('a');
 const waiters = [1, 2, 3].map(() => limiter.acquire('a').catch(({ code }) => code));
 const report = {
   circuit: down.state,
-  hoursBooked: Math.round((await limiter.peek('a')).resetAfterMs / 3_600_000),
+  hoursReserved: Math.round((await limiter.peek('a')).resetAfterMs / 3_600_000),
 };
 
 await app.close();

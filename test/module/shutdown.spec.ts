@@ -9,7 +9,7 @@ import { startRedis } from '../support/redis.js';
 import { startApp } from './apps.js';
 
 describe('a process whose app closes with an open circuit and three waiting calls', () => {
-  const REPORT = { circuit: 'open', hoursBooked: 4, waiters: Array(3).fill('SHUTTING_DOWN') };
+  const REPORT = { circuit: 'open', hoursReserved: 4, waiters: Array(3).fill('SHUTTING_DOWN') };
 
   async function run(...args) {
     const options = { timeout: 25_000, killSignal: 'SIGKILL' } as const;

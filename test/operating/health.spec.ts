@@ -40,7 +40,7 @@ it('stays healthy with an open circuit, and names it', async () => {
   expect(await healthOf(app)).toEqual({ code: 200, status: 'up', storage: 'up', openCircuits: ['payments'] });
 });
 
-describe('when Redis goes away', () => {
+describe('when Redis becomes unavailable', () => {
   let redis;
   beforeEach(async () => void (redis = await startRedis()));
   afterEach(() => closeApps().finally(() => redis.stop()));

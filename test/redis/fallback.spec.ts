@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Cluster } from 'ioredis';
 import { eventually } from '../support/eventually.js';
 import { startProxy } from '../support/proxy.js';
@@ -89,6 +90,75 @@ describe('during an outage', () => {
     },
   );
 
+  it('a refund of what Redis charged is given locally, at the size of the share', async () => {
+    const app = await start({ limit: { rate: '40/day', localShare: '25%' } });
+    const charged = await app.take('key', { cost: 20 });
+    await app.cut();
+    expect(await passes(3, () => app.take())).toBe(3);
+
+    await charged.settle(4);
+
+    expect(await passes(20, () => app.take())).toBe(10 - 1 - 3);
+  });
+
+  it('a lockout that blockFor begins reaches Redis, and refusals do not extend it', async () => {
+    const app = await start({ limit: { rate: '2/day', blockFor: '1h' } });
+    await passes(3, () => app.take('earlier'));
+    await app.cut();
+    await app.other.limiter().reset('earlier');
+    expect(await passes(3, () => app.take())).toBe(2);
+    await sleep(50);
+    expect(await passes(2, (index) => app.take(['earlier', 'key'][index]))).toBe(0);
+
+    await app.restore();
+
+    expect(await app.take()).toMatchObject({ allowed: false, degraded: false });
+    const { retryAfterMs } = await app.other.take();
+    expect(retryAfterMs).toBeGreaterThan(3_500_000);
+    expect(retryAfterMs).toBeLessThan(3_600_000 - 49);
+    expect(await app.other.take('earlier')).toMatchObject({ allowed: true });
+  });
+
+  it('a lockout spares the callers who wait, and does so still when it reaches Redis', async () => {
+    const app = await start({ limit: { rate: '1/h', maxWait: '90 min', blockFor: '1h' } });
+    await app.cut();
+    await app.take();
+    const waiting = app.take().catch(() => {});
+    expect(await app.take()).toMatchObject({ allowed: false });
+    await sleep(700);
+    app.proxy.throttle(20_000);
+
+    await app.restore();
+    await eventually(async () => !(await app.other.limiter().peek('key')).allowed);
+
+    expect(await Promise.race([waiting, sleep(1200, 'still waiting')])).toBe('still waiting');
+  });
+
+  it('a flood of lockouts leaves room in the queue for a block', async () => {
+    const app = await start({ limit: { rate: '1/day', blockFor: '1h' } });
+    await app.cut();
+    for (const key of range(10_002)) await passes(2, () => app.take(`${key}`));
+    await app.limiter().block('banned', '1h');
+
+    await app.restore();
+
+    await eventually(async () => !(await app.other.limiter().peek('banned')).allowed);
+    expect(await app.other.limiter().peek(9999)).toMatchObject({ allowed: false });
+    expect(await app.other.limiter().peek(10_001)).toMatchObject({ allowed: true });
+    expect(logged.filter((line) => line.startsWith('warn'))).toEqual([
+      expect.stringContaining('Over 10000 keys were locked out'),
+    ]);
+  });
+
+  it('a block that has run out is no loss when the app closes', async () => {
+    const app = await start({ limit: { rate: '1/day' } });
+    await app.cut();
+    await app.limiter().block('key', 1);
+    await sleep(5);
+    await app.close();
+    expect(logged.filter((line) => line.startsWith('warn'))).toEqual([]);
+  });
+
   it('no more than 10,000 blocks are queued, with a warning', async () => {
     const app = await start({ limit: { rate: '2/day' } });
     await app.cut();
@@ -141,6 +211,19 @@ describe('the usage of a calendar window', () => {
     }
 
     expect([admitted, await app.usedThere()]).toEqual([31, 31]);
+  });
+
+  it('is not wiped out by an earlier reset that is sent again, as their reply was lost', async () => {
+    const app = await start({ limit });
+    await app.take('key', { cost: 10 });
+    void app.proxy.dropReply(/:c366:/);
+
+    const limiter = app.limiter();
+    await Promise.all([limiter.reset('key'), app.take('key', { cost: 3 }), limiter.block('key', '1h')]);
+
+    await eventually(async () => !(await app.limiter().peek('key')).degraded);
+    await app.limiter().peek('key');
+    expect(await app.usedThere()).toBe(3);
   });
 
   it('is added once, though a frozen Redis runs the abandoned script when it thaws', async () => {
@@ -215,12 +298,28 @@ describe('slots', () => {
 });
 
 describe('another replica', () => {
-  it('refuses its waiting callers within a second of a block', async () => {
-    const app = await start({ limit: { rate: '1/h', maxWait: '1 day' } });
+  it.each([
+    ['an hour', '1h', false],
+    ['the length of blockFor', '1h', '1h'],
+    ['a moment', '5ms', false],
+  ])('refuses its waiting callers within a second of a block for %s', async (_, duration, blockFor) => {
+    const app = await start({ limit: { rate: '1/h', maxWait: '1 day', blockFor } });
     await app.take();
     const waiting = app.take();
     await eventually(async () => (await app.usedThere()) > 1.5);
-    await app.other.limiter().block('key', '1h');
+    await app.limiter().peek('key');
+    await app.other.limiter().block('key', duration);
+    expect(await Promise.race([waiting, sleep(5000, {}, { ref: false })])).toMatchObject({ allowed: false });
+  });
+
+  it('refuses its waiting callers for a block that nobody announced', async () => {
+    const app = await start({ limit: { rate: '1/h', maxWait: '1 day' } });
+    await app.other.take();
+    const waiting = app.other.take();
+    await app.cut();
+    await app.limiter().block('key', '1h');
+    await sleep(50);
+    await app.restore();
     expect(await waiting).toMatchObject({ allowed: false });
   });
 

@@ -5,7 +5,7 @@ export class KeyMap<T> {
   size = 0;
   private readonly byRule = new Map<string, Map<string, T>>();
 
-  get({ rule, key }: KeyRef): T | undefined {
+  get({ rule, key }: { rule: Pick<KeyRef['rule'], 'id'>; key: string }): T | undefined {
     return this.byRule.get(rule.id)?.get(key);
   }
 

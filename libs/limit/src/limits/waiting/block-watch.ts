@@ -1,3 +1,4 @@
+import { z } from 'zod';
 import type { Runtime } from '../../runtime.js';
 import { undecided } from '../../storage/decide.js';
 import { KeyMap } from '../../storage/key-map.js';
@@ -9,6 +10,16 @@ import type { Claim } from '../claim.js';
 import type { WaitingCaller } from './waiting-caller.js';
 
 const POLL_MS = 500;
+const TOPIC = 'blocks';
+/** In one message. */
+const MOST_ANNOUNCED = 500;
+const messageSchema = z.object({
+  from: z.string(),
+  blocks: z.array(z.object({ id: z.string(), key: z.string(), durationMs: z.number().positive() })),
+});
+
+/** A `block` of one key. `id` is its rule's. */
+type Block = z.infer<typeof messageSchema>['blocks'][number];
 
 /** One key on which callers wait. */
 interface Watched extends KeyRef {
@@ -17,9 +28,14 @@ interface Watched extends KeyRef {
   automaticUntil: number;
 }
 
-/** Refuses the callers who wait on a key that somebody blocks. Of another replica's block it learns by asking. */
+/**
+ * Refuses the callers who wait on a key that somebody blocks. Replicas announce their blocks, as a stored one does not
+ * say who began it. Polling finds those that came with no word: from release 1.0, or after an outage.
+ */
 export class BlockWatch {
   private readonly keys = new KeyMap<Watched>();
+  private readonly unannounced: Block[] = [];
+  private isListening = false;
   private timer?: Timer;
 
   constructor(private readonly runtime: Runtime) {}
@@ -31,6 +47,7 @@ export class BlockWatch {
       key.callers.set(caller, claim);
       return key;
     });
+    this.listen();
     this.pollLater();
     return () => {
       for (const key of watched)
@@ -42,12 +59,39 @@ export class BlockWatch {
   }
 
   blockedHere(ref: KeyRef, durationMs: number): void {
-    const key = this.keys.get(ref);
+    this.refuse(this.keys.get(ref), durationMs);
+    if (!this.runtime.session.limits.isShared) return;
+    // The blocks of one turn share a message, as they share a script.
+    if (this.unannounced.push({ id: ref.rule.id, key: ref.key, durationMs }) === 1)
+      queueMicrotask(() => this.announce());
+  }
+
+  private announce(): void {
+    const { session, replica } = this.runtime;
+    while (this.unannounced.length > 0)
+      session.storage.bus.send(TOPIC, { from: replica, blocks: this.unannounced.splice(0, MOST_ANNOUNCED) });
+  }
+
+  /** From the first wait on, so that a replica where nobody waits is sent nothing. */
+  private listen(): void {
+    const { session, replica } = this.runtime;
+    if (this.isListening || !session.limits.isShared) return;
+    this.isListening = true;
+    const subscription = session.storage.bus.listen(TOPIC).subscribe((message) => {
+      const { data } = messageSchema.safeParse(message);
+      if (!data || data.from === replica) return;
+      for (const { id, key, durationMs } of data.blocks)
+        this.refuse(this.keys.get({ rule: { id }, key }), durationMs);
+    });
+    this.runtime.onStop(() => subscription.unsubscribe());
+  }
+
+  private refuse(key: Watched | undefined, durationMs: number): void {
     if (!key) return;
     const block = { blocked: durationMs, delayMs: durationMs, idleInMs: durationMs };
     refuseAll(
       key,
-      revised(undecided(ref, this.runtime.clock.now()), { ...block, verdict: 'refused', source: 'storage' }),
+      revised(undecided(key, this.runtime.clock.now()), { ...block, verdict: 'refused', source: 'storage' }),
     );
   }
 
@@ -82,5 +126,6 @@ function isAutomatic(key: Watched, { blocked, at }: Outcome): boolean {
   const { blockForMs } = key.rule;
   const hasJustBegun = blocked <= blockForMs && blocked > blockForMs - 3 * POLL_MS;
   if (hasJustBegun) key.automaticUntil = at + blocked;
-  return at + blocked <= key.automaticUntil + 1;
+  // One that began in an outage ends a little later once it has travelled to Redis.
+  return at + blocked <= key.automaticUntil + POLL_MS;
 }

@@ -27,6 +27,9 @@ function localOf({ kind, key, rule, amount, maxWaitMs, origin }: Operation): Ope
   if (rule.onStorageError !== 'local')
     return { kind, key, rule, amount: kind === 'block' ? amount : 0, maxWaitMs, origin };
   const share = shareOf(rule);
+  // What Redis charged counts here at the size of the share, and so does its correction.
+  if (origin?.source === 'storage')
+    return { kind, key, rule: share, amount: amount * rule.localShare, maxWaitMs, origin };
   // A cost that the whole limit has room for must not be told that it can never pass.
   const isOversized = kind === 'take' && amount > share.limit && amount <= rule.limit;
   return { kind, key, rule: share, amount: isOversized ? share.limit : amount, maxWaitMs, origin };
@@ -75,6 +78,8 @@ export class LocalFallback {
       isDenied ? operationOn(operation, 'check') : localOf(operation),
     );
     const states = local.map((operation) => this.stateOf(operation, now));
+    for (const operation of operations)
+      if (operation.origin?.source === 'storage') this.amend(this.heard, operation);
     return decide(local, states, now, 'fallback').map((outcome, i) => {
       const { onStorageError } = outcome.rule;
       if (states[i].changed || this.own.has(local[i]))
@@ -110,11 +115,7 @@ export class LocalFallback {
     if (!keys.has(operation)) return;
     const now = this.clock.now();
     const rule = keys === this.own ? shareOf(operation.rule) : operation.rule;
-    const outcome = decideAlone(
-      operationOn({ rule, key: operation.key }, operation.kind),
-      keys.stateOf(operation),
-      now + this.skewMs,
-    );
+    const outcome = decideAlone({ ...operation, rule }, keys.stateOf(operation), now + this.skewMs);
     keys.put(operation, outcome, true, now);
   }
 

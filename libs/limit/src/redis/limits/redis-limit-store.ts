@@ -45,6 +45,8 @@ export class RedisLimitStore implements LimitStore, BatchOwner {
     this.amendments = new PendingAmendments(appClock);
     connection.changed$.subscribe(() => {
       this.refusals.clear();
+      // Every failed attempt to connect is a change. The timers serve a Cluster's other masters meanwhile.
+      if (connection.outage) return;
       this.slots.renew();
       this.catchUp(CATCH_UP_KEYS);
     });
@@ -70,9 +72,7 @@ export class RedisLimitStore implements LimitStore, BatchOwner {
     const { operation } = cell;
     if (!operation.rule.periods) return this.slots.noteOn(cell);
     // A note comes before the steps, so a reset among them would wipe out the usage that followed it.
-    return this.amendments.get(operation)?.lift === 'reset'
-      ? NOTHING_TO_ADD
-      : this.journal.noteOn(operation, sequence);
+    return this.amendments.hasReset(operation) ? NOTHING_TO_ADD : this.journal.noteOn(operation, sequence);
   }
 
   answered(batch: Batch, sentAt: number): void {
@@ -154,8 +154,10 @@ export class RedisLimitStore implements LimitStore, BatchOwner {
     call.outcomes = this.fallback.decide(call.operations);
     call.operations.forEach((operation, i) => {
       const outcome = call.outcomes[i];
-      this.amendments.add(operation);
-      if (operation.rule.periods) this.journal.add(operation, outcome, doubt);
+      this.amendments.add(operation, outcome);
+      // Whatever the batch in doubt has charged, a reset that is yet to be sent will wipe out.
+      if (operation.rule.periods)
+        this.journal.add(operation, outcome, this.amendments.hasReset(operation) ? undefined : doubt);
       else if (operation.rule.algorithm.kind === 'slots' && outcome.verdict === 'charged')
         this.slots.grant(operation, operation.amount);
     });
@@ -188,6 +190,7 @@ export class RedisLimitStore implements LimitStore, BatchOwner {
   }
 
   private catchUp(mostKeys: number): void {
+    this.amendments.dropExpired();
     for (const pending of this.amendments.all()) this.sendAmendments(pending);
     const sent: Promise<void>[] = [];
     for (const ref of this.journal.keys()) {

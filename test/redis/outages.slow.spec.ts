@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import keySlot from 'cluster-key-slot';
+import { Cluster } from 'ioredis';
 import { eventually } from '../support/eventually.js';
 import { startProxy } from '../support/proxy.js';
-import { freePort, startRedis } from '../support/redis.js';
+import { freePort, startCluster, startRedis } from '../support/redis.js';
 import { forThisTest, isImmediate, logged, passes, range, startApp } from './apps.js';
 
 const rate = '2/day';
@@ -129,6 +131,53 @@ test('an app closes while Redis is frozen, and calls on their way settle', async
   await app.close();
 
   expect(await pending).toMatchObject({ allowed: true });
+});
+
+test('a batch that is sent again key by key still waits no more than eight times the timeout', async () => {
+  const { masters } = await forThisTest(startCluster());
+  const [from, to] = masters;
+  const proxy = await forThisTest(startProxy(from));
+  const natMap = { [`${from.host}:${from.port}`]: { host: proxy.host, port: proxy.port } };
+  const client = new Cluster([to.url], { lazyConnect: true, keyPrefix: '{orders}', natMap });
+  const app = await startApp(client, { limit: { rate: '9999/day' } }, { timeout: '500ms' });
+  const known = 'known'.padEnd(120, '.');
+  await eventually(async () => (await passes(2, () => app.take(known))) && !(await app.take(known)).degraded);
+  proxy.takeSent();
+  await app.take(known);
+  const callBytes = /\*\d+\r\n[^*]*known[^*]*/.exec(proxy.takeSent())![0].length;
+  await to.call('CLUSTER', 'SETSLOT', keySlot('orders'), 'IMPORTING', await from.call('CLUSTER', 'MYID'));
+  await from.call('CLUSTER', 'SETSLOT', keySlot('orders'), 'MIGRATING', await to.call('CLUSTER', 'MYID'));
+  proxy.throttle(20_000);
+  async function fillLink(seconds: number) {
+    for (const _ of range(Math.floor((seconds * 20_000) / callBytes))) {
+      void app.take(known);
+      await new Promise(setImmediate);
+    }
+  }
+
+  // Each of its two sendings has a backlog of under seven timeouts before it.
+  await fillLink(2.4);
+  const batch = Promise.all([app.take(known), app.take('new')]);
+  const late = sleep(8 * 500).then(() => new Promise((resolve) => setImmediate(resolve, 'late')));
+  await sleep(2000);
+  await fillLink(2);
+
+  expect(await Promise.race([batch, late])).not.toBe('late');
+});
+
+test("a Cluster master's outage does not make a replica renew its slots on the others any more often", async () => {
+  const { nodes, masters } = await forThisTest(startCluster());
+  const client = new Cluster(nodes, { lazyConnect: true });
+  const app = await startApp(client, { limit: { maxConcurrent: 1, lease: '1h' } });
+  await passes(300, (index) => app.take(`${index}`));
+  await masters[0].call('CONFIG', 'RESETSTAT');
+
+  await masters[1].kill();
+  await app.until('down');
+  await sleep(1500);
+
+  const [, scripts = 0] = /evalsha:calls=(\d+)/.exec(await masters[0].call('INFO', 'commandstats')) ?? [];
+  expect(Number(scripts)).toBeLessThan(50);
 });
 
 describe('with Redis running', () => {

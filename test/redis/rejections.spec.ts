@@ -1,7 +1,8 @@
 import { LimitHealth } from 'nestjs-limit';
 import { eventually } from '../support/eventually.js';
+import { startProxy } from '../support/proxy.js';
 import { startRedis } from '../support/redis.js';
-import { forThisTest, logged, startApp } from './apps.js';
+import { forThisTest, logged, range, startApp } from './apps.js';
 
 const LIMITS = { limit: { rate: '9/day' }, barred: { rate: '9/day', onStorageError: 'deny' } };
 
@@ -30,3 +31,27 @@ test('decisions that Redis rejects while the test write passes are one outage, w
   expect(await health()).toMatchObject({ status: 'up', storage: 'up' });
   expect(await app.get('barred')).toEqual([200]);
 });
+
+test.each([1, 5])(
+  'the usage of a calendar window that Redis keeps rejecting, from %i callers, travels as a sum and is added once',
+  async (callers) => {
+    const redis = await forThisTest(startRedis());
+    const proxy = await forThisTest(startProxy(redis));
+    await redis.call('ACL', 'SETUSER', 'app', 'on', '>secret', '&*', '+@all', '~*:probe:*', '~*{board}*');
+    const limit = { rate: '1000/year', anchor: new Date(Date.now() + 180 * 86_400_000) };
+    const app = await startApp(proxy.url.replace('//', '//app:secret@'), { limit });
+    await Promise.all(
+      range(callers).map(async (caller) => {
+        for (const _ of range(caller)) await new Promise(setImmediate);
+        for (const _ of range(200 / callers)) await app.take();
+      }),
+    );
+
+    proxy.takeSent();
+    await app.take();
+    expect(proxy.takeSent().length).toBeLessThan(2000);
+
+    await redis.call('ACL', 'SETUSER', 'app', 'allkeys');
+    expect(await app.limiter().peek('key')).toMatchObject({ used: 201, degraded: false });
+  },
+);

@@ -8,7 +8,7 @@ import { build } from 'esbuild';
 import { startChild } from '../../harness/child.js';
 import { eventually } from '../support/eventually.js';
 import { startProxy } from '../support/proxy.js';
-import { startRedis } from '../support/redis.js';
+import { freePort, startRedis } from '../support/redis.js';
 import { forThisTest, logged, startApp } from './apps.js';
 
 const FUNCTION = resolve('test/redis/function.js');
@@ -48,6 +48,9 @@ async function startFunction(options, file = FUNCTION) {
   };
 }
 
+/** Freezes this process. */
+const stall = (ms: number) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+
 describe('a process that is frozen between requests', () => {
   test.each([true, false])(
     'is exact however its sockets were lost, with heartbeat: %s',
@@ -62,6 +65,50 @@ describe('a process that is frozen between requests', () => {
       expect(answers).toEqual([99, 98, 97, 96, 95].map((remaining) => ({ remaining, events: [] })));
     },
   );
+
+  test('does not count that time against a call that must be sent again', async () => {
+    const own = await forThisTest(startRedis());
+    const app = await startApp(own.url, LIMITS, { timeout: '500ms', onStorageError: 'deny' });
+    await eventually(() => app.limiter().peek('key'));
+    // Its script is new to this Redis, which asks for the source.
+    const call = app.take();
+    await new Promise(setImmediate);
+
+    stall(8 * 500);
+
+    expect(await call).toMatchObject({ remaining: 99 });
+  });
+
+  test('bills a call that was lost with the old socket, though a later one is ready for the new socket first', async () => {
+    const proxy = await forThisTest(startProxy(redis));
+    const limit = { rate: '100/year', anchor: new Date(Date.now() + 180 * 86_400_000) };
+    const app = await startApp(proxy.url, { limit }, { timeout: '3s' });
+    await app.take();
+    proxy.forget('silence');
+    const lost = app.take('key', { cost: 10 });
+    await new Promise(setImmediate);
+
+    stall(700);
+
+    expect(await Promise.all([lost, app.take()])).toMatchObject([{ degraded: true }, { degraded: false }]);
+    expect(await app.limiter().peek('key')).toMatchObject({ used: 12, degraded: false });
+  });
+
+  test('finds the new master behind the same address, though its socket to the old one is still open', async () => {
+    const old = await forThisTest(startRedis());
+    const target = { port: old.port };
+    const proxy = await forThisTest(startProxy(target));
+    const app = await startApp(proxy.url, LIMITS, { onStorageError: 'deny', heartbeat: false });
+    await app.take();
+    await sleep(1200);
+    await old.call('REPLICAOF', old.host, await freePort());
+    target.port = redis.port;
+
+    stall(700);
+
+    expect(await app.take()).toMatchObject({ remaining: 99 });
+    expect(app.events).toEqual([]);
+  });
 
   test('waits no longer than its timeout for a Redis that has gone silent, and is not charged later', async () => {
     const own = await forThisTest(startRedis());

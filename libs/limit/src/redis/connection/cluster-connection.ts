@@ -52,12 +52,10 @@ export class ClusterConnection extends Connection {
   }
 
   /** A call that was redirected has not run, so it is still sent only once. */
-  async run(call: ScriptCall): Promise<unknown> {
+  async run(call: ScriptCall, deadline = deadlineOf(this)): Promise<unknown> {
     if (this.unmapped) throw this.unmapped;
     const slot = keySlot(call.keys[0]);
-    const now = this.clock.now();
-    const deadline = deadlineOf(this, now);
-    const tryAgainUntil = call.isSplittable ? now : now + this.timeoutMs;
+    const tryAgainUntil = call.isSplittable ? 0 : Math.min(this.clock.now() + this.timeoutMs, deadline);
     let asked: string | undefined;
     for (let redirections = 0; ; redirections++) {
       const address = asked ?? this.map.owners[slot];

@@ -69,12 +69,12 @@ export abstract class Connection implements Timing {
   abstract isSlotUp(slot: number): boolean;
 
   /** Runs a script, at most once, on the master of its keys. Rejects with a `RedisError`: at once in an outage. */
-  abstract run(call: ScriptCall): Promise<unknown>;
+  abstract run(call: ScriptCall, deadline?: number): Promise<unknown>;
 
   /** `run`, for a script that decides limits. If Redis rejects it, the storage reports an outage. */
-  decide(call: ScriptCall): Promise<unknown> {
+  decide(call: ScriptCall, deadline: number): Promise<unknown> {
     if (!this.heartbeat) this.noteUse();
-    return this.run(call).catch((error: RedisError) => {
+    return this.run(call, deadline).catch((error: RedisError) => {
       const [key] = call.keys;
       const willBeSplit = call.isSplittable && error.isAboutSlots;
       if (error.reply && !willBeSplit && this.isUp(key)) this.rejections.add(error, key);

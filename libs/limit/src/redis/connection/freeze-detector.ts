@@ -9,6 +9,7 @@ const FROZEN_MS = 2 * TICK_MS;
 export class FreezeDetector {
   private freezes = 0;
   private awakeAt = 0;
+  private thawedAt = -Infinity;
   private timer?: Timer;
 
   constructor(private readonly clock: Clock) {
@@ -20,9 +21,15 @@ export class FreezeDetector {
   count(now = this.clock.now()): number {
     if (now - this.awakeAt > FROZEN_MS) {
       this.freezes++;
-      this.awakeAt = now;
+      this.awakeAt = this.thawedAt = now;
     }
     return this.freezes;
+  }
+
+  /** Whether a freeze has ended since that time. */
+  hasThawedSince(time: number, now: number): boolean {
+    this.count(now);
+    return time <= this.thawedAt;
   }
 
   stop(): void {

@@ -1,7 +1,7 @@
 import type { Timer } from '../../time/timer-heap.js';
 import { RedisError } from './redis-error.js';
 import { CLOSED, RedisSocket, type SocketOwner } from './redis-socket.js';
-import type { ScriptCall } from './script.js';
+import { NOT_SENT, type ScriptCall } from './script.js';
 import type { Endpoint, Server } from './settings.js';
 import { deadlineOf, judgeAt, type Timing } from './timing.js';
 
@@ -34,6 +34,12 @@ interface Wait {
   end(): void;
 }
 
+/** An ordered call that has been sent. */
+interface Sent {
+  readonly socket: RedisSocket;
+  readonly settled: Promise<void>;
+}
+
 /** Keeps one working socket to a server, and knows when there is none to be had. */
 export class ReconnectingSocket implements SocketOwner {
   /** Unset while calls are sent, and while they wait for a socket. */
@@ -45,6 +51,8 @@ export class ReconnectingSocket implements SocketOwner {
   /** The attempt to connect that is under way. It has a socket once it knows where to go. */
   private attempt: { socket?: RedisSocket } | undefined;
   private wait: Wait | undefined;
+  /** The latest, until it has settled. */
+  private ordered: Sent | undefined;
   private checking: { socket: RedisSocket; done: Promise<void> } | undefined;
   /** The number of freezes when the latest attempt or passed check began. After another, the socket is in doubt. */
   private freezes = 0;
@@ -62,18 +70,18 @@ export class ReconnectingSocket implements SocketOwner {
   }
 
   /** Sends the call once, and never on a socket that is in doubt. Rejects at once during an outage. */
-  run(call: ScriptCall, isAsked = false, deadline?: number): Promise<unknown> {
+  run(call: ScriptCall, isAsked = false, deadline?: number, earlier = this.ordered): Promise<unknown> {
     if (this.outage) return Promise.reject(this.outage);
     const now = this.timing.clock.now();
     const due = deadline ?? deadlineOf(this.timing, now);
     if (!this.wait) {
       if (this.socket && this.isTrusted(this.socket, now))
-        return this.socket.evaluate(call, now, due, isAsked);
+        return this.send(this.socket, call, now, due, isAsked, earlier);
       this.verify();
     }
     return this.wait!.over.then(() => {
-      if (this.outage || !this.socket) return this.run(call, isAsked, due);
-      return this.socket.evaluate(call, this.timing.clock.now(), due, isAsked);
+      if (this.outage || !this.socket) return this.run(call, isAsked, due, earlier);
+      return this.send(this.socket, call, this.timing.clock.now(), due, isAsked, earlier);
     });
   }
 
@@ -119,7 +127,9 @@ export class ReconnectingSocket implements SocketOwner {
     if (socket !== this.socket) return;
     this.socket = undefined;
     const isRoutine = socket.isIdle && this.timing.clock.now() - socket.openedAt > SETTLED_MS;
-    if (cause.reply || this.outage || !(isRoutine || this.wait || this.hasFrozen())) return this.fail(cause);
+    // A socket in doubt proves nothing of the server, even by a refusal: the address may now lead to another.
+    const isExcused = this.wait || this.hasFrozen() || (isRoutine && !cause.reply);
+    if (this.outage || !isExcused) return this.fail(cause);
     if (this.attempt) return;
     if (this.wait) void this.connect();
     else if (this.timing.heartbeat || !this.purpose.isOnDemand) this.verify();
@@ -136,6 +146,24 @@ export class ReconnectingSocket implements SocketOwner {
       });
     }
     throw error;
+  }
+
+  private send(
+    socket: RedisSocket,
+    call: ScriptCall,
+    now: number,
+    deadline: number,
+    isAsked: boolean,
+    earlier: Sent | undefined,
+  ): Promise<unknown> {
+    if (call.isOrdered && earlier && earlier.socket !== socket) return earlier.settled.then(() => NOT_SENT);
+    const reply = socket.evaluate(call, now, deadline, isAsked);
+    if (!call.isOrdered) return reply;
+    const settle = (): void => {
+      if (this.ordered === sent) this.ordered = undefined;
+    };
+    const sent = (this.ordered = { socket, settled: reply.then(settle, settle) });
+    return reply;
   }
 
   private isTrusted(socket: RedisSocket, now: number): boolean {

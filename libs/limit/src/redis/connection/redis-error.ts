@@ -31,6 +31,11 @@ export class RedisError extends Error {
     return /^(MOVED|ASK|TRYAGAIN) /.test(this.reply ?? '');
   }
 
+  /** The call is sure not to have run. Other errors may be a proxy's, which only gave up waiting for the answer. */
+  get isTurnedAway(): boolean {
+    return this.isRedirection || this.isAboutSlots || (this.reply ?? '').startsWith('NOPERM ');
+  }
+
   /** The keys cannot share a script, as they lie in different slots or in one that is moving. The call has not run. */
   get isAboutSlots(): boolean {
     return /CROSSSLOT|^TRYAGAIN |same slot/.test(this.reply ?? '');

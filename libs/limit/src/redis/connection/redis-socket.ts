@@ -53,7 +53,7 @@ export class RedisSocket {
 
   constructor(
     readonly endpoint: Endpoint,
-    private readonly timing: Pick<Timing, 'clock' | 'timeoutMs'>,
+    private readonly timing: Timing,
     private readonly owner?: SocketOwner,
   ) {
     this.openedAt = this.activeAt = timing.clock.now();
@@ -97,7 +97,9 @@ export class RedisSocket {
     isCached = true,
   ): Promise<unknown> {
     const { script, keys, args } = call;
-    const { client } = this;
+    const { client, timing } = this;
+    // Redis is not to blame for a deadline that passed while the process did not run.
+    if (timing.freezes.hasThawedSince(deadline, now)) deadline = deadlineOf(timing, now);
     if (isAsked) client.asking().catch(() => {});
     const name = isCached ? 'evalsha' : 'eval';
     const all = [isCached ? script.sha : script.source, keys.length, ...keys, ...args];
@@ -105,7 +107,7 @@ export class RedisSocket {
     this.expect(deadline, now);
     return command.then(this.answered, (cause: Error) => {
       if (isCached && isReply(cause) && cause.message.startsWith('NOSCRIPT')) {
-        const again = this.evaluate(call, this.timing.clock.now(), deadline, isAsked, false);
+        const again = this.evaluate(call, timing.clock.now(), deadline, isAsked, false);
         return this.answered(again);
       }
       const error = this.explain(cause);

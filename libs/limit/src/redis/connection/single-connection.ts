@@ -41,8 +41,8 @@ export class SingleConnection extends Connection {
     return this.master.isUp;
   }
 
-  run(call: ScriptCall): Promise<unknown> {
-    const reply = this.master.run(call);
+  run(call: ScriptCall, deadline?: number): Promise<unknown> {
+    const reply = this.master.run(call, false, deadline);
     if (this.isCluster || call.keys.length === 1) return reply;
     // A proxy may mind only keys on different shards, and those of the check can lie on one.
     return reply.catch((error: RedisError) => {

@@ -127,7 +127,9 @@ export class Batch {
       });
       args.push(`${listed}]`);
     }
-    return { script: DECIDE, keys, args, isSplittable: keys.length > 1 };
+    // A calendar window takes a writer's latest batch as proof that it has had the earlier ones.
+    const isOrdered = this.noted.some(({ operation }) => operation.rule.periods);
+    return { script: DECIDE, keys, args, isSplittable: keys.length > 1, isOrdered };
   }
 
   /** Takes the steps that Redis took, to fill in each call. Gives the rules whose keys held something else. */

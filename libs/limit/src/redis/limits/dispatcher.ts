@@ -6,6 +6,8 @@ import type { KeyRef } from '../../storage/operation.js';
 import type { Clock } from '../../time/clock.js';
 import type { Connection } from '../connection/connection.js';
 import type { RedisError } from '../connection/redis-error.js';
+import { NOT_SENT } from '../connection/script.js';
+import { deadlineOf } from '../connection/timing.js';
 import { redisKey } from '../keys.js';
 import { Batch, Call, type Cell } from './batch.js';
 import type { Fate, Note } from './note.js';
@@ -72,7 +74,8 @@ export class Dispatcher {
     }
   };
 
-  private send(batch: Batch, sending = 1): void {
+  /** Its callers have one deadline, however often it is sent. */
+  private send(batch: Batch, deadline = deadlineOf(this.connection), sending = 1): void {
     const { connection, owner, writer } = this;
     const sentAt = this.clock.now();
     const sequence = ++this.sequence;
@@ -82,6 +85,11 @@ export class Dispatcher {
       owner.failed(batch.calls, doubt);
       batch.finish();
     };
+    const sendAfresh = (): void => {
+      finishNotes('did-not-run');
+      if (sending < MOST_SENDINGS) this.send(batch, deadline, sending + 1);
+      else fail();
+    };
     const head = notes.length > 0 ? [writer, sequence, slotsChannel(connection)] : undefined;
     const call = batch.toCall(
       sentAt + this.skewMs,
@@ -89,15 +97,13 @@ export class Dispatcher {
       head && { head, numbers: notes.map(({ numbers }) => numbers) },
     );
 
-    connection.decide(call).then(
+    connection.decide(call, deadline).then(
       (answer) => {
+        if (answer === NOT_SENT) return sendAfresh();
         const reply = answer as Buffer;
         if (!this.testClock) this.skewMs = reply.readDoubleLE(0) - this.clock.now();
         // A calendar window has turned on the way, or Redis's clock is not where it was thought to be.
-        if (reply.length === 8) {
-          finishNotes('did-not-run');
-          return sending < MOST_SENDINGS ? this.send(batch, sending + 1) : fail();
-        }
+        if (reply.length === 8) return sendAfresh();
         for (const { id } of batch.replay(reply))
           this.warnings.once(
             `A key under ${connection.prefix}${id}: held a foreign value, and starts afresh`,
@@ -107,15 +113,15 @@ export class Dispatcher {
         batch.finish();
       },
       (error: RedisError) => {
-        finishNotes(error.reply ? 'did-not-run' : 'in-doubt');
-        if (call.isSplittable && error.isAboutSlots) void this.sendKeyByKey(batch);
+        finishNotes(error.isTurnedAway ? 'did-not-run' : 'in-doubt');
+        if (call.isSplittable && error.isAboutSlots) void this.sendKeyByKey(batch, deadline);
         else fail(error.reply ? undefined : sequence);
       },
     );
   }
 
   /** While a hash slot moves, Redis runs only scripts of one key. */
-  private async sendKeyByKey(whole: Batch): Promise<void> {
+  private async sendKeyByKey(whole: Batch, deadline: number): Promise<void> {
     const batches = new KeyMap<Batch>();
     const parts = whole.calls.map(({ operations, isCatchUp }) =>
       operations.map((operation) => {
@@ -128,7 +134,7 @@ export class Dispatcher {
         return part;
       }),
     );
-    await Promise.all(batches.values().map((batch) => (this.send(batch), batch.finished)));
+    await Promise.all(batches.values().map((batch) => (this.send(batch, deadline), batch.finished)));
     whole.calls.forEach((call, i) => (call.outcomes = parts[i].map(({ outcomes }) => outcomes[0])));
     whole.finish();
   }

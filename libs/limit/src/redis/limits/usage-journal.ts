@@ -1,5 +1,6 @@
 import { Warnings } from '../../log.js';
 import { KeyMap } from '../../storage/key-map.js';
+import type { Period } from '../../storage/key-state.js';
 import type { KeyRef, Operation } from '../../storage/operation.js';
 import type { Outcome } from '../../storage/outcome.js';
 import { ownRef } from '../../storage/stored-key.js';
@@ -14,10 +15,31 @@ interface Part {
   sequence: number | undefined;
   amount: number;
   readonly chargedAt: number;
+  readonly period: Period;
 }
 
 interface Usage extends KeyRef {
   parts: Part[];
+  /** In order, the batches that carried its parts and may have run, or may yet. */
+  carriers: number[];
+}
+
+function addPart({ parts }: Usage, part: Part): void {
+  const { startsAt, endsAt } = part.period;
+  const twin = parts.findLast(
+    ({ sequence, chargedAt }) => sequence === part.sequence && chargedAt >= startsAt && chargedAt < endsAt,
+  );
+  if (twin) twin.amount += part.amount;
+  else parts.push(part);
+}
+
+/** Hands the parts of a batch that did not run to the next, or each rejected batch would leave one more part. */
+function passOn(usage: Usage, sequence: number): void {
+  const own = usage.parts.filter((part) => part.sequence === sequence);
+  usage.parts = usage.parts.filter((part) => part.sequence !== sequence);
+  usage.carriers = usage.carriers.filter((carrier) => carrier !== sequence);
+  const next = usage.carriers.find((carrier) => carrier > sequence);
+  for (const part of own) addPart(usage, Object.assign(part, { sequence: next }));
 }
 
 /** What calendar windows have admitted without Redis, until Redis has added it. */
@@ -44,12 +66,8 @@ export class UsageJournal {
     if (outcome.verdict !== 'charged') return;
     const usage = this.byKey.get(operation) ?? this.begin(operation);
     const chargedAt = (origin ?? outcome).at;
-    const { startsAt, endsAt } = (origin ?? outcome).period ?? rule.periods!.at(chargedAt);
-    const part = usage?.parts.findLast(
-      (each) => each.sequence === doubt && each.chargedAt >= startsAt && each.chargedAt < endsAt,
-    );
-    if (part) part.amount += amount;
-    else usage?.parts.push({ sequence: doubt, amount, chargedAt });
+    const period = (origin ?? outcome).period ?? rule.periods!.at(chargedAt);
+    if (usage) addPart(usage, { sequence: doubt, amount, chargedAt, period });
   }
 
   /** Every batch on a key carries all its parts, so whichever batch runs has added them. */
@@ -57,9 +75,11 @@ export class UsageJournal {
     const usage = this.size > 0 ? this.byKey.get(ref) : undefined;
     if (!usage) return NOTHING_TO_ADD;
     const carried = new Set(usage.parts);
+    usage.carriers.push(sequence);
     return {
       numbers: usage.parts.flatMap((part) => [(part.sequence ??= sequence), part.amount, part.chargedAt]),
       finish: (fate) => {
+        if (fate === 'did-not-run') passOn(usage, sequence);
         if (fate !== 'ran') return;
         usage.parts = usage.parts.filter((part) => !carried.has(part));
         if (usage.parts.length === 0 && this.byKey.get(usage) === usage) this.byKey.delete(usage);
@@ -86,7 +106,7 @@ export class UsageJournal {
       );
       return undefined;
     }
-    const usage = { ...ownRef(ref), parts: [] };
+    const usage = { ...ownRef(ref), parts: [], carriers: [] };
     this.byKey.set(usage, usage);
     return usage;
   }

@@ -1,7 +1,7 @@
 // Single figures, each taken in a fresh process that was started with --expose-gc.
 import assert from 'node:assert/strict';
-import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
 import { Redis } from 'ioredis';
 import { breakers } from './contenders/breakers.js';
 import { fill } from './contenders/limiter.js';
@@ -28,15 +28,26 @@ async function tidyUp() {
   await sleep(500);
 }
 
-/** The longest gap, in ms, between the ticks of a 1 ms timer during `work`. Garbage collection is part of it. */
-async function longestHold(work) {
-  const delays = monitorEventLoopDelay({ resolution: 1 });
-  delays.enable();
-  await sleep(5);
+/** The longest gap, in ms, between the ticks of a 1 ms timer during `work`. `lessCollector` takes its pauses out. */
+async function longestHold(work, { lessCollector }) {
+  const pauses = [];
+  const collections = new PerformanceObserver((list) => pauses.push(...list.getEntries()));
+  if (lessCollector) {
+    // Node reports no step of incremental marking, so all marking is moved into the pauses.
+    setFlagsFromString('--no-incremental-marking');
+    collections.observe({ type: 'gc' });
+  }
+  const ticks = [performance.now()];
+  const ticker = setInterval(() => ticks.push(performance.now()), 1);
   await work();
   await sleep(5);
-  delays.disable();
-  return delays.max / 1e6;
+  clearInterval(ticker);
+  collections.disconnect();
+
+  const gaps = ticks.slice(1).map((tick, i) => tick - ticks[i]);
+  for (const { startTime, duration } of pauses)
+    gaps[ticks.findLastIndex((tick) => tick <= startTime)] -= duration;
+  return gaps.reduce((a, b) => Math.max(a, b));
 }
 
 const callsSeen = async (limiter, key) => LIMIT - 1 - limiter.remaining(await limiter.call(key));
@@ -51,26 +62,26 @@ export async function bytesPerKey(name) {
   return (full - empty) / MILLION;
 }
 
-export async function fillHold(name) {
+export async function fillHold(name, load) {
   const keys = addresses(MILLION);
   const limiter = await limiters[name](LIMIT);
   await tidyUp();
-  return longestHold(() => fill(limiter, keys));
+  return longestHold(() => fill(limiter, keys), load);
 }
 
-export async function evictionHold(name) {
+export async function evictionHold(name, load) {
   const keys = addresses(2.5 * MILLION);
   const [first, later] = [keys.slice(0, MILLION), keys.slice(MILLION)];
   const limiter = await limiters[name](LIMIT);
   await fill(limiter, first);
   await tidyUp();
-  const hold = await longestHold(() => fill(limiter, later));
+  const hold = await longestHold(() => fill(limiter, later), load);
   assert.equal(await callsSeen(limiter, later.at(-1)), 1, 'the newest key is remembered');
   assert.equal(await callsSeen(limiter, first[0]), 0, 'the oldest key is forgotten');
   return hold;
 }
 
-export async function sweepHold() {
+export async function sweepHold(_, load) {
   const refillMs = 8000;
   const keys = addresses(MILLION);
   const limiter = await startLimiter({ rate: `1/${refillMs}ms` });
@@ -80,10 +91,10 @@ export async function sweepHold() {
   assert.equal((await limiter.peek(keys[0])).allowed, false, 'no key is refilled before all are stored');
 
   // A sweep shows only in the memory that it frees. Measuring that holds the loop, so it is done between watches.
-  let hold = await longestHold(() => sleep(refillMs));
+  let hold = await longestHold(() => sleep(refillMs), load);
   for (let watches = 0; liveBytes() - empty > (full - empty) / 10; watches++) {
     assert.ok(watches < 20, 'idle keys are swept within a minute');
-    hold = Math.max(hold, await longestHold(() => sleep(3000)));
+    hold = Math.max(hold, await longestHold(() => sleep(3000), load));
   }
   assert.equal((await limiter.peek(keys[0])).allowed, true, 'a swept key is refilled');
   return hold;

@@ -51,8 +51,10 @@ export const gauge = (id, work, unit, probe, entrants, atMost = null) => ({
   })),
 });
 
+const HOLDS = [{}, { label: "the same, less the garbage collector's pauses", load: { lessCollector: true } }];
+
 /** One hiccup of the machine sets a longest hold, so it is taken in several processes. */
 export const hold = (id, during, probe, atMost) => ({
-  ...gauge(id, `Longest event-loop hold while ${during}`, 'ms', probe, [{}], atMost),
+  ...gauge(id, `Longest event-loop hold while ${during}`, 'ms', probe, HOLDS, atMost),
   runs: 3,
 });

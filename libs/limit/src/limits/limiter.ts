@@ -110,8 +110,8 @@ export class Limiter implements RateLimiter {
       const maxWaitMs = options && readMaxWait(options.maxWait);
       options?.signal?.throwIfAborted();
       const decision = this.admission.admitAtOnce(this.limit, key, cost, (maxWaitMs ?? defaultWaitMs) > 0);
-      // Reading a field shows V8 the object's shape, which spares the promise its search for a `then`.
-      if (decision?.name !== undefined) return Promise.resolve(decision);
+      // Reading a field (without `?.`) shows V8 the object's shape, which spares the promise its search for a `then`.
+      if (decision && decision.name !== undefined) return Promise.resolve(decision);
       return this.admit(
         this.limit.claim('take', key, cost, maxWaitMs, defaultWaitMs),
         options ?? WITHOUT_SIGNAL,

@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 
 const MOST_IN_FIRST = 32_768;
-const SHARD_BITS = 6;
+const SHARD_BITS = 8;
 
 /**
  * Finds a key's row. One `Map` is fastest, but deleting makes it rehash, and at a million keys that holds the event

@@ -3,7 +3,7 @@ import type { Timer } from '../../time/timer-heap.js';
 import type { KeyTable } from './key-table.js';
 
 /** Rows that one turn of the sweep looks at: little work, even before V8 has compiled it. */
-const SLICE = 1024;
+const SLICE = 256;
 const LEAST_PAUSE_MS = 1000;
 
 /** Removes idle keys from all tables, on one timer. */

@@ -41,8 +41,19 @@ export class Workload {
   async stop() {
     this.#ending.abort();
     while (this.#pending.size > 0) await Promise.all(this.#pending);
-    for (const replica of this.replicas)
-      this.record.endStates.push({ replica: replica.name, ...(await this.#read(replica, 'state')) });
+    // A host whose last calls fell into an outage of Redis keeps the fleet's open record, until a call probes it.
+    const stillOpen = new Set((await this.#readStates()).flatMap(({ openKeys }) => openKeys));
+    await this.#sendFor(1000, ...[...stillOpen].map((host) => webhookStream(host, 'revisited')));
+    this.record.endStates.push(...(await this.#readStates()));
+  }
+
+  #readStates() {
+    return Promise.all(
+      this.replicas.map(async (replica) => ({
+        replica: replica.name,
+        ...(await this.#read(replica, 'state')),
+      })),
+    );
   }
 
   async #visit(customer) {

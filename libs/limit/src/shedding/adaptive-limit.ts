@@ -58,7 +58,7 @@ export class AdaptiveLimit {
 
   /** Starts a call, with or without room. */
   enter(workload: Workload, now = this.clock.now()): Slot {
-    const slot = { workload, startedAt: now, concurrency: this.inFlight++ };
+    const slot = { workload, at: now, concurrency: this.inFlight++, isRunning: true };
     workload.running.add(slot);
     if (this.isLimited(workload)) this.controller!.move(1, now);
     return slot;
@@ -66,11 +66,11 @@ export class AdaptiveLimit {
 
   /** Ends a call that has had its answer, good or bad, and learns from its latency. */
   leave(slot: Slot): void {
-    const { workload, startedAt, concurrency } = slot;
+    const { workload, at, concurrency } = slot;
     const { baseline } = workload;
     const { controller } = this;
     const now = this.clock.now();
-    const latencyMs = now - startedAt;
+    const latencyMs = now - at;
     this.cancel(slot, now);
     workload.answer(latencyMs, now);
 
@@ -88,7 +88,9 @@ export class AdaptiveLimit {
 
   /** Ends a call that tells nothing of latency, such as one that never ran. */
   cancel(slot: Slot, now = this.clock.now()): void {
-    if (!slot.workload.running.delete(slot)) return;
+    if (!slot.isRunning) return;
+    slot.isRunning = false;
+    slot.workload.running.remove(slot);
     this.inFlight--;
     if (this.isLimited(slot.workload)) this.controller!.move(-1, now);
   }

@@ -1,3 +1,4 @@
+import { type Listed, OrderedList } from '../ordered-list.js';
 import { Baseline } from './baseline.js';
 
 const LEAST_PATIENCE_MS = 2000;
@@ -8,19 +9,19 @@ const FEWEST_ANSWERS = 20;
 const TELLING_PROMPT_ANSWERS = 20;
 const TELLING_DELAYED_ANSWERS = 5;
 
-/** One running call. */
-export interface Slot {
+/** One call, which began `at` that time. */
+export interface Slot extends Listed<Slot> {
   readonly workload: Workload;
-  readonly startedAt: number;
   /** The calls that were running under the same limit when it began. */
   readonly concurrency: number;
+  isRunning: boolean;
 }
 
 /** Calls that take about as long as each other, such as those of one route. */
 export class Workload {
   readonly baseline = new Baseline();
-  /** Oldest first. */
-  readonly running = new Set<Slot>();
+  /** Not a `Set`, which would make a new table every few requests. */
+  readonly running = new OrderedList<Slot>();
   /** Its dependency has stopped answering altogether, so there is no latency to go by. */
   isStalled = false;
   private hasTrial = false;
@@ -66,15 +67,13 @@ export class Workload {
   review(now: number): Slot[] {
     const patienceMs = Math.max(LEAST_PATIENCE_MS, 2 * this.slowestMs);
     const overdue: Slot[] = [];
-    for (const slot of this.running) {
-      if (now - slot.startedAt < patienceMs) break;
+    for (let slot = this.running.first; slot && now - slot.at >= patienceMs; slot = slot.next)
       overdue.push(slot);
-    }
     this.hasTrial = true;
     this.isStalled =
       overdue.length >= TELLING_OVERDUE &&
       now - this.answeredAt >= patienceMs &&
       this.baseline.answers >= FEWEST_ANSWERS;
-    return overdue.filter(({ startedAt }) => now - startedAt > 2.5 * patienceMs);
+    return overdue.filter(({ at }) => now - at > 2.5 * patienceMs);
   }
 }

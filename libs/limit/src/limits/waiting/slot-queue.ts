@@ -1,7 +1,7 @@
 import type { LimitStore } from '../../storage/limit-store.js';
 import { type KeyRef, operationOn } from '../../storage/operation.js';
 import type { Rule } from '../../storage/rule.js';
-import { type Listed, OrderedList } from './ordered-list.js';
+import { type Listed, OrderedList } from '../../ordered-list.js';
 
 /** A caller's place in the queue, by the time of its arrival. */
 export interface Place extends Listed<Place> {

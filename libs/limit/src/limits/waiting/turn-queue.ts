@@ -3,7 +3,7 @@ import { type KeyRef, type Operation, operationOn } from '../../storage/operatio
 import type { Outcome } from '../../storage/outcome.js';
 import type { Rule } from '../../storage/rule.js';
 import type { Timer } from '../../time/timer-heap.js';
-import { type Listed, OrderedList } from './ordered-list.js';
+import { type Listed, OrderedList } from '../../ordered-list.js';
 
 /** Lateness up to this is a timer's ordinary jitter. */
 const JITTER_MS = 20;

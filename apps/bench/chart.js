@@ -56,7 +56,10 @@ export function chart(races) {
 
   const grid = Array.from({ length: most - least + 1 }, (_, i) => 2 ** (least + i)).flatMap((tick) => [
     `<path class="${tick === 1 ? 'ink' : 'grid'}" d="M${x(tick)} ${TOP}V${y}"/>`,
-    `<text x="${x(tick)}" y="${TOP - 6}" text-anchor="middle">${tick}×</text>`,
+    // There is room to label every other line.
+    ...(Math.log2(tick) % 2 === 0
+      ? [`<text x="${x(tick)}" y="${TOP - 6}" text-anchor="middle">${tick}×</text>`]
+      : []),
   ]);
 
   return svg(TITLE, y + 12, [...grid, ...shapes]);

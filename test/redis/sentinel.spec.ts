@@ -42,6 +42,21 @@ test('a planned failover is followed before the old master is demoted, and costs
   expect(app.events).toEqual([]);
 });
 
+test('a connection that the promotion kills is made again, and costs no outage', async () => {
+  const { options, replica, sentinel } = await forThisTest(startSentinel({ downAfterMs: 20_000 }));
+  const proxy = await forThisTest(startProxy(replica));
+  const natMap = { [`${replica.host}:${replica.port}`]: { host: proxy.host, port: proxy.port } };
+  const app = await startApp({ ...options, natMap }, LIMITS, { onStorageError: 'deny' });
+  await eventually(async () => (await sentinel.call('CLIENT', 'LIST')).includes('cmd=subscribe'));
+
+  const killed = proxy.dropReply();
+  await eventually(() => sentinel.call('SENTINEL', 'FAILOVER', options.name));
+  await killed;
+
+  expect(await app.take()).toMatchObject({ allowed: true, degraded: false });
+  expect(app.events).toEqual([]);
+});
+
 test('Sentinels that were discovered are still asked once the listed one is gone', async () => {
   const { options, master, sentinel, addSentinel } = await forThisTest(
     startSentinel({ downAfterMs: 20_000 }),

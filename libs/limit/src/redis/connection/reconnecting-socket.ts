@@ -31,6 +31,8 @@ export interface Purpose {
 /** Calls that wait, for a socket to be opened or tested, until there is one or an outage. */
 interface Wait {
   readonly over: Promise<void>;
+  /** A server that is being promoted kills its clients, and rejects writes until then. So one failure is no outage. */
+  isForSwitch?: boolean;
   end(): void;
 }
 
@@ -99,7 +101,7 @@ export class ReconnectingSocket implements SocketOwner {
   reconnect(): void {
     void this.retire();
     this.abandonAttempt();
-    if (!this.outage && !this.wait) this.holdCalls(this.timing.timeoutMs);
+    if (!this.outage) (this.wait ?? this.holdCalls(this.timing.timeoutMs)).isForSwitch = true;
     void this.connect();
   }
 
@@ -204,6 +206,7 @@ export class ReconnectingSocket implements SocketOwner {
     // The check of the old socket may yet pass.
     if (this.socket) return;
     if (this.wait && this.hasFrozen()) void this.connect();
+    else if (this.wait?.isForSwitch) this.after(FIRST_RETRY_MS, () => this.attempt || this.connect());
     else this.fail(cause);
   }
 

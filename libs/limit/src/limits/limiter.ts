@@ -58,7 +58,9 @@ export class Limiter implements RateLimiter {
   }
 
   async peek(key: string | number, options?: PeekOptions): Promise<Receipt> {
-    const isPrevious = options !== undefined && parse(peekSchema, options, 'peek').period === 'previous';
+    // A number is the index that `keys.map(peek)` passes.
+    const hasOptions = options !== undefined && typeof options !== 'number';
+    const isPrevious = hasOptions && parse(peekSchema, options, 'peek').period === 'previous';
     const receipt = await after(this.limit.claim('peek', readKey(key), 1), (claim) =>
       this.admission.peek(claim),
     );

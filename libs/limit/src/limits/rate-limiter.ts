@@ -55,6 +55,8 @@ export interface RateLimiter {
   acquire(key: string | number, options?: TakeOptions): Promise<number>;
   /** The decision for a cost of 1, with the balance as it stands. Spends nothing. */
   peek(key: string | number, options?: PeekOptions): Promise<Decision>;
+  /** The same with no options, so that a bound `peek` can be given to `map`. */
+  peek(key: string | number): Promise<Decision>;
   /** Restores the key's whole allowance, and ends its block. */
   reset(key: string | number): Promise<void>;
   /** Refuses the key for `duration`, unless it is already blocked for longer. */

@@ -9,7 +9,7 @@ import { promisify } from 'node:util';
 import axios from 'axios';
 import OpenAI from 'openai';
 import { RateLimitException } from 'nestjs-limit';
-import { retryAfterMs } from '../../libs/limit/src/breakers/retry-after.js';
+import { retryAfterMs } from '../../libs/limit/src/breakers/retry/retry-after.js';
 
 const HOST = '127.0.0.1';
 const NOW = Date.parse('2030-01-06T08:00:00Z');

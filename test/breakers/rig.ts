@@ -1,9 +1,9 @@
 import { Logger } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { BreakerRegistry } from '../../libs/limit/src/breakers/breaker-registry.js';
-import { callForPromise } from '../../libs/limit/src/breakers/call-for-promise.js';
-import { StreamCall } from '../../libs/limit/src/breakers/stream-call.js';
-import { policyOf } from '../../libs/limit/src/breakers/work.js';
+import { callForPromise } from '../../libs/limit/src/breakers/call/call-for-promise.js';
+import { StreamCall } from '../../libs/limit/src/breakers/call/stream-call.js';
+import { policyOf } from '../../libs/limit/src/breakers/call/work.js';
 import { breakerSchema, hedgeSchema, retrySchema } from '../../libs/limit/src/config/breaker-schema.js';
 import { Runtime } from '../../libs/limit/src/runtime.js';
 import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';

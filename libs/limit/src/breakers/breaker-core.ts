@@ -9,13 +9,13 @@ import type { CallEvent, CallType, TraceEvent } from '../events.js';
 import type { LimitException } from '../exceptions.js';
 import { LiveOverride } from '../live-override.js';
 import type { Runtime } from '../runtime.js';
-import { BreakerCircuits } from './breaker-circuits.js';
+import { BreakerCircuits } from './circuit/breaker-circuits.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
-import { BucketClock } from './bucket-clock.js';
-import { Latency } from './latency.js';
-import type { Outcome } from './outcome.js';
-import { Partition } from './partition.js';
-import { RetryBudget } from './retry-budget.js';
+import { BucketClock } from './circuit/bucket-clock.js';
+import { Latency } from './latency/latency.js';
+import type { Outcome } from './call/outcome.js';
+import { Partition } from './circuit/partition.js';
+import { RetryBudget } from './retry/retry-budget.js';
 
 type Details = Pick<CallEvent, 'durationMs' | 'error' | 'attempt' | 'delayMs'>;
 

@@ -3,9 +3,9 @@ import type { Duration } from '../config/value-types.js';
 import type { CircuitState } from '../events.js';
 import type { AttemptContext, Breaker, BreakerStats, ExecuteOptions, FleetStats } from './breaker.js';
 import type { BreakerCore } from './breaker-core.js';
-import { callForPromise } from './call-for-promise.js';
-import { policyFor } from './execute-options.js';
-import type { RunningAttempt, Work } from './work.js';
+import { callForPromise } from './call/call-for-promise.js';
+import { policyFor } from './call/execute-options.js';
+import type { RunningAttempt, Work } from './call/work.js';
 
 class Context implements AttemptContext {
   readonly attempt: number;

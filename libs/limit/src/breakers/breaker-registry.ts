@@ -6,7 +6,7 @@ import { type Breaker, CircuitBreakers } from './breaker.js';
 import { BreakerCore } from './breaker-core.js';
 import { BreakerHandle } from './breaker-handle.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
-import { readCircuitKey } from './circuit-key.js';
+import { readCircuitKey } from './circuit/circuit-key.js';
 
 /** Every breaker of one app, by name. */
 export class BreakerRegistry extends CircuitBreakers {

@@ -1,7 +1,7 @@
 import { BulkheadFullException } from '../../exceptions.js';
 import type { Slot } from '../../shedding/adaptive-limit.js';
-import { AdaptiveBulkhead } from '../adaptive-bulkhead.js';
-import type { Outcome } from '../outcome.js';
+import { AdaptiveBulkhead } from './adaptive-bulkhead.js';
+import type { Outcome } from '../call/outcome.js';
 import { type Applicant, FREE, type Step, type Ticket } from './step.js';
 
 /** Under `maxConcurrent: 'auto'`, takes a slot of the adaptive limit, or queues for one. */

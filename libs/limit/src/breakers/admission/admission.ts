@@ -1,6 +1,6 @@
 import { LimitException } from '../../exceptions.js';
-import type { Outcome } from '../outcome.js';
-import type { CallSetup } from '../work.js';
+import type { Outcome } from '../call/outcome.js';
+import type { CallSetup } from '../call/work.js';
 import { adaptiveStep } from './adaptive-step.js';
 import { bulkheadStep } from './bulkhead-step.js';
 import { circuitStep } from './circuit-step.js';

@@ -1,8 +1,8 @@
 import { CircuitOpenException } from '../../exceptions.js';
 import type { Timer } from '../../time/timer-heap.js';
-import type { Permit } from '../gate.js';
-import type { Outcome } from '../outcome.js';
-import { type CallSetup, timeoutOf } from '../work.js';
+import type { Permit } from '../circuit/gate.js';
+import type { Outcome } from '../call/outcome.js';
+import { type CallSetup, timeoutOf } from '../call/work.js';
 import { paceStep } from './pace-step.js';
 import type { Applicant, Step, Ticket } from './step.js';
 

@@ -1,6 +1,6 @@
 import type { LimitException } from '../../exceptions.js';
-import type { Outcome } from '../outcome.js';
-import type { CallSetup } from '../work.js';
+import type { Outcome } from '../call/outcome.js';
+import type { CallSetup } from '../call/work.js';
 
 /** An attempt that asks to start. */
 export interface Applicant {

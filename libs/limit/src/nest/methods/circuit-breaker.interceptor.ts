@@ -8,9 +8,9 @@ import {
 } from '@nestjs/common';
 import { catchError, defer, finalize, mergeAll, Observable } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
-import { isHandlerFault } from '../../breakers/failures.js';
-import { StreamCall } from '../../breakers/stream-call.js';
-import { policyOf, type Work } from '../../breakers/work.js';
+import { isHandlerFault } from '../../breakers/failures/failures.js';
+import { StreamCall } from '../../breakers/call/stream-call.js';
+import { policyOf, type Work } from '../../breakers/call/work.js';
 import { BulkheadFullException, LimitException } from '../../exceptions.js';
 import { HANDLER_BREAKERS } from '../tokens.js';
 import { refuse, transportOf } from '../transports/index.js';

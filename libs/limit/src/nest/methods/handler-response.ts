@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
-import type { OnResponseBegun } from '../../breakers/work.js';
+import type { OnResponseBegun } from '../../breakers/call/work.js';
 import { type Handler, kindOf } from '../discovery.js';
 import { type HttpResponse, isCancelled, rawOf } from '../transports/http-response.js';
 

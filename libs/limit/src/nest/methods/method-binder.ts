@@ -1,8 +1,8 @@
 import type { Type } from '@nestjs/common';
 import { BreakerCore } from '../../breakers/breaker-core.js';
 import type { BreakerRegistry } from '../../breakers/breaker-registry.js';
-import { isHandlerFault } from '../../breakers/failures.js';
-import { policyOf } from '../../breakers/work.js';
+import { isHandlerFault } from '../../breakers/failures/failures.js';
+import { policyOf } from '../../breakers/call/work.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
 import { Problems } from '../../config/problems.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';

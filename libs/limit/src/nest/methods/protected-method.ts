@@ -1,11 +1,11 @@
 import { Observable } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
-import { callForPromise } from '../../breakers/call-for-promise.js';
-import { readCircuitKey } from '../../breakers/circuit-key.js';
-import { IteratorCall } from '../../breakers/iterator-call.js';
-import type { Partition } from '../../breakers/partition.js';
-import { StreamCall } from '../../breakers/stream-call.js';
-import type { CallPolicy, RunningAttempt, Work } from '../../breakers/work.js';
+import { callForPromise } from '../../breakers/call/call-for-promise.js';
+import { readCircuitKey } from '../../breakers/circuit/circuit-key.js';
+import { IteratorCall } from '../../breakers/call/iterator-call.js';
+import type { Partition } from '../../breakers/circuit/partition.js';
+import { StreamCall } from '../../breakers/call/stream-call.js';
+import type { CallPolicy, RunningAttempt, Work } from '../../breakers/call/work.js';
 import { PaceExceededException } from '../../exceptions.js';
 import type { Pacer } from '../../limits/pacer.js';
 import type { HttpResponse } from '../transports/http-response.js';

@@ -1,0 +1,192 @@
+import { parse } from '../../config/problems.js';
+import type { Duration } from '../../config/value-types.js';
+import { choice, positiveDuration } from '../../config/values.js';
+import type { CircuitState } from '../../events.js';
+import { StorageUnavailableException } from '../../exceptions.js';
+import { log, show } from '../../log.js';
+import type { Runtime } from '../../runtime.js';
+import type { Fleet, FleetRecord, KeyForce } from '../../storage/fleet.js';
+import type { ChangeInForce } from '../../storage/live-changes.js';
+import { Circuit, type Transition } from './circuit.js';
+import { describeFailure, summarize } from '../failures/failure-summary.js';
+import { FleetLink } from '../fleet/fleet-link.js';
+import { FleetReporter } from '../fleet/fleet-reporter.js';
+import type { Force, Gate } from './gate.js';
+import { type Keyed, KeyedCircuits, type Usable } from './keyed-circuits.js';
+import { SharedCircuit } from '../fleet/shared-circuit.js';
+import { SharedKeyCircuit } from '../fleet/shared-key-circuit.js';
+import { SharedKeys } from '../fleet/shared-keys.js';
+
+const forcedState = choice('open', 'closed');
+const command = choice('open', 'closed', 'reset');
+/** How long a reset stays in the storage, for a replica that is slow to hear of it. */
+const RESET_LINGERS_MS = 10_000;
+
+const whole = (failure: unknown): unknown => failure;
+
+/** The circuits of one breaker: its own and one for each key, each in a partition that the breaker makes. */
+export class BreakerCircuits<Partition extends Usable> {
+  /** The partition of calls without a key. */
+  readonly own: Partition;
+  /** The state that an operator holds for the whole breaker. */
+  forced?: Force;
+  readonly transitions: Record<CircuitState, number> = { closed: 0, open: 0, 'half-open': 0 };
+  private readonly circuit: Circuit | SharedCircuit;
+  private readonly keyed: KeyedCircuits<Partition>;
+  private readonly link: FleetLink | undefined;
+  private readonly sharedKeys: SharedKeys | undefined;
+  /** A key first seen starts in the state that is forced or that the fleet holds, which is no transition. */
+  private isMakingKey = false;
+
+  /** A `passive` breaker shares nothing and takes no commands. */
+  constructor(
+    private readonly breaker: FleetLink['breaker'],
+    private readonly runtime: Runtime,
+    private readonly partitionFor: (key: string | undefined, circuit: Gate) => Partition,
+    passive: boolean,
+  ) {
+    const fleet = passive ? undefined : runtime.session.storage.fleet;
+    const { shared, sharedKeys } = breaker.settings;
+    this.link = fleet && shared ? new FleetLink(breaker, undefined, fleet, runtime) : undefined;
+    this.sharedKeys = fleet && sharedKeys ? new SharedKeys(breaker, fleet.byKey, runtime) : undefined;
+    this.keyed = new KeyedCircuits(breaker, (key) => this.newKeyed(key));
+    const local = this.newCircuit(undefined);
+    this.circuit = fleet && this.link ? this.share(local, this.link, fleet) : local;
+    this.own = partitionFor(undefined, this.circuit);
+    if (this.sharedKeys) this.followKeys(this.sharedKeys);
+    if (!passive) runtime.changes.watch(this.commandId, (change) => this.applyCommand(change));
+  }
+
+  /** How many keyed circuits are kept. */
+  get keyCount(): number {
+    return this.keyed.all.size;
+  }
+
+  /** The partition for a call. The key is one that `readCircuitKey` gave. */
+  get(key: string | undefined): Partition {
+    return key === undefined ? this.own : this.keyed.get(key).partition;
+  }
+
+  /** The partition to read from. Merely looking at a key must not push another one out. */
+  peek(key: string | undefined): Partition {
+    return key === undefined ? this.own : (this.keyed.all.get(key) ?? this.keyed.create(key)).partition;
+  }
+
+  *partitions(): Iterable<Partition> {
+    yield this.own;
+    for (const { partition } of this.keyed.all.values()) yield partition;
+  }
+
+  /** The keys whose circuits are not closed. */
+  openKeys(): string[] {
+    return this.keyed.held.items.filter(({ local }) => local.state !== 'closed').map(({ key }) => key);
+  }
+
+  async force(key: string | undefined, state: 'open' | 'closed', duration: Duration): Promise<void> {
+    state = parse(forcedState, state, 'state');
+    if (key !== undefined) {
+      const force = { state, durationMs: parse(positiveDuration, duration, 'duration') };
+      return this.sharedKeys ? this.closeRecords('forced', key, force) : this.forceOwnKey(key, force);
+    }
+    await this.runtime.change(this.breaker.name, this.commandId, state, duration);
+    if (this.link || this.sharedKeys) await this.closeRecords('forced');
+  }
+
+  async reset(key: string | undefined): Promise<void> {
+    if (key !== undefined) {
+      return this.sharedKeys ? this.closeRecords('reset', key) : this.keyed.all.get(key)?.local.reset();
+    }
+    if (this.link || this.sharedKeys) await this.closeRecords('reset');
+    await this.runtime.change(this.breaker.name, this.commandId, 'reset', RESET_LINGERS_MS);
+  }
+
+  private get commandId(): string {
+    return `force:${this.breaker.name}`;
+  }
+
+  private newCircuit(key: string | undefined): Circuit {
+    const circuit: Circuit = new Circuit(this.breaker, this.runtime.clock, {
+      entered: (transition) => this.announce(key, circuit, transition),
+      keep: key === undefined ? whole : summarize,
+    });
+    return circuit;
+  }
+
+  private newKeyed(key: string): Keyed<Partition> {
+    this.isMakingKey = true;
+    const local = this.newCircuit(key);
+    local.force(this.forced);
+    const shared = this.sharedKeys && new SharedKeyCircuit(local, this.sharedKeys.linkFor(key), this);
+    this.isMakingKey = false;
+    return { key, local, shared, partition: this.partitionFor(key, shared ?? local) };
+  }
+
+  private share(local: Circuit, link: FleetLink, fleet: Fleet): SharedCircuit {
+    const circuit = new SharedCircuit(local, link, new FleetReporter(local, link));
+    this.runtime.onStop(fleet.watch(this.breaker.name, (record) => circuit.follow(record)));
+    this.runtime.onStop(() => circuit.stop());
+    return circuit;
+  }
+
+  /** A key that the fleet holds open or forced gets a circuit in every replica. Any other concerns only its callers. */
+  private followKeys(sharedKeys: SharedKeys): void {
+    const { keyed, runtime } = this;
+    const isHeld = (record: FleetRecord | undefined): boolean =>
+      record !== undefined && (record.state !== 'closed' || record.force !== undefined);
+    runtime.onStop(
+      sharedKeys.watch((key, record) =>
+        (isHeld(record) ? keyed.get(key) : keyed.all.get(key))?.shared!.follow(record),
+      ),
+    );
+    runtime.onStop(() => keyed.all.forEach(({ shared }) => shared!.stop()));
+  }
+
+  private announce(key: string | undefined, { lastFailure }: Circuit, transition: Transition): void {
+    if (this.isMakingKey) return;
+    if (key !== undefined) this.keyed.refile(key);
+    const { from, to, reason, scope } = transition;
+    if (from === to) return;
+    const { name } = this.breaker;
+    const { events, clock } = this.runtime;
+    this.transitions[to]++;
+    const circuit = key === undefined ? show(name) : `${show(name)} for ${show(key)}`;
+    const line = `Circuit ${circuit} went from ${from} to ${to} (${reason}, ${scope})`;
+    if (to !== 'open') log.log(line);
+    else
+      log.warn(lastFailure === undefined ? line : `${line}. Last failure: ${describeFailure(lastFailure)}`);
+    if (!events.breakers.observed) return;
+    events.breakers.next({ at: clock.now(), name, ...(key !== undefined && { key }), ...transition });
+  }
+
+  private applyCommand(change: ChangeInForce | undefined): void {
+    const state = change && parse(command, change.value, this.breaker.name);
+    // A reset lapses too, and that must not end a force that was put on one key since.
+    if (!change && !this.forced) return;
+    this.forced = state === 'open' || state === 'closed' ? { state, endsAt: change!.endsAt } : undefined;
+    const keyed = [...this.keyed.all.values()].map(({ local, shared }) => shared ?? local);
+    for (const circuit of [this.circuit, ...keyed]) {
+      if (state === 'reset') circuit.reset();
+      else circuit.force(this.forced);
+    }
+  }
+
+  private forceOwnKey(key: string, { state, durationMs }: KeyForce): void {
+    const { clock } = this.runtime;
+    const { local } = this.keyed.get(key);
+    const force = { state, endsAt: clock.now() + durationMs };
+    clock.setTimer(force.endsAt, () => local.forced === force && local.force(this.forced));
+    local.force(force);
+  }
+
+  /** Closes the fleet's record of one key, or else all that it has of this breaker. */
+  private async closeRecords(reason: 'forced' | 'reset', key?: string, force?: KeyForce): Promise<void> {
+    const { link, sharedKeys } = this;
+    await this.runtime.session.start();
+    const links = sharedKeys
+      ? (key === undefined ? sharedKeys.keys() : [key]).map((key) => sharedKeys.linkFor(key))
+      : [];
+    if (link && key === undefined) links.push(link);
+    const replies = await Promise.all(links.map((each) => each.send({ type: 'close', reason, force })));
+    if (replies.includes(undefined)) throw new StorageUnavailableException(this.breaker.name);
+  }
+}

@@ -1,0 +1,56 @@
+import { HttpException } from '@nestjs/common';
+import { CallTimeoutException, LimitException } from '../../exceptions.js';
+import { DRIVER_RULES, RULES_BEFORE_STATUS } from './driver-rules.js';
+import { errorChain, type Fields, isError } from './error-chain.js';
+import type { Blame } from './failure-rule.js';
+import { CODE_RULES, isAnswer, statusRule } from './protocol-rules.js';
+
+const RULES = [...RULES_BEFORE_STATUS, statusRule, ...DRIVER_RULES, ...CODE_RULES];
+
+/** The default for `isFailure`: every error, except one that blames the request and not the dependency. */
+export const isDependencyFault = (error: unknown): boolean => isFault(error, false);
+
+/** The default under the interceptor, where a 429 that the handler made itself is its answer to one client. */
+export const isHandlerFault = (error: unknown): boolean => isFault(error, true);
+
+/** Whether a limit or a breaker kept a call from running, which says nothing of the dependency. */
+export const isRefusal = (error: unknown): boolean =>
+  error instanceof LimitException && !(error instanceof CallTimeoutException);
+
+/** The refusal that an error is or wraps, unless a rule knows an error further out. Never throws. */
+export function refusalWithin(error: unknown): unknown {
+  try {
+    const chain = errorChain(error);
+    const depth = chain.findIndex(isRefusal);
+    return depth === -1 || chain.slice(0, depth).some(blameFor) ? undefined : chain[depth];
+  } catch {
+    // A getter of the error threw. The call must still end with its own error.
+    return undefined;
+  }
+}
+
+/** The outermost error that a rule knows decides. Where there is none, all but a deliberate answer is a failure. */
+function isFault(error: unknown, isFromHandler: boolean): boolean {
+  let isDeliberate = false;
+  let isOwnRefusal = false;
+  for (const link of errorChain(error)) {
+    // An answer's payload is part of the answer, but an error that it wraps is not.
+    isDeliberate = isAnswer(link) || (isDeliberate && !isError(link));
+    const blame = blameFor(link);
+    if (blame === 'throttling' && isFromHandler && isOwn(link, isDeliberate)) isOwnRefusal = true;
+    else if (blame) return blame !== 'request';
+  }
+  return !isDeliberate && !isOwnRefusal;
+}
+
+/** An answer with `status: 'error'` came from a `ClientProxy`, and so is another service's. */
+const isOwn = (link: Fields, isDeliberate: boolean): boolean =>
+  link instanceof HttpException || (isDeliberate && link.status !== 'error');
+
+function blameFor(error: Fields): Blame | undefined {
+  for (const rule of RULES) {
+    const blame = rule(error);
+    if (blame) return blame;
+  }
+  return undefined;
+}

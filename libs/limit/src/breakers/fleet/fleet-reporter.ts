@@ -1,0 +1,180 @@
+import { MILLION } from '../../config/values.js';
+import type { Report } from '../../storage/fleet.js';
+import type { Timer } from '../../time/timer-heap.js';
+import type { Circuit } from '../circuit/circuit.js';
+import type { FleetLink } from './fleet-link.js';
+
+export const NO_CALLS: Report = { calls: 0, failures: 0, slowCalls: 0, failuresInARow: 0 };
+
+const TICK_MS = 250;
+/** Beyond this many, failures wait for the tick too: a dependency in trouble must not take Redis with it. */
+const URGENT_PER_TICK = 20;
+/** How old healthy counts may grow, at most. */
+const REFRESH_MS = 2000;
+
+const isFarFrom = (a: number, b: number): boolean => a !== b && Math.max(a, b) >= 2 * Math.min(a, b);
+
+/**
+ * Tells the fleet what a replica sees of a circuit. Signs of trouble go at once, to be judged; healthy counts are
+ * merely stored, and seldom. While its window is empty, it does nothing at all.
+ */
+export class FleetReporter {
+  private sent = NO_CALLS;
+  private sentAt = -Infinity;
+  private sentThisTick = 0;
+  private hasNews = false;
+  private timer: Timer | undefined = undefined;
+  private isSending = false;
+  private isDue = false;
+  private isStopped = false;
+  private failedAloneAt = -Infinity;
+  private refusalToldAt = -Infinity;
+  /** When the pause ends that the fleet may not have heard of. */
+  private untoldPauseEnd = 0;
+  private isTellingPause = false;
+
+  constructor(
+    private readonly local: Circuit,
+    protected readonly link: FleetLink,
+  ) {}
+
+  report(): Report {
+    const { local } = this;
+    // Failures under a forced state must not open the fleet's circuit behind it.
+    if (local.forced) return NO_CALLS;
+    const { window, minimumCalls } = this.link.breaker.settings;
+    const { calls, failures, slowCalls } = local.totals();
+    // An open circuit's window runs empty. Its failed probe speaks for it, or replicas that each opened alone
+    // would never find out about each other.
+    return local.state !== 'closed' && this.now() < this.failedAloneAt + window
+      ? { calls: calls + 1, failures: failures + 1, slowCalls, failuresInARow: minimumCalls }
+      : { calls, failures, slowCalls, failuresInARow: local.failuresInARow };
+  }
+
+  /**
+   * `mayMatter` if the call failed, was slow, or ended a run of failures. A first call is sent at once too: until the
+   * fleet hears of a healthy replica, it has no say in the quorum.
+   */
+  noteCall(mayMatter: boolean): void {
+    this.hasNews = true;
+    if (!this.timer || (mayMatter && this.sentThisTick < URGENT_PER_TICK && this.isUrgent(this.report())))
+      this.sendNow();
+  }
+
+  /** For a probe that this replica made without the fleet. */
+  noteFailedProbe(now: number): void {
+    this.failedAloneAt = now;
+    this.noteCall(true);
+  }
+
+  /** A replica whose calls are refused has none in its window, but must keep its say in the quorum. */
+  noteRefusal(): void {
+    const now = this.now();
+    if (now < this.refusalToldAt + this.link.breaker.settings.window / 2) return;
+    this.refusalToldAt = now;
+    void this.link.send({ type: 'refusing' });
+  }
+
+  notePause(endsAt: number): void {
+    this.untoldPauseEnd = Math.max(this.untoldPauseEnd, endsAt);
+    void this.tellPause();
+  }
+
+  /** For when the fleet may have lost or refused what it was told. */
+  repeat(): void {
+    void this.tellPause();
+    if ((this.link.record?.state ?? 'closed') === 'closed') this.refusalToldAt = -Infinity;
+    this.sendNow();
+  }
+
+  stop(): void {
+    this.isStopped = true;
+    this.link.runtime.clock.clearTimer(this.timer);
+  }
+
+  /** Whether the report could help to open the fleet's circuit. A stray failure among many successes cannot. */
+  protected showsTrouble({ calls, failures, slowCalls, failuresInARow }: Report): boolean {
+    const { failureRate, slowCallRate, minimumCalls, consecutiveFailures } = this.link.breaker.settings;
+    const isHalfway = (count: number, rate: number): boolean =>
+      count > 0 && 2 * count * MILLION >= rate * calls;
+    const runCounts = failuresInARow > 0 && (calls < minimumCalls || consecutiveFailures < Infinity);
+    return runCounts || isHalfway(failures, failureRate) || isHalfway(slowCalls, slowCallRate);
+  }
+
+  private isUrgent(report: Report): boolean {
+    return this.showsTrouble(report) || this.showsTrouble(this.sent);
+  }
+
+  /** One message at a time, since every call under way may come back with a delay of its own. */
+  private async tellPause(): Promise<void> {
+    if (this.isTellingPause) return;
+    this.isTellingPause = true;
+    while (this.untoldPauseEnd > this.now() && !this.local.forced) {
+      const endsAt = this.untoldPauseEnd;
+      if (!(await this.link.send({ type: 'pause', delayMs: Math.ceil(endsAt - this.now()) }))) break;
+      if (this.untoldPauseEnd === endsAt) this.untoldPauseEnd = 0;
+    }
+    this.isTellingPause = false;
+  }
+
+  /** At once, or straight after the report under way. */
+  private sendNow(): void {
+    this.isDue = true;
+    if (!this.isSending) void this.drain();
+  }
+
+  private async drain(): Promise<void> {
+    this.isSending = true;
+    while (this.isDue && !this.isStopped) {
+      this.isDue = this.hasNews = false;
+      const report = this.report();
+      if (report.calls === 0 && this.sent.calls === 0) break;
+      this.sent = report;
+      this.sentAt = this.now();
+      this.sentThisTick++;
+      this.keepTicking();
+      const reply = await this.link.send({ type: this.showsTrouble(report) ? 'report' : 'counts', report });
+      if (reply?.isEarly) this.hasNews = true;
+    }
+    this.isSending = false;
+  }
+
+  /** The breakers of one replica tick together, so that their counts share a script, and apart from other replicas. */
+  private keepTicking(): void {
+    const { clock, replica } = this.link.runtime;
+    if (this.sent.calls === 0) {
+      clock.clearTimer(this.timer);
+      this.timer = undefined;
+      return;
+    }
+    const offset = parseInt(replica.slice(0, 4), 16);
+    const dueAt = (Math.floor((this.now() - offset) / TICK_MS) + 1) * TICK_MS + offset;
+    this.timer ??= clock.setTimer(dueAt, () => this.tick());
+  }
+
+  /** The totals also fall as the window rolls, so ticks go on until it is empty. */
+  private tick(): void {
+    this.timer = undefined;
+    this.sentThisTick = 0;
+    // With no heartbeat, the last report is left to expire.
+    if (!this.hasNews && !this.link.fleet.heartbeat) return;
+    if (this.isWorthSending(this.report())) this.sendNow();
+    else this.keepTicking();
+  }
+
+  private isWorthSending(report: Report): boolean {
+    const { sent } = this;
+    if (!this.hasNews && report.calls === sent.calls) return false;
+    return (
+      this.now() - this.sentAt >= Math.min(REFRESH_MS, this.link.breaker.settings.window / 4) ||
+      isFarFrom(report.calls, sent.calls) ||
+      isFarFrom(report.failures, sent.failures) ||
+      isFarFrom(report.slowCalls, sent.slowCalls) ||
+      this.isUrgent(report)
+    );
+  }
+
+  private now(): number {
+    return this.link.runtime.clock.now();
+  }
+}

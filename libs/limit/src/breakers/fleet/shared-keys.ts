@@ -1,0 +1,64 @@
+import { show } from '../../log.js';
+import type { Runtime } from '../../runtime.js';
+import type {
+  FleetCircuits,
+  FleetMessage,
+  FleetRecord,
+  FleetReply,
+  FleetSender,
+} from '../../storage/fleet.js';
+import { FleetLink } from './fleet-link.js';
+
+/** The fleet's records of one breaker's keys, of which it adds no more than `maxKeys`. */
+export class SharedKeys {
+  private readonly records = new Map<string, FleetRecord>();
+  /** Messages under way that may each add a record. */
+  private additions = 0;
+
+  constructor(
+    private readonly breaker: FleetLink['breaker'],
+    private readonly fleet: FleetCircuits,
+    private readonly runtime: Runtime,
+  ) {}
+
+  get reachable(): boolean {
+    return this.fleet.reachable;
+  }
+
+  get heartbeat(): boolean {
+    return this.fleet.heartbeat;
+  }
+
+  /** `listener` hears first, so that a circuit which it makes starts from the record before. Gives the way to stop. */
+  watch(listener: (key: string, record: FleetRecord | undefined) => void): () => void {
+    return this.fleet.watch(this.breaker.name, (record, key) => {
+      listener(key!, record);
+      if (record) this.records.set(key!, record);
+      else this.records.delete(key!);
+    });
+  }
+
+  /** The keys that have a record. */
+  keys(): string[] {
+    return [...this.records.keys()];
+  }
+
+  linkFor(key: string): FleetLink {
+    const link = new FleetLink(this.breaker, key, this, this.runtime);
+    link.record = this.records.get(key);
+    return link;
+  }
+
+  async send(sender: FleetSender, message: FleetMessage): Promise<FleetReply | undefined> {
+    const mayAdd = !this.records.has(sender.key!) && ['report', 'counts', 'pause'].includes(message.type);
+    if (!mayAdd) return this.fleet.send(sender, message);
+    if (this.records.size + this.additions >= this.breaker.settings.maxKeys) {
+      this.runtime.warnings.once(
+        `More keys of ${show(this.breaker.name)} are failing than its maxKeys; each replica decides alone on the rest`,
+      );
+      return undefined;
+    }
+    this.additions++;
+    return this.fleet.send(sender, message).finally(() => this.additions--);
+  }
+}

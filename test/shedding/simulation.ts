@@ -1,6 +1,6 @@
 // The real control loop, on a model of Node's event loop in virtual time, under seeded Poisson traffic.
 import { Runtime } from '../../libs/limit/src/runtime.js';
-import type { Slot } from '../../libs/limit/src/shedding/adaptive-limit.js';
+import type { Slot } from '../../libs/limit/src/adaptive/adaptive-limit.js';
 import type { EventLoop } from '../../libs/limit/src/shedding/event-loop-gate.js';
 import type { PriorityLevel } from '../../libs/limit/src/shedding/load-shedding.js';
 import { Shedder } from '../../libs/limit/src/shedding/shedder.js';

@@ -1,5 +1,5 @@
 import type { Clock } from '../time/clock.js';
-import { AdaptiveLimit, type Slot, type Workload } from './adaptive-limit.js';
+import { AdaptiveLimit, type Slot, type Workload } from '../adaptive/adaptive-limit.js';
 import { AdmissionQueue, type QueueOwner, type Waiter } from './admission-queue.js';
 
 export interface GroupWaiter extends Waiter {

@@ -1,5 +1,5 @@
 import type { BreakerSettings } from '../../config/breaker-schema.js';
-import { AdaptiveLimit, type Slot, type Workload } from '../../shedding/adaptive-limit.js';
+import { AdaptiveLimit, type Slot, type Workload } from '../../adaptive/adaptive-limit.js';
 import type { Clock } from '../../time/clock.js';
 import type { Timer } from '../../time/timer-heap.js';
 

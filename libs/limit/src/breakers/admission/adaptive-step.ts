@@ -1,5 +1,5 @@
 import { BulkheadFullException } from '../../exceptions.js';
-import type { Slot } from '../../shedding/adaptive-limit.js';
+import type { Slot } from '../../adaptive/adaptive-limit.js';
 import { AdaptiveBulkhead } from './adaptive-bulkhead.js';
 import type { Outcome } from '../call/outcome.js';
 import { type Applicant, FREE, type Step, type Ticket } from './step.js';

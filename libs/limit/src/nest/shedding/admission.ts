@@ -1,7 +1,7 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { SheddingReason } from '../../events.js';
 import { OverloadedException } from '../../exceptions.js';
-import type { Slot } from '../../shedding/adaptive-limit.js';
+import type { Slot } from '../../adaptive/adaptive-limit.js';
 import type { Dismissal, Waiter } from '../../shedding/admission-queue.js';
 import type { PriorityLevel } from '../../shedding/load-shedding.js';
 import type { MaybePromise } from '../../maybe-async.js';

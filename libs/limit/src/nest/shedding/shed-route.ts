@@ -2,7 +2,7 @@ import type { ExecutionContext, Type } from '@nestjs/common';
 import { choiceOf, quoted } from '../../config/values.js';
 import { show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
-import type { Workload } from '../../shedding/adaptive-limit.js';
+import type { Workload } from '../../adaptive/adaptive-limit.js';
 import type { LoadGroup } from '../../shedding/load-group.js';
 import { DEFAULT_GROUP, PRIORITIES, type PriorityLevel } from '../../shedding/load-shedding.js';
 import type { Shedder } from '../../shedding/shedder.js';

@@ -3,7 +3,7 @@ import type { CallType, CircuitState } from '../events.js';
 import type { Totals } from '../storage/fleet.js';
 import type { ChangeInForce } from '../storage/live-changes.js';
 import type { BreakerStats } from './breaker.js';
-import type { Force } from './circuit/gate.js';
+import type { Force } from './circuit/permit.js';
 
 /** All that health, metrics and the dashboard know of a breaker. What is costly to work out is a function. */
 export interface BreakerSnapshot {

@@ -50,7 +50,7 @@ export interface FleetRecord {
 /** A circuit that the fleet holds no record of is closed, and has this id. */
 export const NO_RECORD = '';
 
-export type Verdict = 'passed' | 'failed' | 'ignored';
+export type ProbeResult = 'passed' | 'failed' | 'ignored';
 
 /** What one replica says of one circuit. */
 export type FleetMessage =
@@ -59,7 +59,7 @@ export type FleetMessage =
   | { readonly type: 'refusing' }
   | { readonly type: 'pause'; readonly delayMs: number }
   | { readonly type: 'claim' | 'renew'; readonly lease: string; readonly leaseMs: number }
-  | { readonly type: 'verdict'; readonly lease: string; readonly verdict: Verdict }
+  | { readonly type: 'verdict'; readonly lease: string; readonly verdict: ProbeResult }
   | { readonly type: 'volunteer' }
   | {
       readonly type: 'reopen';

@@ -1,6 +1,6 @@
 import { CircuitOpenException } from '../../exceptions.js';
 import type { Timer } from '../../time/timer-heap.js';
-import type { Permit } from '../circuit/gate.js';
+import type { Permit } from '../circuit/permit.js';
 import type { Outcome } from '../call/outcome.js';
 import { type CallSetup, timeoutOf } from '../call/work.js';
 import { paceStep } from './pace-step.js';

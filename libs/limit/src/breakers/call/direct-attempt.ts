@@ -4,7 +4,7 @@ import type { Timer } from '../../time/timer-heap.js';
 import { leaseOf, recordOutcome, refusal } from '../admission/circuit-step.js';
 import { AttemptSignal } from './attempt-signal.js';
 import type { BreakerCore } from '../breaker-core.js';
-import type { Permit } from '../circuit/gate.js';
+import type { Permit } from '../circuit/permit.js';
 import { judgeError } from '../failures/judge.js';
 import { Outcome, REFUSED, SUCCESS, TIMEOUT, type Verdict } from './outcome.js';
 import type { Partition } from '../circuit/partition.js';

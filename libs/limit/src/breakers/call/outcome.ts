@@ -1,5 +1,5 @@
 import type { CallType } from '../../events.js';
-import type { CountsAs } from '../circuit/gate.js';
+import type { CountsAs } from '../circuit/permit.js';
 
 /** One of the ways in which an attempt can go, and all that follows from it. */
 export interface Verdict {

@@ -11,7 +11,7 @@ import { Circuit, type Transition } from './circuit.js';
 import { describeFailure, summarize } from '../failures/failure-summary.js';
 import { FleetLink } from '../fleet/fleet-link.js';
 import { FleetReporter } from '../fleet/fleet-reporter.js';
-import type { Force, Gate } from './gate.js';
+import type { Force, PermitSource } from './permit.js';
 import { type Keyed, KeyedCircuits, type Usable } from './keyed-circuits.js';
 import { SharedCircuit } from '../fleet/shared-circuit.js';
 import { SharedKeyCircuit } from '../fleet/shared-key-circuit.js';
@@ -42,7 +42,7 @@ export class BreakerCircuits<Partition extends Usable> {
   constructor(
     private readonly breaker: FleetLink['breaker'],
     private readonly runtime: Runtime,
-    private readonly partitionFor: (key: string | undefined, circuit: Gate) => Partition,
+    private readonly partitionFor: (key: string | undefined, circuit: PermitSource) => Partition,
     passive: boolean,
   ) {
     const fleet = passive ? undefined : runtime.session.storage.fleet;

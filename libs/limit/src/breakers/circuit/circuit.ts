@@ -4,7 +4,7 @@ import type { BreakerEvent, CircuitState, TransitionReason } from '../../events.
 import type { Totals } from '../../storage/fleet.js';
 import type { Clock } from '../../time/clock.js';
 import type { FleetStats } from '../breaker.js';
-import type { CountsAs, Force, Gate, Permit } from './gate.js';
+import type { CountsAs, Force, PermitSource, Permit } from './permit.js';
 import { retryAfterMs } from '../retry/retry-after.js';
 import { RollingWindow } from './rolling-window.js';
 
@@ -36,7 +36,7 @@ export interface CircuitOwner {
 }
 
 /** One process's circuit. It sets no timer: the first call after the open time is what starts the probing. */
-export class Circuit implements Gate {
+export class Circuit implements PermitSource {
   forced: Force | undefined = undefined;
   failuresInARow = 0;
   lastFailure: unknown = undefined;

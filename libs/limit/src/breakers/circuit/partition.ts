@@ -1,7 +1,7 @@
 import type { BreakerSettings } from '../../config/breaker-schema.js';
 import type { AdaptiveBulkhead } from '../admission/adaptive-bulkhead.js';
 import { Bulkhead } from '../admission/bulkhead.js';
-import type { Gate } from './gate.js';
+import type { PermitSource } from './permit.js';
 
 /** What a call passes through: the circuit and bulkhead of one key, or those of calls without a key. */
 export class Partition {
@@ -11,7 +11,7 @@ export class Partition {
 
   constructor(
     readonly key: string | undefined,
-    readonly circuit: Gate,
+    readonly circuit: PermitSource,
     breaker: { readonly settings: BreakerSettings },
   ) {
     this.bulkhead = new Bulkhead(breaker);

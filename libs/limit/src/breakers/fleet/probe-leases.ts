@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import type { Verdict } from '../../storage/fleet.js';
+import type { ProbeResult } from '../../storage/fleet.js';
 import type { FleetLink } from './fleet-link.js';
-import type { Permit } from '../circuit/gate.js';
+import type { Permit } from '../circuit/permit.js';
 
 interface Lease {
   readonly id: string;
@@ -14,7 +14,7 @@ export class ProbeLeases {
   verdictsUnderWay = 0;
   private readonly held = new Map<Permit, Lease>();
   /** Verdicts that an outage may have swallowed, by lease. Until they arrive, their leases hold up the fleet. */
-  private readonly undelivered = new Map<string, Verdict>();
+  private readonly undelivered = new Map<string, ProbeResult>();
 
   constructor(
     private readonly link: FleetLink,
@@ -46,7 +46,7 @@ export class ProbeLeases {
     void this.link.send({ type: 'renew', lease: lease.id, leaseMs });
   }
 
-  handBack(permit: Permit, verdict: Verdict): void {
+  handBack(permit: Permit, verdict: ProbeResult): void {
     const lease = this.held.get(permit);
     this.held.delete(permit);
     if (lease) void this.deliver(lease.id, verdict);
@@ -61,7 +61,7 @@ export class ProbeLeases {
     for (const [lease, verdict] of this.undelivered) void this.deliver(lease, verdict);
   }
 
-  private async deliver(lease: string, verdict: Verdict): Promise<void> {
+  private async deliver(lease: string, verdict: ProbeResult): Promise<void> {
     this.undelivered.delete(lease);
     this.verdictsUnderWay++;
     const reply = await this.link.send({ type: 'verdict', lease, verdict });

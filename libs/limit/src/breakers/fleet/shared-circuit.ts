@@ -5,14 +5,14 @@ import { type Circuit, HALF_OPEN_RETRY_MS } from '../circuit/circuit.js';
 import type { FleetLink } from './fleet-link.js';
 import { adopt, mustYield, needsVolunteer, reopening } from './fleet-record.js';
 import type { FleetReporter } from './fleet-reporter.js';
-import type { CountsAs, Force, Gate, Permit } from '../circuit/gate.js';
+import type { CountsAs, Force, PermitSource, Permit } from '../circuit/permit.js';
 import { ProbeLeases } from './probe-leases.js';
 
 /**
  * A replica's side of the fleet's circuit. The local circuit always holds the state in force here: it follows
  * the fleet's record while that is not closed, and decides alone otherwise, and while Redis is unavailable.
  */
-export class SharedCircuit implements Gate {
+export class SharedCircuit implements PermitSource {
   /** Made for the first probe, which most circuits never see. */
   private leases: ProbeLeases | undefined = undefined;
 

@@ -4,7 +4,7 @@ import type { FleetStats } from '../breaker.js';
 import type { Circuit } from '../circuit/circuit.js';
 import type { FleetLink } from './fleet-link.js';
 import { FleetReporter, NO_CALLS } from './fleet-reporter.js';
-import type { Force } from '../circuit/gate.js';
+import type { Force } from '../circuit/permit.js';
 import { SharedCircuit } from './shared-circuit.js';
 
 const hasFaults = ({ failures, slowCalls }: Report): boolean => failures + slowCalls > 0;

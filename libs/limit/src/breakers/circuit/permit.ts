@@ -17,7 +17,7 @@ export interface Force {
 }
 
 /** A circuit as calls see it, whether it is this process's own or the fleet's. */
-export interface Gate {
+export interface PermitSource {
   readonly state: CircuitState;
   /** The cause of a refusal: what last failed here. A keyed circuit keeps a bounded copy. */
   readonly lastFailure: unknown;

@@ -1,7 +1,7 @@
 // The Redis storage has a Lua twin of this file.
 import { KeyState } from './key-state.js';
 import { isQuestion, type KeyRef, type Operation, operationOn } from './operation.js';
-import { Outcome, type Source, type Verdict } from './outcome.js';
+import { Outcome, type Source, type Ruling } from './outcome.js';
 import type { Rule } from './rule.js';
 
 /** Carries out operations on their keys' states as one step: every take is charged, or none is. */
@@ -45,9 +45,7 @@ function delayOf({ kind, rule, amount }: Operation, state: KeyState): number {
   return rule.limit === 0 ? Infinity : rule.algorithm.delay(state, rule, amount);
 }
 
-/** Only a bucket knows when a waiting caller's turn will come. */
-const patienceOf = ({ rule, maxWaitMs }: Operation): number =>
-  rule.algorithm.kind === 'bucket' ? maxWaitMs : 0;
+const patienceOf = ({ rule, maxWaitMs }: Operation): number => (rule.algorithm.reservesTurns ? maxWaitMs : 0);
 
 const refuses = (operation: Operation, state: KeyState, delayMs: number): boolean =>
   (state.blocked > 0 || delayMs > patienceOf(operation)) && isQuestion(operation);
@@ -60,7 +58,7 @@ function conclude(
   source: Source,
 ): Outcome {
   const { kind, rule } = operation;
-  let verdict: Verdict = 'passed';
+  let verdict: Ruling = 'passed';
   if (refuses(operation, state, delayMs)) {
     if (rule.blockForMs > 0) startBlock(operation, state);
     verdict = 'refused';
@@ -84,12 +82,12 @@ function conclude(
 
 /** A caller that goes on to wait for a slot has not been turned away yet. */
 function startBlock({ kind, rule, maxWaitMs }: Operation, state: KeyState): void {
-  if (kind !== 'take' || state.blocked > 0 || (rule.algorithm.kind === 'slots' && maxWaitMs > 0)) return;
+  if (kind !== 'take' || state.blocked > 0 || (rule.algorithm.isHeld && maxWaitMs > 0)) return;
   state.blocked = rule.blockForMs;
   state.changed = true;
 }
 
-function amend({ kind, rule, amount, origin }: Operation, state: KeyState): Verdict {
+function amend({ kind, rule, amount, origin }: Operation, state: KeyState): Ruling {
   const { algorithm } = rule;
   state.changed = true;
   if (kind === 'block') state.blocked = Math.max(state.blocked, amount);

@@ -1,6 +1,6 @@
 import { advance } from './decide.js';
 import { KeyState } from './key-state.js';
-import type { Outcome, Verdict } from './outcome.js';
+import type { Outcome, Ruling } from './outcome.js';
 import type { Rule } from './rule.js';
 
 /**
@@ -9,7 +9,7 @@ import type { Rule } from './rule.js';
  */
 export class InstantTake extends KeyState implements Outcome {
   readonly source = 'storage';
-  verdict: Verdict = 'passed';
+  verdict: Ruling = 'passed';
   rule!: Rule;
   delayMs = 0;
   idleInMs = 0;

@@ -2,6 +2,12 @@ import type { KeyRef, Operation } from './operation.js';
 import type { Outcome } from './outcome.js';
 import type { Rule } from './rule.js';
 
+/** What lets this process hold slots in a shared storage. */
+export interface Lease {
+  /** Aborts if the lease runs out, so that others may have been given the slots. It is made when first read. */
+  readonly signal: AbortSignal;
+}
+
 /** Holds the state of limits' keys. Trouble with a server shows in the outcomes, and never as an error. */
 export interface LimitStore {
   /** Whether other processes can change its keys. */
@@ -18,4 +24,6 @@ export interface LimitStore {
   takeNow(rule: Rule, key: string, amount: number, mayWait: boolean, now?: number): Outcome | undefined;
   /** Calls back whenever a slot of that key may have come free. Gives the way to stop. */
   watchSlots(ref: KeyRef, onFreed: () => void): () => void;
+  /** The lease of the slots that this process holds of a key now. A store in memory needs none. */
+  leaseOf?(ref: KeyRef): Lease | undefined;
 }

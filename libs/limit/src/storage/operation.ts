@@ -39,4 +39,4 @@ export const isQuestion = ({ kind }: Operation): boolean =>
   kind === 'take' || kind === 'peek' || kind === 'check';
 
 export const isRelease = ({ kind, rule }: Operation): boolean =>
-  kind === 'settle' && rule.algorithm.kind === 'slots';
+  kind === 'settle' && rule.algorithm.isHeld === true;

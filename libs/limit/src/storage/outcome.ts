@@ -6,7 +6,7 @@ import type { Rule } from './rule.js';
  * - `passed`: nothing spoke against it, but nothing was spent.
  * - `unavailable`: the storage was, and the limit's policy is `'deny'`.
  */
-export type Verdict = 'charged' | 'passed' | 'refused' | 'unavailable';
+export type Ruling = 'charged' | 'passed' | 'refused' | 'unavailable';
 
 /** Who decided: the storage, or in an outage the local fallback or `onStorageError` alone. `none` is a disabled module. */
 export type Source = 'storage' | 'fallback' | 'policy' | 'none';
@@ -20,7 +20,7 @@ export class Outcome implements StoredState {
   declare readonly period: Period | undefined;
 
   constructor(
-    readonly verdict: Verdict,
+    readonly verdict: Ruling,
     readonly source: Source,
     /** The operation's own, or the local fallback's share of it. */
     readonly rule: Rule,

@@ -3,8 +3,13 @@ import type { KeyState, Period, StoredState } from './key-state.js';
 
 /** The arithmetic of a limit. It knows neither storage nor clock. */
 export interface Algorithm {
-  /** A bucket lets a caller reserve a later turn. Slots are held until they are released. */
   readonly kind: 'bucket' | 'window' | 'slots';
+  /** It knows when a caller's turn will come, and lets the caller reserve it: a bucket. */
+  readonly reservesTurns?: true;
+  /** Its permits are held, under a lease, until they are released: slots. */
+  readonly isHeld?: true;
+  /** Its count goes on an invoice, so it must be exact and survive an outage: a calendar window. */
+  readonly isBilled?: true;
   /** Tells this algorithm's stored keys from all others. */
   tag(periodMs: number): string;
   /** Updates the state for the time from `state.at` to `now`. */

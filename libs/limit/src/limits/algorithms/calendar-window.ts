@@ -33,6 +33,7 @@ function turn(state: KeyState, endedAt: number, current: Period, rule: Rule, now
  */
 export const calendarWindow: Algorithm = {
   kind: 'window',
+  isBilled: true,
   tag: (periodMs) => `c${Math.floor(periodMs / DAY_MS)}`,
 
   advance(state, rule, now) {

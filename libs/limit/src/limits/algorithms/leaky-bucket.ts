@@ -18,6 +18,7 @@ function surcharge(warmth: number, full: number): number {
  */
 export const leakyBucket: Algorithm = {
   kind: 'bucket',
+  reservesTurns: true,
   tag: () => 'l',
 
   advance(state, rule, now) {

@@ -3,6 +3,7 @@ import type { Algorithm } from '../../storage/rule.js';
 /** Starts full and refills smoothly. The caller pays first. */
 export const tokenBucket: Algorithm = {
   kind: 'bucket',
+  reservesTurns: true,
   tag: () => 't',
 
   advance(state, { count, periodMs }, now) {

@@ -1,5 +1,5 @@
 // One replica in a process of its own, which runs the methods that processes.js asks for.
-// The rollout test runs a copy of this file on version 1.0.
+// The rollout test runs a copy of this file on version 1.1.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
 import { CircuitBreakers, LimitEvents, LimitModule, LimitStorage, RateLimiters } from 'nestjs-limit';
@@ -9,6 +9,7 @@ import { ManualClock } from 'nestjs-limit/testing';
 let app, breaker, changedAt;
 /** The calls that the dependency has yet to answer. */
 const held = [];
+const taken = [];
 const warnings = [];
 const logger = { log() {}, error() {}, warn: (text) => text.startsWith('Circuit ') || warnings.push(text) };
 
@@ -19,7 +20,7 @@ const methods = {
   /** Replaces the app with a new one. The storage's timeout is long, so that a busy machine is no outage. */
   async start(url, namespace, payments, { isStill, limits, key } = {}) {
     await app?.close();
-    held.length = warnings.length = 0;
+    held.length = taken.length = warnings.length = 0;
     const storage = new RedisStorage(url, { namespace, timeout: '10s' });
     const module = LimitModule.forRoot({
       storage,
@@ -67,15 +68,20 @@ const methods = {
     }
   },
 
-  /** Asks a limit for permits at once. Gives how many it got. */
+  /** Asks a limit for permits at once. Gives how many it got, and keeps them until `release`. */
   async take(name, key, calls) {
     const decisions = await Promise.all(Array.from({ length: calls }, () => limiter(name).take(key)));
-    return decisions.filter(({ allowed }) => allowed).length;
+    const admitted = decisions.filter(({ allowed }) => allowed);
+    taken.push(...admitted);
+    return admitted.length;
   },
+
+  release: () => Promise.all(taken.splice(0).map((decision) => decision.release())),
 
   onLimiter: (name, method, ...args) => limiter(name)[method](...args),
   onBreaker: (method, ...args) => breaker[method](...args),
   isConnected: () => app.get(LimitStorage).fleet.reachable,
+  loadedFrom: () => import.meta.resolve('nestjs-limit'),
   warnings: () => warnings,
   force: (state) => breaker.force(state, '1h'),
   fleetStats: () => breaker.fleetStats(),

@@ -23,6 +23,11 @@ const limits = {
   sliding: { rate, algorithm: 'sliding-window' },
   raised: { rate },
   restored: { rate },
+  daily: { rate: '100/day', timeZone: 'Asia/Tokyo' },
+  weekly: { rate: '100/week', algorithm: 'calendar-window' },
+  monthly: { rate: '1000/month' },
+  yearly: { rate: '1000/year', anchor: '2019-03-28' },
+  exports: { maxConcurrent: 5, lease: '1h' },
 };
 const quick = { minimumCalls: 1, quorum: 1, openFor: 1, window: '1h' };
 const breakers = {
@@ -33,13 +38,14 @@ const breakers = {
   tuned: {},
   forced: {},
   spared: quick,
+  webhooks: { ...quick, sharedKeys: true },
 };
 
 async function start(testClock: ManualClock) {
   const app = await startReplica(redis.url, {}, { namespace: 'orders', testClock, limits, breakers });
-  const fail = (name) =>
+  const fail = (name, key?) =>
     app.breakers
-      .get(name)
+      .get(name, key)
       .execute(() => Promise.reject(new Error('down')))
       .catch(() => {});
   return { ...app, limit: (name) => app.limiters.get(name), circuit: (name) => app.breakers.get(name), fail };
@@ -85,6 +91,17 @@ function shapeOf(value, name = '') {
   return isByRandomName ? entries[0][1] : Object.fromEntries(entries);
 }
 
+/** Without the random number of each replica that a calendar window or slots name, and the numbers of its batches. */
+function withoutWriters(strings: Record<string, string>) {
+  const blanked = Object.entries(strings).map(([key, hex]) => {
+    const [start, size, differing] = key.includes(':1:n:') ? [32, 48, 8] : [48, 32, 24];
+    const bytes = Buffer.from(hex, 'hex');
+    for (let at = start; at < bytes.length; at += size) bytes.fill(0, at, at + differing);
+    return [key, bytes.toString('hex')];
+  });
+  return Object.fromEntries(blanked);
+}
+
 describe('the sample of format 1', () => {
   it('gives every bucket its balance, and the block its time', async () => {
     await load();
@@ -98,6 +115,42 @@ describe('the sample of format 1', () => {
     expect(await peek('leaky', 'global')).toMatchObject({ resetAfterMs: 0.375 * HOUR });
     expect(await peek('fixed', 'ann')).toMatchObject({ remaining: 3, resetAfterMs: HOUR / 2 });
     expect(await peek('sliding', 'ann')).toMatchObject({ remaining: 5 });
+    expect(warnings).toEqual([]);
+  });
+
+  it('gives every calendar window its usage, its period and the period before, and goes on counting', async () => {
+    await load();
+    const { limit } = await start(new ManualClock(WRITTEN_AT));
+    const until = (time: string) => Date.parse(time) - WRITTEN_AT;
+    const peek = (name, key = 'ann') => limit(name).peek(key);
+    expect(await peek('daily')).toMatchObject({ used: 11, resetAfterMs: until('2020-01-01T15:00Z') });
+    expect(await peek('weekly')).toMatchObject({ used: 12, resetAfterMs: until('2020-01-06') });
+    expect(await peek('yearly')).toMatchObject({ used: 13, resetAfterMs: until('2020-03-28') });
+    expect(await peek('monthly')).toMatchObject({ used: 50, resetAfterMs: until('2020-02-01') });
+    expect(await peek('monthly', 'blocked')).toMatchObject({ allowed: false, used: 3, retryAfterMs: HOUR });
+    expect(await limit('monthly').take('ann')).toMatchObject({ used: 51 });
+    expect(await limit('monthly').peek('ann', { period: 'previous' })).toMatchObject({ used: 700 });
+    expect(warnings).toEqual([]);
+  });
+
+  it('keeps the slots of every replica taken until their lease ends', async () => {
+    await load();
+    const clock = new ManualClock(WRITTEN_AT);
+    const { limit } = await start(clock);
+    expect(await limit('exports').peek('ann')).toMatchObject({ remaining: 2 });
+    expect(await limit('exports').take('ann', { cost: 3 })).toMatchObject({ allowed: false });
+    await clock.advance(HOUR + 1);
+    expect(await limit('exports').peek('ann')).toMatchObject({ remaining: 5 });
+    expect(warnings).toEqual([]);
+  });
+
+  it('opens the circuit of a shared key, and of no other', async () => {
+    await load();
+    const { breakers: circuits } = await start(new ManualClock());
+    const call = (key) => circuits.get('webhooks', key).execute(() => 'fine');
+    await eventually(async () => expect(await circuits.get('webhooks').openKeys()).toEqual(['dead.example']));
+    await expect(call('dead.example')).rejects.toMatchObject({ code: 'CIRCUIT_OPEN' });
+    expect(await call('other.example')).toBe('fine');
     expect(warnings).toEqual([]);
   });
 
@@ -138,8 +191,9 @@ describe('the sample of format 1', () => {
   it('is what this version writes', async () => {
     const clock = new ManualClock(WRITTEN_AT - HOUR);
     const { limit, circuit, fail } = await start(clock);
-    await start(clock);
+    const other = await start(clock);
     await limit('sliding').take('ann', { cost: 6 });
+    await limit('monthly').take('ann', { cost: 700 });
     await clock.advance(HOUR);
     await limit('sliding').take('ann', { cost: 2 });
     await limit('token').take('203.0.113.1', { cost: 3 });
@@ -149,6 +203,15 @@ describe('the sample of format 1', () => {
     await limit('plan:gold').take('ann', { cost: 4 });
     await limit('leaky').take('global');
     await limit('fixed').take('ann', { cost: 7 });
+    await limit('daily').take('ann', { cost: 11 });
+    await limit('weekly').take('ann', { cost: 12 });
+    await limit('yearly').take('ann', { cost: 13 });
+    await limit('monthly').take('ann', { cost: 20 });
+    await other.limit('monthly').take('ann', { cost: 30 });
+    await limit('monthly').take('blocked', { cost: 3 });
+    await limit('monthly').block('blocked', '1h');
+    await limit('exports').take('ann', { cost: 2 });
+    await other.limit('exports').take('ann');
 
     await limit('raised').override({ rate: '8/h', maxWait: Infinity }, '1h');
     await limit('restored').override({ rate: '8/h' }, '1h');
@@ -175,10 +238,11 @@ describe('the sample of format 1', () => {
     await probe('probing', () => new Promise(() => {}));
     await probe('payments', () => 'fine');
     await circuit('payments').execute(() => 'fine');
+    await fail('webhooks', 'dead.example');
 
     await eventually(async () => {
       const { strings, hashes } = await dump();
-      expect(strings).toEqual(sample.strings);
+      expect(withoutWriters(strings)).toEqual(withoutWriters(sample.strings));
       expect(shapeOf(hashes)).toEqual(shapeOf(sample.hashes));
     });
   });

@@ -1,10 +1,10 @@
-// Version 1.0 of the package, built from this repository's history.
+// Version 1.1 of the package, built from this repository's history.
 import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
 
-const COMMIT = '3db82e6';
+const COMMIT = '164fbf3';
 
 const root = fileURLToPath(new URL('../..', import.meta.url));
 const folder = `${root}build/released-${COMMIT}`;

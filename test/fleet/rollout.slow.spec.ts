@@ -1,4 +1,4 @@
-// Two replicas of version 1.0 and two of this one, each in a process of its own, on one Redis.
+// Two replicas of version 1.1 and two of this one, each in a process of its own, on one Redis.
 import { copyFileSync } from 'node:fs';
 import { eventually } from '../support/eventually.js';
 import { LEAST_ACL } from '../support/redis.js';
@@ -13,6 +13,8 @@ const limits = {
   'leaky-bucket': { rate, algorithm: 'leaky-bucket', burst: 150, maxWait: 1 },
   'fixed-window': { rate, algorithm: 'fixed-window' },
   'sliding-window': { rate, algorithm: 'sliding-window' },
+  'calendar-window': { rate: '150/year', anchor: new Date(Date.now() - 24 * HOUR).toISOString() },
+  slots: { maxConcurrent: 150, lease: '1h' },
 };
 const payments = { minimumCalls: 8, window: '1h', openFor: '1h', timeout: '1h' };
 
@@ -29,10 +31,9 @@ beforeAll(async () => {
 }, 240_000);
 afterAll(() => Promise.all(all.map((child) => child.end())));
 
-async function start(newFields = {}) {
+async function start(fields = {}) {
   const url = await userWith(redis, 'least', LEAST_ACL);
-  await askAll(versions.old, 'start', url, namespace, payments, { limits });
-  await askAll(versions.new, 'start', url, namespace, { ...payments, ...newFields }, { limits });
+  await askAll(all, 'start', url, namespace, { ...payments, ...fields }, { limits });
   await eventually(async () => (await askAll(all, 'isConnected')).every(Boolean));
 }
 
@@ -44,13 +45,12 @@ const allHaveLimit = (limit: number) =>
 const expectNoWarnings = async () => expect((await askAll(all, 'warnings')).flat()).toEqual([]);
 
 it('runs two versions', async () => {
-  await start();
-  await expect(versions.old[0].ask('onBreaker', 'openKeys')).rejects.toThrow('is not a function');
-  expect(await versions.new[0].ask('onBreaker', 'openKeys')).toEqual([]);
+  expect(await versions.old[0].ask('loadedFrom')).toContain('/build/released-');
+  expect(await versions.new[0].ask('loadedFrom')).not.toContain('/build/released-');
 });
 
 describe('limits', () => {
-  it.each(Object.keys(limits))('stay exact under a %s, whatever the key', async (name) => {
+  it.each(Object.keys(limits))('stay exact with %s, whatever the key', async (name) => {
     await start();
     for (const key of ['ann', '{a}:100%', '#1', 'x'.repeat(200)]) {
       // Each version has a share before they race for the rest.
@@ -71,6 +71,51 @@ describe.each([
     await start();
     await act('onLimiter', 'token-bucket', 'block', 'ann', '1h');
     expect(await askAll(all, 'take', 'token-bucket', 'ann', 1)).toEqual([0, 0, 0, 0]);
+  });
+
+  it("a quota's usage, and its reset", async () => {
+    await start();
+    const usage = async () =>
+      (await askAll(all, 'onLimiter', 'calendar-window', 'peek', 'ann')).map(({ used }) => used);
+    await act('take', 'calendar-window', 'ann', 30);
+    await versions[follower][0].ask('take', 'calendar-window', 'ann', 12);
+    expect(await usage()).toEqual([42, 42, 42, 42]);
+    await act('onLimiter', 'calendar-window', 'reset', 'ann');
+    await versions[follower][0].ask('take', 'calendar-window', 'ann', 5);
+    expect(await usage()).toEqual([5, 5, 5, 5]);
+    await expectNoWarnings();
+  });
+
+  it('slots that are held, and then freed', async () => {
+    await start();
+    const take = (calls) => versions[follower][0].ask('take', 'slots', 'ann', calls);
+    expect(await act('take', 'slots', 'ann', 140)).toBe(140);
+    expect(await take(10)).toBe(10);
+    expect(await take(1)).toBe(0);
+    await act('release');
+    await eventually(async () => (await take(1)) === 1);
+    expect(await take(150)).toBe(139);
+    await expectNoWarnings();
+  });
+
+  it('a pause, which a probe ends', async () => {
+    await start({ maxRetryAfter: '1h' });
+    await act('fail', { status: 429, headers: { 'retry-after': '600' } });
+    await untilAll(all, 'open');
+    await skipAhead(redis, all, 600_000);
+    expect(await rush(versions[follower])).toBe(1);
+    await askAll(all, 'answer', true);
+    await untilAll(all, 'closed');
+    await expectNoWarnings();
+  });
+
+  it('the opening of a shared key', async () => {
+    await start({ sharedKeys: true, minimumCalls: 2 });
+    await askAll(versions[actor], 'callKeys', 'dead', 1, false);
+    await eventually(async () =>
+      expect(await askAll(all, 'onBreaker', 'openKeys')).toEqual(all.map(() => ['dead-0.example'])),
+    );
+    await expectNoWarnings();
   });
 
   it('an opening, a failed probe and a good one', async () => {
@@ -138,41 +183,5 @@ describe('the shared state', () => {
     await askAll(all, 'answer', true);
     await untilAll(all, 'closed');
     await allHaveLimit(8);
-  });
-});
-
-describe('version 1.0', () => {
-  it('sees a pause as an open circuit, and can end it with a probe', async () => {
-    await start({ maxRetryAfter: '1h' });
-    await versions.new[0].ask('fail', { status: 429, headers: { 'retry-after': '600' } });
-    await untilAll(all, 'open');
-    await skipAhead(redis, all, 600_000);
-    expect(await rush(versions.old)).toBe(1);
-    await askAll(all, 'answer', true);
-    await untilAll(all, 'closed');
-    await expectNoWarnings();
-  });
-
-  it('is not troubled by shared keys', async () => {
-    await start({ sharedKeys: true, minimumCalls: 2 });
-    await askAll(versions.new, 'callKeys', 'dead', 1, false);
-    await eventually(async () =>
-      expect(await askAll(versions.new, 'onBreaker', 'openKeys')).toEqual([
-        ['dead-0.example'],
-        ['dead-0.example'],
-      ]),
-    );
-    expect(await rush(all)).toBe(50);
-    await expectNoWarnings();
-  });
-
-  it('ignores the whole of an override that has a new field, with a warning', async () => {
-    await start();
-    await versions.new[0].ask('onBreaker', 'override', { maxConcurrent: 1, maxRetryAfter: '1 min' }, '1h');
-    const warning = expect.stringMatching(/^Ignoring the live change.*maxRetryAfter/s);
-    await eventually(async () =>
-      expect(await askAll(versions.old, 'warnings')).toEqual([[warning], [warning]]),
-    );
-    expect([await versions.old[0].ask('hold', 3), await versions.new[0].ask('hold', 3)]).toEqual([3, 1]);
   });
 });

@@ -107,3 +107,10 @@ export class ShuttingDownException extends LimitException {
     super(503, 'SHUTTING_DOWN', 'The service is shutting down', policy);
   }
 }
+
+/** @internal 499 `CLIENT_LEFT`: the client hung up, and the work for it is cancelled. Nobody receives it. */
+export class ClientLeftException extends LimitException {
+  constructor(policy: string) {
+    super(499, 'CLIENT_LEFT', 'The client has left', policy);
+  }
+}

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { parse } from './config/problems.js';
 import type { Duration } from './config/value-types.js';
 import { positiveDuration } from './config/values.js';
+import { Requests } from './context/requests.js';
 import { EventHub } from './events.js';
 import { Warnings } from './log.js';
 import type { LimitStorage } from './storage/limit-storage.js';
@@ -17,6 +18,7 @@ export class Runtime {
   readonly replica = randomUUID();
   readonly events = new EventHub();
   readonly warnings = new Warnings();
+  readonly requests = new Requests();
   readonly waits: Waits;
   readonly session: StorageSession;
   readonly changes: LiveChanges;
@@ -51,6 +53,7 @@ export class Runtime {
     for (const cleanUp of this.cleanUps.splice(0)) cleanUp();
     this.changes.stop();
     await this.session.stop();
+    this.requests.stop();
     this.clock.release();
     this.events.complete();
   }

@@ -58,6 +58,8 @@ export interface BreakerOptions extends BreakerOverride, FailureRules {
   shared?: Flag;
   /** On Redis, each key's circuit is one for all replicas too. Default `false`. */
   sharedKeys?: Flag;
+  /** The dependency is one of your own services: its clients send the request's context, and pass its refusals on. Default `false`. */
+  internal?: Flag;
 }
 
 /** How one method, or one `execute`, repeats a failed attempt. */

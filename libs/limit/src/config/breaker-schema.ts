@@ -41,7 +41,7 @@ export const failureRuleFields = v.optional({
 });
 
 export const breakerFields = {
-  ...v.optional({ ...overridable, shared: v.flag, sharedKeys: v.flag }),
+  ...v.optional({ ...overridable, shared: v.flag, sharedKeys: v.flag, internal: v.flag }),
   ...failureRuleFields,
 };
 
@@ -94,6 +94,7 @@ export const BREAKER_DEFAULTS: BreakerSettings = {
   maxKeys: 10_000,
   shared: true,
   sharedKeys: false,
+  internal: false,
   timeout: undefined,
   isFailure: undefined,
   isFailureResult: undefined,

@@ -19,6 +19,14 @@ export interface SheddingOverride extends SheddingOptions {
   enabled?: Flag;
 }
 
+/** The settings of a request's context. */
+export interface PropagationOptions {
+  /** The time in which a handler with no `@Deadline` must begin to answer. Default off. */
+  deadline?: Duration | false;
+  /** The subnets of your own services, which may raise a request's priority and cut a write short. Default: none. */
+  trust?: readonly string[] | string | false;
+}
+
 /** The options that an environment can change. */
 export interface EnvironmentOptions {
   /** Named limits. `Throttle` applies `default` where no `@RateLimit` says otherwise. */
@@ -27,6 +35,8 @@ export interface EnvironmentOptions {
   breakers?: Record<string, BreakerOptions>;
   /** Refuses the requests that the app cannot answer in time, lowest priority first. Default `false`. */
   loadShedding?: Flag | SheddingOptions;
+  /** Gives each request a deadline, a priority and a signal, which its protected calls inherit. Default `false`. */
+  propagation?: Flag | PropagationOptions;
   /** Where state lives. Default: a new `MemoryStorage`. */
   storage?: LimitStorage;
   /** `false` refuses and holds nothing, and starts no storage; timeouts, retries and fallbacks work. Default `true`. */

@@ -21,6 +21,16 @@ const headers = v.value(`false, or a list of ${v.quoted(HEADER_STYLES)}`, (input
   return styles.every((style) => style !== undefined) ? styles : undefined;
 });
 
+/** `false` for an empty list, and `undefined` for a bad one. */
+function subnetsOf(input: unknown): ProxyTrust | false | undefined {
+  try {
+    const subnets = listOf(input).map((subnet) => (subnet as string).trim().toLowerCase());
+    return subnets.length > 0 && proxyAddr.compile(subnets);
+  } catch {
+    return undefined;
+  }
+}
+
 const trustProxy = v.value<ProxyTrust | false>(
   "the number of proxies in front of the app, or a list of their subnets such as ['10.0.0.0/8']; " +
     'never true, as any client could then pick its own address',
@@ -28,12 +38,7 @@ const trustProxy = v.value<ProxyTrust | false>(
     if (v.isOff(input)) return false;
     const hops = v.wholeNumberOf(input, 0);
     if (hops !== undefined) return hops > 0 && ((_, hop) => hop < hops);
-    try {
-      const subnets = listOf(input).map((subnet) => (subnet as string).trim().toLowerCase());
-      return subnets.length > 0 && proxyAddr.compile(subnets);
-    } catch {
-      return undefined;
-    }
+    return subnetsOf(input);
   },
 );
 
@@ -57,16 +62,26 @@ const maxWait = v.value("a duration from 1 ms to a minute, such as 500 or '2s'",
 
 export const sheddingOverrideSchema = v.fields(v.optional({ enabled: v.flag, maxWait }));
 
-/** Off is `undefined`. */
-const loadShedding = z.preprocess(
-  (input) => (v.flag.safeParse(input).data ? {} : input),
-  v.unlessOff(
-    v.fields(
-      { maxWait: maxWait.default(SHEDDING_DEFAULTS.maxWait) },
-      { enabled: 'write loadShedding: true or loadShedding: false' },
-    ),
-  ),
-);
+/** A feature that is given as `true`, as `false` or as its fields. Off is `undefined`. */
+const feature = <Shape extends z.ZodRawShape>(name: string, shape: Shape) =>
+  z.preprocess(
+    (input) => (v.flag.safeParse(input).data ? {} : input),
+    v.unlessOff(v.fields(shape, { enabled: `write ${name}: true or ${name}: false` })),
+  );
+
+const loadShedding = feature('loadShedding', { maxWait: maxWait.default(SHEDDING_DEFAULTS.maxWait) });
+
+const propagation = feature('propagation', {
+  deadline: v.unlessOff(v.positiveDuration).optional(),
+  trust: v
+    .value(
+      "false, or a list of subnets such as ['10.0.0.0/8']",
+      (input) => !v.isOff(input) && subnetsOf(input),
+    )
+    .default(false),
+});
+
+export type PropagationSettings = NonNullable<z.output<typeof propagation>>;
 
 const NOT_IN_ENTRY = v.misplaced('this goes at the top of the options, not in an entry of environments');
 
@@ -74,6 +89,7 @@ export const moduleSchema = v.fields({
   limits: v.named(limitSchema).default({}),
   breakers: v.named(breakerSchema).default({}),
   loadShedding: loadShedding.optional(),
+  propagation: propagation.optional(),
   storage: v
     .value('a MemoryStorage or a RedisStorage', (input) =>
       input instanceof LimitStorage ? input : undefined,

@@ -1,0 +1,125 @@
+import { CallTimeoutException } from '../exceptions.js';
+import type { PriorityLevel } from '../shedding/load-shedding.js';
+import type { Clock } from '../time/clock.js';
+import type { Timer } from '../time/timer-heap.js';
+
+/** The `policy` of the exceptions that end a request. */
+export const REQUEST_POLICY = 'request';
+
+/**
+ * How long a request that was given up still stops work once its handler has ended. Not for ever: a pooled socket or
+ * an interval that the request happened to start keeps its context, and goes on to serve others.
+ */
+const AFTERMATH_MS = 60_000;
+
+/** A time on the app's clock by which a request must be answered. */
+export interface Deadline {
+  readonly at: number;
+  /** Set by a caller outside `trust`, so its passing says little of a dependency. */
+  readonly isStrangers: boolean;
+}
+
+export const NO_DEADLINE: Deadline = { at: Infinity, isStrangers: false };
+
+type State =
+  | { readonly name: 'running'; readonly deadline: Deadline; readonly timer?: Timer }
+  | { readonly name: 'answered' }
+  | { readonly name: 'aborted'; readonly deadline: Deadline; readonly reason: Error; lapsesAt: number };
+
+/** What the work of one request inherits: a deadline, a priority and a way to be cancelled. */
+export class RequestContext {
+  priority: PriorityLevel = 'normal';
+  private state: State = { name: 'running', deadline: NO_DEADLINE };
+  private listeners?: Set<(reason: Error) => void>;
+  private controller?: AbortController;
+  private answeredBy?: Set<string>;
+
+  constructor(
+    private readonly clock: Clock,
+    /** Whether the request is a later call of its caller's own request. */
+    readonly isLaterCall = false,
+    /** A response's first byte lifts the deadline. */
+    private readonly response?: { readonly headersSent: boolean },
+  ) {}
+
+  /** It may yet be lifted, so work must follow `onAbort` and set no timer of its own by this. */
+  get deadline(): Deadline {
+    const { state } = this;
+    if (state.name === 'aborted') return state.deadline;
+    return state.name === 'answered' || this.response?.headersSent ? NO_DEADLINE : state.deadline;
+  }
+
+  get remainingMs(): number {
+    return this.state.name === 'aborted' ? 0 : Math.max(0, this.deadline.at - this.clock.now());
+  }
+
+  /** Why no more work may start, if so. It does not wait for the timer, which a busy event loop holds up. */
+  get abortReason(): Error | undefined {
+    if (this.state.name === 'running' && this.remainingMs === 0) this.expire();
+    return this.state.name === 'aborted' ? this.state.reason : undefined;
+  }
+
+  /** Whether work that finds this context still belongs to it. */
+  get isInForce(): boolean {
+    const { state } = this;
+    return state.name === 'running' || (state.name === 'aborted' && this.clock.now() < state.lapsesAt);
+  }
+
+  /** Made only when it is read, as one costs more than a whole protected call. The library uses `onAbort`. */
+  get signal(): AbortSignal {
+    const reason = this.abortReason;
+    this.controller ??= new AbortController();
+    if (reason) this.controller.abort(reason);
+    return this.controller.signal;
+  }
+
+  /** Listens for a later abort, and gives the function that stops listening. It calls back in no async context. */
+  onAbort(listener: (reason: Error) => void): () => void {
+    const listeners = (this.listeners ??= new Set());
+    listeners.add(listener);
+    return () => void listeners.delete(listener);
+  }
+
+  /** Notes that this breaker's dependency has answered one of the request's calls. */
+  noteAnswer(breaker: string): void {
+    (this.answeredBy ??= new Set()).add(breaker);
+  }
+
+  /** Whether to refuse the request's next call to this dependency would waste work that is done. */
+  continues(breaker: string): boolean {
+    return this.isLaterCall || this.answeredBy?.has(breaker) === true;
+  }
+
+  setDeadline(deadline: Deadline): void {
+    const { clock, state } = this;
+    if (state.name !== 'running' || state.deadline === deadline) return;
+    clock.clearTimer(state.timer);
+    const timer = deadline.at < Infinity ? clock.setTimeLimit(deadline.at, () => this.expire()) : undefined;
+    this.state = { name: 'running', deadline, timer };
+  }
+
+  abort(reason: Error): void {
+    const { state, listeners } = this;
+    if (state.name !== 'running') return;
+    this.clock.clearTimer(state.timer);
+    this.state = { name: 'aborted', deadline: this.deadline, reason, lapsesAt: Infinity };
+    // Last first, since only the last place reserved in a queue can be handed back.
+    for (const listener of [...(listeners ?? [])].reverse())
+      if (listeners!.delete(listener)) listener(reason);
+    this.controller?.abort(reason);
+  }
+
+  /** The request is over. If it was answered in time, whatever work outlives it is on its own. */
+  end(): void {
+    const { state, clock } = this;
+    if (state.name === 'aborted') state.lapsesAt = clock.now() + AFTERMATH_MS;
+    if (state.name !== 'running') return;
+    clock.clearTimer(state.timer);
+    this.state = { name: 'answered' };
+    this.listeners = undefined;
+  }
+
+  private expire(): void {
+    if (this.deadline.at < Infinity) this.abort(new CallTimeoutException(REQUEST_POLICY));
+  }
+}

@@ -1,29 +1,15 @@
 import type { Type } from '@nestjs/common';
 import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
+import { typesOf, wrappersOf } from './internals/container.js';
+import { type EnhancerKind, enhancersOn, HANDLER_MARKS, type HandlerKind } from './internals/metadata.js';
+
+export type { HandlerKind };
 
 /** A method, as `ExecutionContext.getHandler()` gives it. */
 export type Handler = object & { readonly name: string };
 
-export type HandlerKind = 'route' | 'resolver' | 'field' | 'gateway' | 'microservice';
-
-/** The metadata by which Nest's packages mark a handler. A field resolver has a resolver's mark too. */
-const MARKS: [HandlerKind, string][] = [
-  ['route', 'method'],
-  ['field', 'graphql:resolve_property'],
-  ['resolver', 'graphql:resolver_type'],
-  ['gateway', 'websockets:message_mapping'],
-  ['microservice', 'microservices:pattern'],
-];
-
 export const kindOf = (handler: Handler): HandlerKind | undefined =>
-  MARKS.find(([, mark]) => Reflect.hasMetadata(mark, handler))?.[0];
-
-export const wrappersOf = (modules: ModulesContainer) =>
-  [...modules.values()].flatMap(({ controllers, providers, injectables }) => [
-    ...controllers.values(),
-    ...providers.values(),
-    ...injectables.values(),
-  ]);
+  HANDLER_MARKS.find(([, mark]) => Reflect.hasMetadata(mark, handler))?.[0];
 
 /** The classes that Nest will construct, in any scope. They are known before any of them is. */
 export function classesOf(modules: ModulesContainer): Type[] {
@@ -65,10 +51,6 @@ export const nameOf = (type: Type, handler: Handler): string =>
 /** `Class.method`. */
 export const labelOf = (type: Type, handler: Handler): string => `${type.name}.${nameOf(type, handler)}`;
 
-/** The classes of guards or interceptors, which may be bound as classes or as instances. */
-export const typesOf = (enhancers: readonly object[]): Type[] =>
-  enhancers.map((enhancer) => (typeof enhancer === 'function' ? enhancer : enhancer.constructor) as Type);
-
 /** The classes of the guards or interceptors that are bound on these classes and handlers. */
-export const boundOn = (kind: 'guards' | 'interceptors', ...targets: (Type | Handler)[]): Type[] =>
-  typesOf(targets.flatMap((target) => Reflect.getMetadata(`__${kind}__`, target) ?? []));
+export const boundOn = (kind: EnhancerKind, ...targets: (Type | Handler)[]): Type[] =>
+  typesOf(targets.flatMap((target) => enhancersOn(kind, target)));

@@ -4,11 +4,17 @@ import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import type { Configuration } from '../config/environments.js';
 import { log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
-import { classesOf, typesOf } from './discovery.js';
+import { classesOf } from './discovery.js';
 import { handlersOf, idleGuardWarning, type Reach } from './guard/coverage.js';
 import { scopesOf } from './guard/guard-scope.js';
 import { Routes } from './guard/routes.js';
-import { adoptInstances } from './methods/factory-providers.js';
+import {
+  fieldResolverEnhancersOf,
+  globalEnhancersOf,
+  globalsReachGateways,
+  onRpcServer,
+} from './internals/container.js';
+import { adoptInstances } from './internals/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { CONFIGURATION } from './tokens.js';
@@ -28,15 +34,15 @@ export class Lifecycle implements OnModuleInit {
     private readonly app: ApplicationConfig,
     private readonly adapterHost: HttpAdapterHost,
   ) {
-    // Not in a hook, as a hybrid app's microservices may be started before any. Older versions have no such registry.
-    modules.getRpcTargetRegistry?.<object>().subscribe(watchChannels);
+    // Not in a hook, as a hybrid app's microservices may be started before any.
+    onRpcServer(modules, watchChannels);
   }
 
   async onModuleInit(): Promise<void> {
     const { runtime, modules, app } = this;
     const classes = classesOf(modules);
     adoptInstances(modules, this.binder);
-    const interceptors = globals(app.getGlobalInterceptors(), app.getGlobalRequestInterceptors());
+    const interceptors = globalEnhancersOf(app, 'interceptors');
     this.handlerBreakers.declare(classes, interceptorScopesOf(interceptors));
     this.breakers.declareTheRest();
 
@@ -58,22 +64,13 @@ export class Lifecycle implements OnModuleInit {
 
   private reach(): Reach {
     const { app } = this;
-    const graphqlOptions = [...this.modules.values()].map(
-      ({ providers }) =>
-        providers.get('GqlModuleOptions')?.instance as { fieldResolverEnhancers?: string[] } | undefined,
-    );
+    const onFields = fieldResolverEnhancersOf(this.modules);
     return {
-      globalScopes: scopesOf(globals(app.getGlobalGuards(), app.getGlobalRequestGuards())),
-      guardsFields: graphqlOptions.some((options) => options?.fieldResolverEnhancers?.includes('guards')),
-      interceptsFields: graphqlOptions.some((options) =>
-        options?.fieldResolverEnhancers?.includes('interceptors'),
-      ),
-      // Both came with Nest 12, which has no other way to tell its version.
-      globalsReachGateways: 'getGlobalPreRequestHooks' in app,
+      globalScopes: scopesOf(globalEnhancersOf(app, 'guards')),
+      guardsFields: onFields.includes('guards'),
+      interceptsFields: onFields.includes('interceptors'),
+      globalsReachGateways: globalsReachGateways(app),
       isHybrid: Boolean(this.adapterHost.httpAdapter),
     };
   }
 }
-
-const globals = (singletons: readonly object[], scoped: readonly { metatype: object | null }[]): Type[] =>
-  typesOf([...singletons, ...scoped.flatMap(({ metatype }) => metatype ?? [])]);

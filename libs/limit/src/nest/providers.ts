@@ -15,10 +15,10 @@ import { checkApp, IMPORT_ONCE } from './check-app.js';
 import { classesOf } from './discovery.js';
 import { Routes } from './guard/routes.js';
 import { Throttle } from './guard/throttle.guard.js';
+import { adoptInstances, watchFactories } from './internals/factory-providers.js';
 import { Lifecycle } from './lifecycle.js';
-import { AppLink, LINK } from './methods/app-link.js';
+import { AppLink, LINK, protectedClassLoaded$ } from './methods/app-link.js';
 import { CircuitBreakerInterceptor } from './methods/circuit-breaker.interceptor.js';
-import { adoptInstances, watchFactories } from './methods/factory-providers.js';
 import { HandlerBreakers } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { SHEDDING_PROVIDERS } from './shedding/providers.js';
@@ -87,7 +87,7 @@ export const PROVIDERS: Provider[] = [
       const binder = new MethodBinder(runtime, options, breakers, limiters, classesOf(modules));
       link.connect(binder);
       adoptInstances(modules, binder);
-      const watching = watchFactories(modules, binder);
+      const watching = protectedClassLoaded$.subscribe(() => watchFactories(modules, binder));
       runtime.onStop(() => watching.unsubscribe());
       return binder;
     },

@@ -7,6 +7,7 @@ import {
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { Runtime } from '../runtime.js';
+import { setDistance } from './internals/container.js';
 
 // Nest calls a shutdown hook module by module, in an order that version 11 reversed. A module at each end of that
 // order lets the library act before or after all of the app's own hooks, whichever way Nest goes.
@@ -29,8 +30,7 @@ abstract class ShutdownHooks implements OnModuleDestroy, BeforeApplicationShutdo
     @Inject(ShutdownOrder) private readonly order: ShutdownOrder,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    const own = [...modules.values()].find(({ metatype }) => metatype === this.constructor)!;
-    own.distance = this.distance();
+    setDistance(modules, this.constructor, this.distance());
   }
 
   /** From the root module, which is what Nest sorts by. */

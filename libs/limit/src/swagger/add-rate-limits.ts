@@ -2,7 +2,7 @@ import type { INestApplication } from '@nestjs/common';
 import { ApplicationConfig } from '@nestjs/core';
 import type { Configuration } from '../config/environments.js';
 import { show } from '../log.js';
-import { typesOf } from '../nest/discovery.js';
+import { globalEnhancersOf } from '../nest/internals/container.js';
 import { type GuardScope, scopesOf } from '../nest/guard/guard-scope.js';
 import type { Choice, Route } from '../nest/guard/route.js';
 import type { Routes } from '../nest/guard/routes.js';
@@ -35,8 +35,7 @@ export function addRateLimits<Document extends { paths: object }>(
   if (!enabled) return document;
 
   const config = app.get(ApplicationConfig);
-  const scoped = config.getGlobalRequestGuards().flatMap(({ metatype }) => metatype ?? []);
-  const globalScopes = scopesOf(typesOf([...config.getGlobalGuards(), ...scoped]));
+  const globalScopes = scopesOf(globalEnhancersOf(config, 'guards'));
 
   // The document may have been made with `ignoreGlobalPrefix`.
   const [prefixed, bare] = [config.getGlobalPrefix(), ''].map((prefix) =>

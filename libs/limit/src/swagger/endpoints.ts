@@ -1,8 +1,6 @@
-import { type INestApplication, RequestMethod, type Type, VersioningType } from '@nestjs/common';
-import { METHOD_METADATA, MODULE_PATH, PATH_METADATA, VERSION_METADATA } from '@nestjs/common/constants.js';
-import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
-import { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
+import type { INestApplication, Type } from '@nestjs/common';
 import { type Handler, kindOf, methodsOf } from '../nest/discovery.js';
+import { httpRoutesOf, swaggerNotesOf } from '../nest/internals/http-routes.js';
 
 /** One of the paths at which a controller's method is served. */
 export interface Endpoint {
@@ -17,35 +15,12 @@ export class Endpoints {
   private readonly byPath = new Map<string, Endpoint[]>();
 
   constructor(app: INestApplication, globalPrefix: string) {
-    const [config, modules] = [app.get(ApplicationConfig), app.get(ModulesContainer)];
-    // The router and @nestjs/swagger both make their paths with this class.
-    const factory = new RoutePathFactory(config);
-    const versioningOptions = config.getVersioning();
-    const defaultVersion =
-      versioningOptions?.type === VersioningType.URI ? versioningOptions.defaultVersion : undefined;
-
-    for (const { metatype: module, controllers } of modules.values()) {
-      const modulePath =
-        Reflect.getMetadata(MODULE_PATH + modules.applicationId, module) ??
-        Reflect.getMetadata(MODULE_PATH, module);
-      for (const type of [...controllers.values()].map(({ metatype }) => metatype as Type)) {
-        for (const handler of methodsOf(type).filter((method) => isDocumented(type, method))) {
-          const method: RequestMethod = Reflect.getMetadata(METHOD_METADATA, handler);
-          const parts = {
-            globalPrefix,
-            modulePath,
-            versioningOptions,
-            ctrlPath: Reflect.getMetadata(PATH_METADATA, type),
-            methodPath: Reflect.getMetadata(PATH_METADATA, handler),
-            controllerVersion: Reflect.getMetadata(VERSION_METADATA, type) ?? defaultVersion,
-            methodVersion: Reflect.getMetadata(VERSION_METADATA, handler),
-          };
-          for (const path of factory.create(parts, method)) {
-            this.add(templateOf(path), { type, handler, method: RequestMethod[method].toLowerCase() });
-          }
-        }
-      }
-    }
+    const documentedIn = (type: Type): Handler[] =>
+      methodsOf(type).filter(
+        (handler) => kindOf(handler) === 'route' && !swaggerNotesOf(type, handler).isExcluded,
+      );
+    for (const { path, ...endpoint } of httpRoutesOf(app, globalPrefix, documentedIn))
+      this.add(templateOf(path), endpoint);
   }
 
   /**
@@ -66,14 +41,9 @@ export class Endpoints {
   }
 }
 
-const isDocumented = (type: Type, handler: Handler): boolean =>
-  kindOf(handler) === 'route' &&
-  !Reflect.getMetadata('swagger/apiExcludeController', type)?.[0] &&
-  !Reflect.getMetadata('swagger/apiExcludeEndpoint', handler)?.disable;
-
 /** An id is given outright, or a factory makes it from the names of the class and the method. */
 function likenessTo(operationId: string, { type, handler }: Endpoint): number {
-  const given = Reflect.getMetadata('swagger/apiOperation', handler)?.operationId;
+  const given = swaggerNotesOf(type, handler).operationId;
   if (given) return given === operationId ? Infinity : -1;
   const names = [type.name, type.name.replace(/Controller$/, ''), handler.name];
   return names.filter((name) => operationId.toLowerCase().includes(name.toLowerCase())).join('').length;

@@ -4,6 +4,7 @@ import type { Type } from '@nestjs/common';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { type Handler, kindOf, nameOf } from '../discovery.js';
 import { disguiseAs } from '../disguise.js';
+import { isSse } from '../internals/metadata.js';
 
 const SHOWS_PROMISE = Symbol('showsPromise');
 
@@ -12,7 +13,6 @@ type Watcher = (result: Promise<unknown>) => Promise<unknown>;
 
 const watchers = new AsyncLocalStorage<{ watcher?: Watcher }>();
 
-export const isSse = (handler: Handler): boolean => Reflect.hasMetadata('__sse__', handler);
 export const showsPromise = (handler: Handler): boolean => Reflect.hasMetadata(SHOWS_PROMISE, handler);
 
 /** As the compiler recorded it: `Promise` for an `async` method, and nothing certain for one with no annotation. */

@@ -8,7 +8,8 @@ import type { MaybePromise } from '../../maybe-async.js';
 import { onAbort } from '../../time/abort.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { departureOf } from './departure.js';
-import { isSse, returnTypeOf, showsPromise, watchingPromise } from './handler-promise.js';
+import { isSse } from '../internals/metadata.js';
+import { returnTypeOf, showsPromise, watchingPromise } from './handler-promise.js';
 import type { SlotHold } from './slot-hold.js';
 
 /** Before its first value, a handler that is not `async` may be a promise at work or a silent stream. */

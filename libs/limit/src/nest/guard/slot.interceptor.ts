@@ -1,11 +1,10 @@
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import { Observable, Subject } from 'rxjs';
 import type { Handler } from '../discovery.js';
-import { isSse, showsPromise } from './handler-promise.js';
+import { bindLast, isSse } from '../internals/metadata.js';
+import { showsPromise } from './handler-promise.js';
 import { HandlerRun } from './handler-run.js';
 import { type SlotHold, slotHoldOf } from './slot-hold.js';
-
-const INTERCEPTORS = '__interceptors__';
 
 /** Tells a request's `SlotHold` when its handler begins and ends. A guard cannot see either. */
 const slotInterceptor: NestInterceptor = {
@@ -37,8 +36,4 @@ function runAhead(
 }
 
 /** Binds the interceptor as the handler's innermost, so that no other can end the run early. It holds no app's state. */
-export function interceptSlots(handler: Handler): void {
-  const bound: unknown[] = Reflect.getMetadata(INTERCEPTORS, handler) ?? [];
-  if (!bound.includes(slotInterceptor))
-    Reflect.defineMetadata(INTERCEPTORS, [...bound, slotInterceptor], handler);
-}
+export const interceptSlots = (handler: Handler): void => bindLast('interceptors', slotInterceptor, handler);

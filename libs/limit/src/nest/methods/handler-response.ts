@@ -2,15 +2,14 @@ import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
 import type { OnResponseBegun } from '../../breakers/call/work.js';
 import { type Handler, kindOf } from '../discovery.js';
+import { isSse, resParameterOf } from '../internals/metadata.js';
 import { type HttpResponse, isCancelled, rawOf } from '../transports/http-response.js';
 
-/** How Nest's metadata begins the key of a `@Res()` parameter. In a resolver the same number means `@Context()`. */
-const RESPONSE_PARAMETER = '1:';
 const HEAD_WRITERS = ['writeHead'] as const;
 const BODY_WRITERS = ['write', 'end'] as const;
 
 /** Nest sends its headers before the handler has given anything, so they say nothing of the handler. */
-export const isEventStream = (handler: Handler): boolean => Reflect.hasMetadata('__sse__', handler);
+export const isEventStream = (handler: Handler): boolean => isSse(handler);
 
 /** Where a route's handler takes `@Res()`, if it does and could write to it. */
 export function responseParameterOf(
@@ -18,14 +17,7 @@ export function responseParameterOf(
   key: string | symbol,
 ): { index: number; isPassthrough: boolean } | undefined {
   const handler: Handler = Reflect.get(prototype, key);
-  if (kindOf(handler) !== 'route' || isEventStream(handler)) return undefined;
-  const metadataOf = (name: string) => Reflect.getMetadata(name, prototype.constructor, key);
-  const found = Object.keys(metadataOf('__routeArguments__') ?? {}).find((parameter) =>
-    parameter.startsWith(RESPONSE_PARAMETER),
-  );
-  if (!found) return undefined;
-  const index = Number(found.slice(RESPONSE_PARAMETER.length));
-  return { index, isPassthrough: Boolean(metadataOf('__responsePassthrough__')) };
+  return kindOf(handler) === 'route' && !isSse(handler) ? resParameterOf(prototype, key) : undefined;
 }
 
 /** Calls back once, when the response's first byte is written. Node has no event for that. */

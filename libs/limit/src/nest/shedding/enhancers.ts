@@ -4,9 +4,9 @@ import {
   type ExecutionContext,
   Inject,
   type NestInterceptor,
-  type Type,
 } from '@nestjs/common';
 import { defer, from, mergeMap, type Observable, tap } from 'rxjs';
+import { bindFirst } from '../internals/metadata.js';
 import { rawOf } from '../transports/http-response.js';
 import type { Admission } from './admission.js';
 import { admissionOf, type Admissions, graphqlResponseOf } from './admissions.js';
@@ -81,12 +81,8 @@ export function UseLoadShedding(): ClassDecorator {
         '@UseLoadShedding goes on a class. To leave a handler out, give it @SkipLoadShedding',
       );
     }
-    bindFirst('__guards__', GateGuard, type);
-    bindFirst('__interceptors__', SlotInterceptor, type);
+    // Whatever the order of decorators, a refusal must cost no other guard's work, and no breaker may see it.
+    bindFirst('guards', GateGuard, type);
+    bindFirst('interceptors', SlotInterceptor, type);
   };
-}
-
-/** Whatever the order of decorators, a refusal must cost no other guard's work, and no breaker may see it. */
-function bindFirst(key: string, enhancer: Type, type: object): void {
-  Reflect.defineMetadata(key, [...new Set([enhancer, ...(Reflect.getMetadata(key, type) ?? [])])], type);
 }

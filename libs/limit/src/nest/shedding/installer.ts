@@ -4,6 +4,7 @@ import type { Server } from 'node:net';
 import { log, show } from '../../log.js';
 import { Shedder } from '../../shedding/shedder.js';
 import { boundOn, classesOf, type Handler, type HandlerKind, kindOf, methodsOf } from '../discovery.js';
+import { globalsReachGateways } from '../internals/container.js';
 import type { Admissions } from './admissions.js';
 import { ADMISSIONS, GateGuard, RouteSlotGuard, SlotInterceptor } from './enhancers.js';
 import { isSheddable } from './shed-route.js';
@@ -41,8 +42,7 @@ export class SheddingInstaller implements OnModuleInit {
     const server: Server | undefined = this.adapterHost.httpAdapter?.getHttpServer();
     server?.on('connection', () => shedder.gate.noteConnection());
 
-    // This method came with Nest 12, which has no other way to tell its version.
-    if (!('getGlobalPreRequestHooks' in this.app)) {
+    if (!globalsReachGateways(this.app)) {
       this.warnOf('gateway', 'does not cover %s: this version of Nest runs no global guard on a gateway, so');
     }
     if (server) {

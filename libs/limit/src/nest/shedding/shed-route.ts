@@ -8,11 +8,9 @@ import { DEFAULT_GROUP, PRIORITIES, type PriorityLevel } from '../../shedding/lo
 import type { Shedder } from '../../shedding/shedder.js';
 import { type Handler, kindOf, labelOf } from '../discovery.js';
 import { isExempt } from '../exempt.js';
+import { isEventHandler } from '../internals/metadata.js';
 import { transportOf } from '../transports/index.js';
 import { LOAD_GROUP, PRIORITY, type PrioritySelector, SKIP } from './decorators.js';
-
-/** Nest's `PatternHandler.EVENT`. */
-const EVENT_HANDLER = 2;
 
 const nearest = <T>(key: symbol, type: Type, handler: Handler): T | undefined =>
   Reflect.getMetadata(key, handler) ?? Reflect.getMetadata(key, type);
@@ -22,7 +20,7 @@ export const isSheddable = (type: Type, handler: Handler): boolean =>
   !nearest(SKIP, type, handler) &&
   !isExempt(type) &&
   ![undefined, 'field'].includes(kindOf(handler)) &&
-  Reflect.getMetadata('microservices:handler_type', handler) !== EVENT_HANDLER;
+  !isEventHandler(handler);
 
 /** What load shedding knows of one handler. */
 export class ShedRoute {

@@ -1,11 +1,11 @@
 import type { Type } from '@nestjs/common';
 import type { EventEmitter } from 'node:events';
 import type { IncomingMessage } from 'node:http';
+import { onGatewayServer } from '../internals/metadata.js';
 import type { Origin } from './transport.js';
 
 // A `ws` client does not keep the request that opened it, and only its server is told.
 
-const SERVER_PROPERTY = 'nestjs-limit:server';
 const handshakes = new WeakMap<object, Origin>();
 
 export const handshakeOf = (client: object): Origin | undefined =>
@@ -23,9 +23,4 @@ function listenTo(server: Partial<EventEmitter>): void {
   if (server.listeners?.('connection').includes(remember) === false) server.on?.('connection', remember);
 }
 
-/** Gives a gateway one more `@WebSocketServer()` property, through which Nest hands us its server. */
-export function watchHandshakes(type: Type): void {
-  if (!Reflect.hasMetadata('websockets:is_gateway', type) || SERVER_PROPERTY in type.prototype) return;
-  Object.defineProperty(type.prototype, SERVER_PROPERTY, { enumerable: true, set: listenTo });
-  Reflect.defineMetadata('websockets:is_socket', true, type.prototype, SERVER_PROPERTY);
-}
+export const watchHandshakes = (type: Type): void => onGatewayServer(type, listenTo);

@@ -1,4 +1,5 @@
 import { show } from '../../log.js';
+import { patternExtrasOf } from '../internals/metadata.js';
 import { type Channel, type Delivery, noAckOf, Settlements } from './rabbitmq-channel.js';
 import type { Refusal } from './transport.js';
 
@@ -33,8 +34,7 @@ export function settleDelivery(rmq: RmqContext, refusal: Refusal, isEvent: boole
       .then(send)
       .catch(() => {});
 
-  const noAck: boolean | undefined =
-    noAckOf(channel) ?? Reflect.getMetadata('microservices:pattern_extras', context.getHandler())?.noAck;
+  const noAck = noAckOf(channel) ?? patternExtrasOf(context.getHandler())?.noAck;
   if (noAck === undefined) return warn(UNKNOWN_SETTINGS);
   if (noAck) {
     if (isEvent) warn('are dropped. Set noAck: false on the server to have them requeued');

@@ -5,6 +5,7 @@ import { throwError } from 'rxjs';
 import type { LimitException } from '../../exceptions.js';
 import { show } from '../../log.js';
 import { never } from '../../maybe-async.js';
+import { isEventHandler } from '../internals/metadata.js';
 import { holdEvent, isKafkaContext } from './kafka.js';
 import { isRmqContext, settleDelivery } from './rabbitmq.js';
 import type { Connection, Transport } from './transport.js';
@@ -22,8 +23,6 @@ interface GrpcCall extends EventEmitter {
 /** RESOURCE_EXHAUSTED, UNAVAILABLE and DEADLINE_EXCEEDED. */
 const GRPC_CODES: Record<number, number> = { 429: 8, 503: 14, 504: 4 };
 
-/** Nest's `PatternHandler.EVENT`. */
-const EVENT_HANDLER = 2;
 /** How long a broker's message waits after a refusal that names no time. */
 const DEFAULT_DELAY_MS = 1000;
 
@@ -53,7 +52,7 @@ function endStreamCall([call, callback]: unknown[], payload: object): Promise<ne
 
 /** Whether a message is an event, whose sender awaits no answer. */
 export function isEvent(context: ExecutionContext): boolean {
-  if (Reflect.getMetadata('microservices:handler_type', context.getHandler()) === EVENT_HANDLER) return true;
+  if (isEventHandler(context.getHandler())) return true;
   const source: unknown = context.getArgByIndex(1);
   if (isRmqContext(source)) return !source.getMessage().properties.replyTo;
   if (!isKafkaContext(source)) return false;

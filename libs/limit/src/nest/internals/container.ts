@@ -1,0 +1,46 @@
+// What the library reads from, and sets in, Nest's container of modules.
+import type { Type } from '@nestjs/common';
+import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { reportMissing } from './missing.js';
+
+export const wrappersOf = (modules: ModulesContainer) =>
+  [...modules.values()].flatMap(({ controllers, providers, injectables }) => [
+    ...controllers.values(),
+    ...providers.values(),
+    ...injectables.values(),
+  ]);
+
+/** Sets a module's distance from the root, by which Nest orders its lifecycle hooks. */
+export function setDistance(modules: ModulesContainer, type: object, distance: number): void {
+  const module = [...modules.values()].find(({ metatype }) => metatype === type)!;
+  if (typeof module.distance === 'number') module.distance = distance;
+  else reportMissing('Module.distance', "the library may stop before the app's shutdown hooks have run");
+}
+
+/** The classes of the global guards or interceptors, of any scope. */
+export function globalEnhancersOf(app: ApplicationConfig, kind: 'guards' | 'interceptors'): Type[] {
+  const [singletons, scoped] =
+    kind === 'guards'
+      ? [app.getGlobalGuards(), app.getGlobalRequestGuards()]
+      : [app.getGlobalInterceptors(), app.getGlobalRequestInterceptors()];
+  return typesOf([...singletons, ...scoped.flatMap(({ metatype }) => metatype ?? [])]);
+}
+
+/** The classes of guards or interceptors, which may be bound as classes or as instances. */
+export const typesOf = (enhancers: readonly object[]): Type[] =>
+  enhancers.map((enhancer) => (typeof enhancer === 'function' ? enhancer : enhancer.constructor) as Type);
+
+/** This method came with that behaviour in Nest 12, which has no other way to tell its version. */
+export const globalsReachGateways = (app: ApplicationConfig): boolean => 'getGlobalPreRequestHooks' in app;
+
+/** The `fieldResolverEnhancers` of all of an app's GraphQL modules. */
+export const fieldResolverEnhancersOf = (modules: ModulesContainer): string[] =>
+  [...modules.values()].flatMap(({ providers }) => {
+    const options = providers.get('GqlModuleOptions')?.instance as { fieldResolverEnhancers?: string[] };
+    return options?.fieldResolverEnhancers ?? [];
+  });
+
+/** Calls back with the server of each of an app's microservices, before it listens. Older versions tell of none. */
+export function onRpcServer(modules: ModulesContainer, use: (server: object) => void): void {
+  modules.getRpcTargetRegistry?.<object>().subscribe(use);
+}

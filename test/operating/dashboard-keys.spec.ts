@@ -62,7 +62,7 @@ describe("the dashboard's keys", () => {
     expect(await standing()).toMatchObject({ blockedForMs: 0, remaining: 1 });
 
     expect(app.warnings[0]).toBe(
-      "From the dashboard: block on the limit 'login' and the key '4711' for 3600000 ms",
+      "From the dashboard: block on the limit 'login' and the key #de650d61 for 3600000 ms",
     );
     const { changes } = await viewer.next();
     expect(changes.map(({ stamp: _random, ...change }) => change)).toEqual([

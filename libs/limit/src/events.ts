@@ -1,4 +1,6 @@
 import { type Observable, Subject } from 'rxjs';
+import { EventStream } from './event-stream.js';
+import { describeError, Warnings } from './log.js';
 
 /** The states of a circuit. */
 export type CircuitState = 'closed' | 'open' | 'half-open';
@@ -92,7 +94,7 @@ export interface TraceEvent {
   readonly attributes?: Readonly<Record<string, string | number | boolean | undefined>>;
 }
 
-/** What the limits and breakers of one app are doing. The streams complete at shutdown. */
+/** What the limits and breakers of one app are doing. A subscriber's error is logged. The streams complete at shutdown. */
 export abstract class LimitEvents {
   /** Each change of a circuit's state. */
   abstract readonly breakers$: Observable<BreakerEvent>;
@@ -106,6 +108,13 @@ export abstract class LimitEvents {
   abstract readonly shedding$: Observable<SheddingEvent>;
 }
 
+function streamOf<T>(name: string, events: Subject<T>): Observable<T> {
+  const warnings = new Warnings();
+  return new EventStream(events, (error) =>
+    warnings.once(`A subscriber to ${name} threw: ${describeError(error)}`),
+  );
+}
+
 /** @internal The sending side of `LimitEvents`. */
 export class EventHub extends LimitEvents {
   readonly breakers = new Subject<BreakerEvent>();
@@ -115,11 +124,11 @@ export class EventHub extends LimitEvents {
   readonly shedding = new Subject<SheddingEvent>();
   readonly traces = new Subject<TraceEvent>();
 
-  readonly breakers$ = this.breakers.asObservable();
-  readonly calls$ = this.calls.asObservable();
-  readonly refusals$ = this.refusals.asObservable();
-  readonly storage$ = this.storage.asObservable();
-  readonly shedding$ = this.shedding.asObservable();
+  readonly breakers$ = streamOf('breakers$', this.breakers);
+  readonly calls$ = streamOf('calls$', this.calls);
+  readonly refusals$ = streamOf('refusals$', this.refusals);
+  readonly storage$ = streamOf('storage$', this.storage);
+  readonly shedding$ = streamOf('shedding$', this.shedding);
 
   complete(): void {
     const { breakers, calls, refusals, storage, shedding, traces } = this;

@@ -1,3 +1,4 @@
+import { asLiteral } from './config/literal.js';
 import type { Duration } from './config/value-types.js';
 import type { Runtime } from './runtime.js';
 import type { ChangeInForce } from './storage/live-changes.js';
@@ -32,7 +33,7 @@ export class LiveOverride<Settings> {
 
   async set(fields: object, duration: Duration): Promise<void> {
     this.target.settingsWith(fields);
-    await this.runtime.change(this.target.name, this.id, { ...fields }, duration);
+    await this.runtime.change(this.target.name, this.id, { ...asLiteral(fields) }, duration);
   }
 
   restore(): Promise<void> {

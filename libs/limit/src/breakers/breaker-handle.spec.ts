@@ -1,7 +1,6 @@
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { Logger } from '@nestjs/common';
-import { config } from 'rxjs';
-import { breakerRig, DOWN, KINDS, NOT_FOUND, settled, TOUCHY } from '../../../../test/breakers/rig.js';
+import { breakerRig, DOWN, KINDS, NOT_FOUND, TOUCHY } from '../../../../test/breakers/rig.js';
 
 afterEach(() => void jest.restoreAllMocks());
 
@@ -168,13 +167,11 @@ describe.each(KINDS)('events (%s)', (kind) => {
     runtime.events.breakers$.subscribe(({ name, key }) => seen.push(registry.get(name, key).state));
     await fail(5, DOWN, { key: 'two\nlines' });
     expect(seen).toEqual(['open']);
-    expect(warn.mock.calls).toEqual([[expect.stringMatching(/^Circuit 'api' for 'two\\nlines' .* to open/)]]);
+    expect(warn.mock.calls).toEqual([[expect.stringMatching(/^Circuit 'api' for #\w{8} .* to open/)]]);
   });
 
-  it("leave the circuit whole when a subscriber throws, and the error goes to RxJS's handler", async () => {
+  it('leave the circuit whole when a subscriber throws', async () => {
     const { clock, runtime, succeed, fail, states } = breakerRig(kind, TOUCHY);
-    const reported = jest.fn();
-    jest.replaceProperty(config, 'onUnhandledError', reported);
     const broken = () => {
       throw new Error('A bug in a subscriber');
     };
@@ -184,7 +181,6 @@ describe.each(KINDS)('events (%s)', (kind) => {
     await clock.advance('10s');
     expect(await succeed()).toEqual(['ok']);
     expect(states()).toEqual(['open', 'half-open', 'closed']);
-    while (reported.mock.calls.length < 7) await settled();
   });
 
   it('let a subscriber act on the breaker', async () => {

@@ -1,9 +1,10 @@
 import type { z } from 'zod';
+import { asLiteral, isRecord } from './literal.js';
 import { merge } from './merge.js';
 import type { EnvironmentOptions, LimitModuleOptions } from './module-options.js';
 import { moduleSchema } from './module-schema.js';
 import { type Path, type Problems, valueAt } from './problems.js';
-import { isPlainObject, isUnset, quoted } from './values.js';
+import { isUnset, quoted } from './values.js';
 
 /** These may go unlisted. Any other unlisted name is taken for a mistake, such as `prod` for `production`. */
 const MAY_BE_UNLISTED = ['development', 'test'];
@@ -23,11 +24,11 @@ export interface Configuration {
 export function configure(options: LimitModuleOptions | undefined, problems: Problems): Configuration {
   const isObject = typeof options === 'object' && !Array.isArray(options);
   if (!isObject && !isUnset(options)) problems.add([], options, 'expected an object');
-  const { environments, environment: wanted, ...base } = (isObject && options) || {};
-  if (!isUnset(environments) && !isPlainObject(environments)) {
+  const { environments, environment: wanted, ...base } = (isObject && asLiteral(options)) || {};
+  if (!isUnset(environments) && !isRecord(environments)) {
     problems.add(['environments'], environments, 'expected an object with an entry for each environment');
   }
-  const entries = new Map(isPlainObject(environments) ? Object.entries(environments) : []);
+  const entries = new Map(isRecord(environments) ? Object.entries(asLiteral(environments)) : []);
 
   const typed = String([wanted, process.env.NODE_ENV, 'development'].find((name) => !isUnset(name))).trim();
   const names = [...entries.keys(), ...MAY_BE_UNLISTED];
@@ -41,7 +42,7 @@ export function configure(options: LimitModuleOptions | undefined, problems: Pro
 
   const resolve = (name: string) => {
     const entry = entries.get(name);
-    const merged = merge(base, entry) as EnvironmentOptions;
+    const merged = merge(base, entry, ['storage', 'clock']) as EnvironmentOptions;
     const locate = (path: Path): Path =>
       isWrittenIn(entry, merged, path) ? ['environments', name, ...path] : path;
     return { options: merged ?? {}, settings: problems.check(moduleSchema, merged, locate)! };

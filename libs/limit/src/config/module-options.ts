@@ -55,7 +55,7 @@ export interface EnvironmentOptions {
 
 /** The options of `LimitModule`. */
 export interface LimitModuleOptions extends EnvironmentOptions {
-  /** Overrides by environment name, merged field by field; lists and instances replace. */
+  /** Overrides by environment name, merged field by field; lists, `storage` and `clock` replace. */
   environments?: Record<string, EnvironmentOptions>;
   /** Picks from `environments`. Default: `NODE_ENV`, else `'development'`. */
   environment?: string;

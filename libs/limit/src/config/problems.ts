@@ -1,6 +1,6 @@
 import type { z } from 'zod';
 import { show } from '../log.js';
-import { isPlainObject } from './values.js';
+import { asLiteral, isPlainObject } from './literal.js';
 
 export type Path = readonly PropertyKey[];
 
@@ -24,11 +24,32 @@ function withoutSecrets(found: unknown, depth = 0): unknown {
   );
 }
 
+interface Fault {
+  readonly field: string;
+  readonly advice: string;
+}
+
+/** Lists bad settings. */
+export class SettingsError extends Error {
+  readonly #faults: Fault[];
+
+  constructor(faults: ReadonlyMap<string, Fault>) {
+    const lines = [...faults].map(([fault, { advice }]) => `${fault}: ${advice}`);
+    super(['Invalid nestjs-limit settings:', ...lines].join('\n  - '));
+    this.#faults = [...faults.values()];
+  }
+
+  /** For the log, where the settings came from a client's record. */
+  get withoutValues(): string {
+    return this.#faults.map(({ field, advice }) => `${field}: ${advice}`).join('; ');
+  }
+}
+
 /** Gathers bad settings, so that one error can list them all. */
 export class Problems {
   constructor(
-    /** The advice for each fault. A fault that many environments share is listed once. */
-    private readonly faults = new Map<string, string>(),
+    /** A fault that many environments share is listed once. */
+    private readonly faults = new Map<string, Fault>(),
     private readonly preface = '',
   ) {}
 
@@ -40,8 +61,9 @@ export class Problems {
   add(path: Path, found: unknown, advice: string): void {
     const isSecret = /password$/i.test(String(path.at(-1))) && typeof found === 'string';
     const shown = found === undefined ? 'missing' : show(isSecret ? '***' : withoutSecrets(found));
-    const fault = `${path.map(showStep).join('.') || 'options'} is ${shown}`;
-    if (!this.faults.has(fault)) this.faults.set(fault, this.preface + advice);
+    const field = path.map(showStep).join('.') || 'options';
+    const fault = `${field} is ${shown}`;
+    if (!this.faults.has(fault)) this.faults.set(fault, { field, advice: this.preface + advice });
   }
 
   /** Gives the parsed value, or notes what is wrong with it. `locate` turns a path within `input` into a full one. */
@@ -56,9 +78,7 @@ export class Problems {
   }
 
   throwIfAny(): void {
-    if (this.faults.size === 0) return;
-    const lines = [...this.faults].map(([fault, advice]) => `${fault}: ${advice}`);
-    throw new Error(['Invalid nestjs-limit settings:', ...lines].join('\n  - '));
+    if (this.faults.size > 0) throw new SettingsError(this.faults);
   }
 }
 
@@ -78,4 +98,4 @@ export function notDeclared(kind: 'limit' | 'breaker', known: Iterable<string>):
 
 /** The names in the module's `limits` or `breakers`, even where those are malformed. */
 export const declaredIn = (entries: unknown): string[] =>
-  Object.entries(entries ?? {}).flatMap(([name, entry]) => (entry ? name : []));
+  Object.entries(asLiteral(entries) ?? {}).flatMap(([name, entry]) => (entry ? name : []));

@@ -1,5 +1,8 @@
 import ms from 'ms';
 import { z } from 'zod';
+import { asLiteral, isRecord, nameOptions } from './literal.js';
+
+export { isPlainObject } from './literal.js';
 
 /** Percentages are kept in parts per million, so that rules compare integers. */
 export const MILLION = 1_000_000;
@@ -36,11 +39,6 @@ export function value<T>(expected: string, read: (input: unknown) => T | Advice 
 
 export const isUnset = (input: unknown): boolean =>
   input === undefined || (typeof input === 'string' && input.trim() === '');
-
-export const isPlainObject = (input: unknown): input is Record<string, unknown> =>
-  typeof input === 'object' &&
-  input !== null &&
-  !Object.getPrototypeOf(Object.getPrototypeOf(input) ?? input);
 
 /** Text without its case and stray spaces; `''` for anything else. */
 export function textOf(input: unknown): string {
@@ -141,8 +139,8 @@ export const callback = <T>(signature: string): z.ZodType<T> =>
 
 /** Leaves lists and maps as they are, for the schema to refuse. */
 const withoutUnset = (input: unknown): unknown =>
-  typeof input === 'object' && input !== null && !(Symbol.iterator in input)
-    ? Object.fromEntries(Object.entries(input).filter(([, field]) => !isUnset(field)))
+  isRecord(input)
+    ? Object.fromEntries(Object.entries(asLiteral(input)).filter(([, field]) => !isUnset(field)))
     : input;
 
 /** A field that is refused with this advice if it is set. */
@@ -156,6 +154,7 @@ export function fields<Shape extends z.ZodRawShape>(
   shape: Shape,
   mistakes: Record<string, string> = {},
 ): z.ZodType<z.output<z.ZodObject<Shape>>> {
+  nameOptions(Object.keys(shape));
   const error = ({ code }: { code?: string }): string =>
     `${code === 'unrecognized_keys' ? 'no such field here; the fields are' : 'expected an object with fields among'} ${Object.keys(shape).join(', ')}`;
   const refused = Object.fromEntries(

@@ -5,7 +5,7 @@ import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import { parse } from '../config/problems.js';
 import { choice, fields, flag, isPlainObject, isUnset, positiveDuration, value } from '../config/values.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
-import { log, show } from '../log.js';
+import { hashKey, log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
 import { Shedder } from '../shedding/shedder.js';
 import { ChangeLog, SHEDDING_ID } from './change-log.js';
@@ -100,7 +100,7 @@ export class Actions {
 
     const details = [
       kind === 'shedding' ? 'load shedding' : `the ${kind} ${show(name)}`,
-      key !== undefined && `and the key ${show(key)}`,
+      key !== undefined && `and the key ${hashKey(key)}`,
       action === 'override' && `with ${show(fields)}`,
       duration && `for ${duration} ms`,
     ];

@@ -43,8 +43,7 @@ let lastDeadline: { given: unknown; ms?: number } = { given: undefined };
 
 function readRetry(given: NonNullable<ExecuteOptions['retry']> & object): RetrySettings | undefined {
   const retry = parseRetry(given);
-  // oxlint-disable-next-line typescript/unbound-method -- It is a method only so that users may narrow its parameter.
-  return retry?.onlyIf ? { ...retry, onlyIf: given.onlyIf } : retry;
+  return retry?.onlyIf ? { ...retry, onlyIf: (failure) => given.onlyIf!(failure) } : retry;
 }
 
 function readDeadline(given: unknown): number | undefined {

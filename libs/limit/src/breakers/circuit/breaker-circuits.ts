@@ -3,12 +3,12 @@ import type { Duration } from '../../config/value-types.js';
 import { choice, positiveDuration } from '../../config/values.js';
 import type { CircuitState } from '../../events.js';
 import { StorageUnavailableException } from '../../exceptions.js';
-import { log, show } from '../../log.js';
+import { describeError, hashKey, log, show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
 import type { Fleet, FleetRecord, KeyForce } from '../../storage/fleet.js';
 import type { ChangeInForce } from '../../storage/live-changes.js';
 import { Circuit, type Transition } from './circuit.js';
-import { describeFailure, summarize } from '../failures/failure-summary.js';
+import { summarize } from '../failures/failure-summary.js';
 import { FleetLink } from '../fleet/fleet-link.js';
 import { FleetReporter } from '../fleet/fleet-reporter.js';
 import type { Force, PermitSource } from './permit.js';
@@ -149,11 +149,11 @@ export class BreakerCircuits<Partition extends Usable> {
     const { name } = this.breaker;
     const { events, clock } = this.runtime;
     this.transitions[to]++;
-    const circuit = key === undefined ? show(name) : `${show(name)} for ${show(key)}`;
+    const circuit = key === undefined ? show(name) : `${show(name)} for ${hashKey(key)}`;
     const line = `Circuit ${circuit} went from ${from} to ${to} (${reason}, ${scope})`;
     if (to !== 'open') log.log(line);
-    else
-      log.warn(lastFailure === undefined ? line : `${line}. Last failure: ${describeFailure(lastFailure)}`);
+    else if (lastFailure === undefined) log.warn(line);
+    else log.warn(`${line}. Last failure: ${describeError(summarize(lastFailure))}`);
     if (!events.breakers.observed) return;
     events.breakers.next({ at: clock.now(), name, ...(key !== undefined && { key }), ...transition });
   }

@@ -1,7 +1,7 @@
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { breakerRig, DOWN, dueForProbe, TOUCHY } from '../../../../../test/breakers/rig.js';
-import { log } from '../../log.js';
-import { describeFailure, summarize } from './failure-summary.js';
+import { describeError, log } from '../../log.js';
+import { summarize } from './failure-summary.js';
 
 const refusalOf = (breaker): Promise<any> => breaker.execute(() => 0).catch((error) => error);
 
@@ -44,33 +44,28 @@ describe('the cause of a refusal', () => {
 });
 
 describe('the log line of an opening', () => {
-  it('names the failure, on one line', async () => {
+  it("has neither the key nor the failure's message", async () => {
     const warn = jest.spyOn(log, 'warn');
-    await breakerRig('promise', TOUCHY).fail(3, new Error('down\nFORGED'), { key: 'eu' });
+    await breakerRig('promise', TOUCHY).fail(3, new Error('https://ann:secret@shop'), { key: 'foo' });
     expect(warn.mock.calls).toEqual([
-      [
-        "Circuit 'api' for 'eu' went from closed to open (failure-rate, instance). Last failure: 'Error: down\\nFORGED'",
-      ],
+      ["Circuit 'api' for #2c26b46b went from closed to open (failure-rate, instance). Last failure: Error"],
     ]);
   });
 
   it.each<[unknown, string]>([
-    [
-      new TypeError('fetch failed', { cause: { code: 'ECONNREFUSED' } }),
-      "'TypeError: fetch failed', code 'ECONNREFUSED'",
-    ],
-    [new Response('', { status: 503, statusText: 'Busy' }), "'Error: Busy', status 503"],
-    [{ name: 'SlowDown', $metadata: { httpStatusCode: 503 } }, "'SlowDown', status 503"],
-    [{ code: 14 }, "'Error', code 14"],
-    ['down', "'Error: down'"],
-    [null, "'Error: null'"],
+    [new TypeError('fetch failed', { cause: { code: 'ECONNREFUSED' } }), 'TypeError, code ECONNREFUSED'],
+    [new Response('', { status: 503, statusText: 'Busy' }), 'Error, status 503'],
+    [{ name: 'SlowDown', $metadata: { httpStatusCode: 503 } }, 'SlowDown, status 503'],
+    [{ code: 14 }, 'Error, code 14'],
+    [{ name: 'No user ann@shop', code: 'https://ann:secret@shop' }, 'Error'],
+    ['secret', 'Error'],
+    [null, 'Error'],
   ])('shows %p as %s', (failure, line) => {
-    expect(describeFailure(failure)).toBe(line);
-    expect(describeFailure(summarize(failure))).toBe(line);
+    expect(describeError(summarize(failure))).toBe(line);
   });
 
   it('survives a failure whose getters throw', () => {
-    const hostile = Object.defineProperty({}, 'message', { get: () => JSON.parse('') });
-    expect(describeFailure(hostile)).toBe("'Error'");
+    const hostile = Object.defineProperty({}, 'name', { get: () => JSON.parse('') });
+    expect([hostile, summarize(hostile)].map(describeError)).toEqual(['Error', 'Error']);
   });
 });

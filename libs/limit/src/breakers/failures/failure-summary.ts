@@ -1,4 +1,3 @@
-import { show } from '../../log.js';
 import { ownCopy } from '../../storage/stored-key.js';
 import { errorChain, type Fields, fieldsOf, isObject } from './error-chain.js';
 
@@ -43,13 +42,4 @@ export function summarize(failure: unknown): FailureSummary {
     // A getter of the failure threw. The call must still end with its own error.
   }
   return summary;
-}
-
-/** One line for the log, such as `'TypeError: fetch failed', code 'ECONNREFUSED'`. */
-export function describeFailure(failure: unknown): string {
-  const { name, message, code, status } = summarize(failure);
-  const parts = [show(message ? `${name}: ${message}` : name)];
-  if (code !== undefined) parts.push(`code ${show(code)}`);
-  if (status !== undefined) parts.push(`status ${status}`);
-  return parts.join(', ');
 }

@@ -1,3 +1,4 @@
+import { LoggableError } from '../../log.js';
 import { isThenable, type MaybePromise } from '../../maybe-async.js';
 import type { Clock } from '../../time/clock.js';
 
@@ -25,12 +26,12 @@ export class LookupRunner {
 
   run(key: string, listener: LookupListener): void {
     const { clock, queued } = this;
-    if (queued.size >= MOST_QUEUED) return listener.failed(new Error('too many lookups are waiting'));
+    if (queued.size >= MOST_QUEUED) return listener.failed(new LoggableError('too many lookups are waiting'));
     let isGivenUp = false;
     const timer = clock.setTimeLimit(clock.now() + PATIENCE_MS, () => {
       isGivenUp = true;
       queued.delete(start);
-      listener.failed(new Error('it took over a second'));
+      listener.failed(new LoggableError('it took over a second'));
     });
     const start = (): void =>
       this.call(key, {

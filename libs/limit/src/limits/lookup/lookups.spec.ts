@@ -177,10 +177,10 @@ describe('the answers', () => {
 
 describe('a lookup that fails', () => {
   const FAILURES = [
-    ['throws', () => JSON.parse('{'), 'JSON'],
-    ['rejects', () => Promise.reject(new Error('no\ndatabase')), 'no\\ndatabase'],
-    ['rejects with no error', () => Promise.reject({ message: ['bad id'] }), 'bad id'],
-    ['gives a bad rate', () => ({ rate: 'undefined/month' }), "lookup.rate is 'undefined/month'"],
+    ['throws', () => JSON.parse('{'), 'SyntaxError'],
+    ['rejects', () => Promise.reject(new Error('no\ndatabase')), 'limit: Error'],
+    ['rejects with no error', () => Promise.reject({ message: ['bad id'] }), 'limit: Error'],
+    ['gives a bad rate', () => ({ rate: 'undefined/month' }), 'lookup.rate: expected'],
     ['gives an unknown field', () => ({ calls: 5 }), 'no such field'],
     ['gives fields that do not fit', () => ({ burst: 5 }), 'has no burst'],
     ['gives a number', () => 5, 'expected an object'],

@@ -1,5 +1,6 @@
 import type { LimitSettings } from '../../config/limit-schema.js';
-import { log, show } from '../../log.js';
+import { SettingsError } from '../../config/problems.js';
+import { describeError, log, LoggableError, show } from '../../log.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import { ownCopy, storedKey } from '../../storage/stored-key.js';
 import type { Clock } from '../../time/clock.js';
@@ -124,7 +125,7 @@ export class Lookups {
         const own = readOwnSettings(result);
         finish(own, this.planOf(own), this.ttlMs);
       } catch (error) {
-        failed(error);
+        failed(error instanceof SettingsError ? new LoggableError(error.withoutValues) : error);
       }
     };
     this.inFlight.set(id, flight);
@@ -152,11 +153,8 @@ export class Lookups {
     const now = this.clock.now();
     if (now < this.warnedAt + WARNING_GAP_MS) return;
     this.warnedAt = now;
-    const { message } = Object(error) as { message?: unknown };
-    const cause =
-      typeof message === 'string' ? message.replace(/^Invalid nestjs-limit settings:\s+- /, '') : message;
     log.warn(
-      `The lookup of the limit ${show(this.name)} failed, so a key keeps its last good answer or gets the declared limit: ${show(cause ?? error)}`,
+      `The lookup of the limit ${show(this.name)} failed, so a key keeps its last good answer or gets the declared limit: ${describeError(error)}`,
     );
   }
 }

@@ -1,7 +1,8 @@
 import { keySettingsSchema } from '../../config/limit-schema.js';
+import { asLiteral, isRecord } from '../../config/literal.js';
 import { parse } from '../../config/problems.js';
 import { isZeroRate, periodTextOf, rate as rateSchema } from '../../config/rate.js';
-import { isPlainObject, numberOf } from '../../config/values.js';
+import { numberOf } from '../../config/values.js';
 import type { Standing } from '../plan.js';
 
 /** What a lookup said of one key. */
@@ -30,12 +31,11 @@ const UNLIMITED = withoutFields('unlimited', false);
 export function readOwnSettings(result: unknown): OwnSettings {
   if (result === undefined || result === null) return AS_DECLARED;
   if (result === false) return UNLIMITED;
-  const isRecord = isPlainObject(result) || (typeof result === 'object' && !(Symbol.iterator in result));
-  if (!isRecord) parse(keySettingsSchema, result, 'lookup');
+  if (!isRecord(result)) parse(keySettingsSchema, result, 'lookup');
 
   // A copy of our own, as the text may be cut from something larger.
   const shown = structuredClone(
-    Object.fromEntries(Object.entries(result as object).filter(([, value]) => value !== null)),
+    Object.fromEntries(Object.entries(asLiteral(result as object)).filter(([, value]) => value !== null)),
   );
   const isSuspended = isZeroRate(shown.rate) || numberOf(shown.maxConcurrent) === 0;
   const fields = isSuspended ? periodsOf(shown) : shown;

@@ -1,0 +1,57 @@
+type Fields = Record<string, unknown>;
+
+/** On a decorator's literal, these are called with the protected method's `this`. */
+const UNBOUND = ['fallback', 'key', 'cost'];
+
+const isFunction = (value: unknown): value is (...args: unknown[]) => unknown =>
+  typeof value === 'function' && !String(value).startsWith('class ');
+
+/** The names of all options in lower case, which tell an instance's options from its other members. */
+const optionNames = new Set<string>();
+
+export function nameOptions(names: string[]): void {
+  for (const name of names) optionNames.add(name.toLowerCase());
+}
+
+export const isPlainObject = (input: unknown): input is Fields =>
+  typeof input === 'object' &&
+  input !== null &&
+  !Object.getPrototypeOf(Object.getPrototypeOf(input) ?? input);
+
+/** An object literal or a class's instance, but no list, map or date. */
+export const isRecord = (input: unknown): input is Fields =>
+  isPlainObject(input) || Object.prototype.toString.call(input) === '[object Object]';
+
+/** Copies options as a literal whose functions are still called on the original. Gives back what is no record. */
+export function asLiteral<T>(input: T): T {
+  if (!isRecord(input)) return input;
+  const isLiteral = isPlainObject(input);
+  const entries = (isLiteral ? Object.keys(input) : optionsOf(input)).map((name) => {
+    const field = input[name];
+    const isMethod = isFunction(field) && !(isLiteral && UNBOUND.includes(name));
+    return [name, isMethod ? field.bind(input) : field];
+  });
+  return Object.fromEntries(entries);
+}
+
+/**
+ * Leaves out an instance's helper methods, and the fields that its methods use, such as an injected service.
+ * Any other unknown field stays, to be refused as the slip that it is.
+ */
+function optionsOf(instance: object): string[] {
+  const members = new Map<string, PropertyDescriptor>();
+  const helpers = new Set<string>();
+  for (let holder = instance; Object.getPrototypeOf(holder); holder = Object.getPrototypeOf(holder)) {
+    for (const [name, member] of Object.entries(Object.getOwnPropertyDescriptors(holder))) {
+      if (name === 'constructor' || members.has(name)) continue;
+      members.set(name, member);
+      if (!member.enumerable && !member.get) helpers.add(name);
+    }
+  }
+  for (const [name, member] of members) {
+    const code: unknown = Reflect.get(member, 'get') ?? member.value;
+    const words = typeof code === 'function' ? String(code).split(/[^\w$]+/) : [];
+    for (const word of words) if (word !== name) helpers.add(word);
+  }
+  return [...members.keys()].filter((name) => optionNames.has(name.toLowerCase()) || !helpers.has(name));
+}

@@ -44,10 +44,13 @@ export abstract class LimitException extends HttpException {
   }
 }
 
-/** 429 `RATE_LIMITED`: a limit refused the call. */
+const COST_TOO_HIGH = ['COST_TOO_HIGH', 'The cost is higher than the limit can ever admit'] as const;
+
+/** 429 `RATE_LIMITED`: a limit refused the call. The code is `COST_TOO_HIGH` if no wait would make room for it. */
 export class RateLimitException extends LimitException {
-  constructor(policy: string, retryAfterMs?: number) {
-    super(429, 'RATE_LIMITED', 'Too many requests', policy, retryAfterMs);
+  constructor(policy: string, retryAfterMs?: number, isCostTooHigh = false) {
+    const [code, message] = isCostTooHigh ? COST_TOO_HIGH : ['RATE_LIMITED', 'Too many requests'];
+    super(429, code, message, policy, retryAfterMs);
   }
 }
 
@@ -73,10 +76,11 @@ export class BulkheadFullException extends LimitException {
   }
 }
 
-/** 503 `PACE_EXCEEDED`: a paced call would have to wait longer than `maxWait`. */
+/** 503 `PACE_EXCEEDED`: a paced call would have to wait longer than `maxWait`. The code may be `COST_TOO_HIGH` too. */
 export class PaceExceededException extends LimitException {
-  constructor(policy: string, retryAfterMs?: number) {
-    super(503, 'PACE_EXCEEDED', 'Too many calls are waiting', policy, retryAfterMs);
+  constructor(policy: string, retryAfterMs?: number, isCostTooHigh = false) {
+    const [code, message] = isCostTooHigh ? COST_TOO_HIGH : ['PACE_EXCEEDED', 'Too many calls are waiting'];
+    super(503, code, message, policy, retryAfterMs);
   }
 }
 
@@ -84,6 +88,13 @@ export class PaceExceededException extends LimitException {
 export class StorageUnavailableException extends LimitException {
   constructor(policy: string, retryAfterMs?: number) {
     super(503, 'STORAGE_UNAVAILABLE', 'The limit storage is unavailable', policy, retryAfterMs);
+  }
+}
+
+/** 503 `LOOKUP_UNAVAILABLE`: a calendar window's `lookup` has no answer for the key, so the call cannot be billed. */
+export class LookupUnavailableException extends LimitException {
+  constructor(policy: string, retryAfterMs?: number) {
+    super(503, 'LOOKUP_UNAVAILABLE', "The limit's settings are unavailable", policy, retryAfterMs);
   }
 }
 

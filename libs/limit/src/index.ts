@@ -67,6 +67,7 @@ export {
   CircuitOpenException,
   type LimitErrorBody,
   LimitException,
+  LookupUnavailableException,
   PaceExceededException,
   RateLimitException,
   StorageUnavailableException,

@@ -10,6 +10,7 @@ export class Receipt extends PlainDecision implements Answer {
   readonly #outcome: Outcome;
   /** Absent once there is nothing to correct. */
   #reservations: Reservations | undefined;
+  #givenUpTo: Reservations | undefined;
   #followers: readonly Receipt[] | undefined;
 
   constructor(claim: Claim, outcome: Outcome, waitedMs: number, reservations?: Reservations) {
@@ -52,7 +53,15 @@ export class Receipt extends PlainDecision implements Answer {
 
   /** For a caller that left before it got this. */
   giveUp(): void {
-    this.#close()?.giveUp(this, 0);
+    const reservations = this.#close();
+    reservations?.giveUp(this, 0);
+    this.#givenUpTo ??= reservations;
+  }
+
+  /** Undoes `giveUp` on a window. */
+  chargeAgain(): void {
+    void this.#givenUpTo?.correct(this, this.#claim.amount);
+    [this.#reservations, this.#givenUpTo] = [this.#givenUpTo, undefined];
   }
 
   #close(): Reservations | undefined {

@@ -4,11 +4,12 @@ import type { Admitted } from '../../limits/admission.js';
 import type { Caller, Claim } from '../../limits/claim.js';
 import { type Receipt, refusalAmong } from '../../limits/receipt.js';
 import { after, type MaybePromise, never } from '../../maybe-async.js';
+import { addToBill } from '../bill.js';
 import { rawOf } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
 import { refuse, transportOf } from '../transports/index.js';
 import type { Transport } from '../transports/transport.js';
-import { departureOf } from './departure.js';
+import { departureOf } from '../transports/connection.js';
 import type { GuardScope } from './guard-scope.js';
 import { keepDecisions } from './rate-limit-decision.decorator.js';
 import { refundWhenFinished } from './refund.js';
@@ -83,6 +84,7 @@ export class GuardedRequest implements Caller {
     context[ADMITTED] = all;
     const receipts =
       admitted.dryRuns.length === 0 ? admitted.enforced : [...admitted.enforced, ...admitted.dryRuns];
+    for (const receipt of receipts) if (receipt.claim.rule.algorithm.isBilled) addToBill(context, receipt);
     if (transport === http) refundWhenFinished(routes.runtime, receipts, response!);
     if (receipts.some(holdsSlots)) holdSlots(routes, route, context, receipts.filter(holdsSlots));
     if (route.keepsDecisions) keepDecisions(context, all, route.hasOwnRate);

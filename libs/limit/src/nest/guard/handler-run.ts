@@ -7,7 +7,7 @@ import { LimitException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import { onAbort } from '../../time/abort.js';
 import { refuse, transportOf } from '../transports/index.js';
-import { departureOf } from './departure.js';
+import { departureOf } from '../transports/connection.js';
 import { isSse } from '../internals/metadata.js';
 import { returnTypeOf, showsPromise, watchingPromise } from './handler-promise.js';
 import type { SlotHold } from './slot-hold.js';

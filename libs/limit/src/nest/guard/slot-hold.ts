@@ -8,7 +8,7 @@ import type { Runtime } from '../../runtime.js';
 import { onAbort } from '../../time/abort.js';
 import { connectionOf } from '../transports/http-response.js';
 import { transportOf } from '../transports/index.js';
-import { departureOf } from './departure.js';
+import { departureOf } from '../transports/connection.js';
 import type { Route } from './route.js';
 import type { Routes } from './routes.js';
 

@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
 import type { LimitException } from '../../exceptions.js';
-import type { Connection } from './transport.js';
+import { type Connection, onClosed } from './connection.js';
 
 /** Node's own response, which Express extends, or Fastify's reply around one. */
 export type HttpResponse =
@@ -31,11 +31,30 @@ export function breakOff(raw: ServerResponse, error: Error): void {
   if (!raw.writableEnded) raw.destroy('stream' in raw ? error : undefined);
 }
 
+/** Whether the app has given its whole answer. A HEAD over HTTP/2 has `writableEnded` from the start. */
+export const isAnswered = (raw: ServerResponse): boolean => raw.writableEnded && raw.headersSent;
+
+/** It closes when the response has gone out, or when its client leaves. Serverless adapters emit only `finish`. */
 export function connectionOf(response: HttpResponse): Connection {
   const raw = rawOf(response);
-  // A pipelined response has no socket while it waits behind another, and hears nothing if the client leaves.
-  const socket = raw.socket === null ? raw.req?.socket : undefined;
-  const carrier = socket && { isClosed: socket.destroyed, emitter: socket, closeEvent: 'close' };
-  const isClosed = raw.destroyed || isCancelled(raw) || carrier?.isClosed === true;
-  return { isClosed, emitter: raw, closeEvent: 'close', carrier };
+  const carrier = carrierOf(raw);
+  const isClosed = raw.destroyed || isAnswered(raw) || isCancelled(raw) || carrier?.isClosed === true;
+  return { isClosed, emitter: raw, closeEvent: 'close', finishEvent: 'finish', carrier };
+}
+
+/** A pipelined response that waits behind another hears nothing if its client leaves, nor does a HEAD over HTTP/2. */
+function carrierOf(raw: ServerResponse | Http2ServerResponse): Connection | undefined {
+  const carrier = 'stream' in raw ? raw.stream : raw.socket === null ? raw.req?.socket : undefined;
+  return typeof carrier?.on === 'function'
+    ? { isClosed: carrier.destroyed, emitter: carrier, closeEvent: 'close' }
+    : undefined;
+}
+
+/**
+ * Calls back once, when the response has gone out or been cut off, or at once if it has ended. `wasAnswered` is false
+ * if the client left, or the response was destroyed, before the app had ended it. Gives the way to stop listening.
+ */
+export function onResponseEnd(response: HttpResponse, listener: (wasAnswered: boolean) => void): () => void {
+  const raw = rawOf(response);
+  return onClosed(connectionOf(raw), () => listener(isAnswered(raw) && !isCancelled(raw)));
 }

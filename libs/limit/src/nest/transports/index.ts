@@ -1,5 +1,6 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { after, type MaybePromise } from '../../maybe-async.js';
+import { refundBill } from '../bill.js';
 import { graphql } from './graphql.js';
 import { http } from './http.js';
 import { rpc } from './rpc.js';
@@ -32,9 +33,11 @@ export const transportOf = (host: ArgumentsHost): Transport => TRANSPORTS.get(ho
 export function refuse<T>(refusal: Refusal, decideAgain: () => MaybePromise<T>): MaybePromise<T> {
   const { exception, context } = refusal;
   const transport = transportOf(context);
-  return after(transport.onRefusal?.(refusal) ?? false, (wasHeld) =>
-    wasHeld ? decideAgain() : after(transport.translate(exception, context.getArgs()), raise),
-  );
+  return after(transport.onRefusal?.(refusal) ?? false, (wasHeld) => {
+    if (wasHeld) return decideAgain();
+    refundBill(context);
+    return after(transport.translate(exception, context.getArgs()), raise);
+  });
 }
 
 function raise(error: unknown): never {

@@ -6,9 +6,10 @@ import type { LimitException } from '../../exceptions.js';
 import { show } from '../../log.js';
 import { never } from '../../maybe-async.js';
 import { isEventHandler } from '../internals/metadata.js';
+import type { Connection } from './connection.js';
 import { holdEvent, isKafkaContext } from './kafka.js';
 import { isRmqContext, settleDelivery } from './rabbitmq.js';
-import type { Connection, Transport } from './transport.js';
+import type { Transport } from './transport.js';
 
 interface GrpcMetadata {
   set(key: string, value: string): void;

@@ -1,9 +1,9 @@
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
-import type { EventEmitter } from 'node:events';
 import type { IncomingHttpHeaders } from 'node:http';
 import type { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import type { MaybePromise } from '../../maybe-async.js';
+import type { Connection } from './connection.js';
 import type { HttpResponse } from './http-response.js';
 
 /** The part of an HTTP request or a handshake that tells who sent it. */
@@ -12,15 +12,6 @@ export interface Origin {
   readonly ip?: string;
   readonly headers?: IncomingHttpHeaders;
   readonly socket?: { readonly remoteAddress?: string; readonly destroyed?: boolean };
-}
-
-/** A client's connection, for noticing that it has gone. */
-export interface Connection {
-  readonly isClosed: boolean;
-  readonly emitter: EventEmitter;
-  readonly closeEvent: string;
-  /** One whose end is the end of this one too, though no event says so. */
-  readonly carrier?: Connection;
 }
 
 /** A request that was refused before its handler ran. */

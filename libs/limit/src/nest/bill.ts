@@ -1,0 +1,36 @@
+import type { ExecutionContext } from '@nestjs/common';
+import type { Receipt } from '../limits/receipt.js';
+
+/** What a request's guards have charged to calendar windows. It is owed only if the handler starts. */
+interface Bill {
+  readonly receipts: Receipt[];
+  state: 'open' | 'refunded' | 'owed';
+}
+
+const bills = new WeakMap<object, Bill>();
+
+/** Guards and interceptors get different contexts. They share the request over HTTP, and the arguments elsewhere. */
+const requestOf = (context: ExecutionContext): object =>
+  context.getType() === 'http' ? context.getArgByIndex(0) : context.getArgs();
+
+export function addToBill(context: ExecutionContext, receipt: Receipt): void {
+  const request = requestOf(context);
+  const bill = bills.get(request);
+  if (bill?.state === 'open') bill.receipts.push(receipt);
+  else bills.set(request, { receipts: [receipt], state: 'open' });
+}
+
+/** For a request that the library turns away or drops for good, before its handler has started. */
+export function refundBill(context: ExecutionContext): void {
+  const bill = bills.get(requestOf(context));
+  if (bill?.state !== 'open') return;
+  bill.state = 'refunded';
+  for (const receipt of bill.receipts) receipt.giveUp();
+}
+
+/** For a request whose handler has started. An interceptor of the app may retry, before a refusal or after one. */
+export function confirmBill(context: ExecutionContext): void {
+  const bill = bills.get(requestOf(context));
+  if (bill?.state === 'refunded') for (const receipt of bill.receipts) receipt.chargeAgain();
+  if (bill) bill.state = 'owed';
+}

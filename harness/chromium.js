@@ -1,6 +1,6 @@
 // The machine's Chromium, for the browser test.
 import { chromium } from 'playwright-core';
-import { findProgram } from './find-redis.js';
+import { findProgram } from './programs.js';
 
 const NAMES = ['chromium', 'chromium-browser', 'google-chrome'];
 

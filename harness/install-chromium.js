@@ -1,7 +1,7 @@
 // Makes sure that there is a Chromium to run. It comes before the tests, as their files run side by side.
 import { execFileSync } from 'node:child_process';
 import { findChromium } from './chromium.js';
-import { findProgram } from './find-redis.js';
+import { findProgram } from './programs.js';
 
 function install() {
   if (!findProgram('apt-get')) {

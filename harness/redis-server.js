@@ -7,8 +7,8 @@ import { join } from 'node:path';
 import { Redis } from 'ioredis';
 import { startChild } from './child.js';
 import { eventually } from './eventually.js';
-import { findRedis } from './find-redis.js';
 import { freePort } from './free-port.js';
+import { serverProgram } from './programs.js';
 
 const host = '127.0.0.1';
 
@@ -17,8 +17,7 @@ const host = '127.0.0.1';
  * into its redis.conf. `files`, by name, are written into its working folder.
  */
 export async function startRedis({ args = [], port, config = '', files = {} } = {}) {
-  const program = findRedis();
-  if (!program) throw new Error('Found no redis-server. Run `npm run redis:install`, or set REDIS_SERVER.');
+  const program = serverProgram('redis-server');
   port ??= await freePort();
   const folder = mkdtempSync(join(tmpdir(), 'nestjs-limit-redis-'));
   const settings = `bind ${host}\nport ${port}\ndir "${folder}"\nsave ""\n${config}\n`;

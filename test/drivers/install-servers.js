@@ -1,7 +1,7 @@
 // Installs the database servers that are not on PATH into build/servers/, from conda-forge. It needs no root.
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
-import { findProgram } from '../../harness/find-redis.js';
+import { findProgram } from '../../harness/programs.js';
 import { findServer, localServers, PACKAGES } from './servers.js';
 
 for (const [program, name] of Object.entries(PACKAGES)) {

@@ -7,7 +7,7 @@ import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { startChild } from '../../harness/child.js';
 import { eventually } from '../../harness/eventually.js';
-import { findProgram } from '../../harness/find-redis.js';
+import { findProgram } from '../../harness/programs.js';
 import { freePort } from '../../harness/free-port.js';
 
 export const host = '127.0.0.1';

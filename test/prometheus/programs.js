@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync, readdirSync, rmSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { findProgram } from '../../harness/find-redis.js';
+import { findProgram } from '../../harness/programs.js';
 
 const home = resolve('build/programs');
 const run = (program, args, cwd) =>

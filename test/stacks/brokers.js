@@ -15,7 +15,7 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { startChild } from '../../harness/child.js';
 import { eventually } from '../../harness/eventually.js';
-import { findProgram } from '../../harness/find-redis.js';
+import { findProgram } from '../../harness/programs.js';
 import { freePort } from '../../harness/free-port.js';
 
 const HOST = '127.0.0.1';

@@ -36,7 +36,7 @@ export class Admission {
     readonly route: ShedRoute,
     private readonly context: ExecutionContext,
   ) {
-    this.priority = route.priorityOf(context);
+    this.priority = route.priority.of(context);
   }
 
   get isHeld(): boolean {

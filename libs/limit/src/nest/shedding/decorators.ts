@@ -15,6 +15,10 @@ export const LOAD_GROUP = Symbol('@LoadGroup');
 /** @internal */
 export const SKIP = Symbol('@SkipLoadShedding');
 
+/** @internal A handler's own decorator wins over its class's. */
+export const nearest = <T>(key: symbol, type: object, handler: object): T | undefined =>
+  Reflect.getMetadata(key, handler) ?? Reflect.getMetadata(key, type);
+
 /** Sets which requests of a handler or a class are refused first under overload. The default is `'normal'`. */
 export function Priority(priority: PriorityLevel | PrioritySelector): ClassDecorator & MethodDecorator {
   const checked = typeof priority === 'function' ? priority : choiceOf(PRIORITIES, priority);

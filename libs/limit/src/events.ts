@@ -85,6 +85,22 @@ export interface SheddingEvent {
   reason?: SheddingReason;
 }
 
+/** Why an event will never run: too many were held, the app closed, or it costs more than its limit ever allows. */
+export type DropReason = 'full' | 'shutdown' | 'never-passes';
+
+/** A microservice's event was turned away for good. */
+export interface DropEvent {
+  /** Epoch milliseconds. */
+  at: number;
+  /** The limit or breaker that turned it away. */
+  name: string;
+  /** `Class.method`. */
+  handler: string;
+  reason: DropReason;
+  /** Its payload, for an app that would keep it elsewhere. */
+  data: unknown;
+}
+
 /** @internal Something that befell one request or call. It is sent in that caller's async context, for its span. */
 export interface TraceEvent {
   readonly type: 'refusal' | 'wait' | 'retry' | 'hedge' | 'fallback' | 'shed';
@@ -102,6 +118,8 @@ export abstract class LimitEvents {
   abstract readonly calls$: Observable<CallEvent>;
   /** Each refusal by a limit. */
   abstract readonly refusals$: Observable<RefusalEvent>;
+  /** Each event of a microservice that was turned away and will not run later. */
+  abstract readonly drops$: Observable<DropEvent>;
   /** The start and the end of each storage outage. */
   abstract readonly storage$: Observable<StorageEvent>;
   /** The start and the end of each spell of load shedding. */
@@ -120,6 +138,7 @@ export class EventHub extends LimitEvents {
   readonly breakers = new Subject<BreakerEvent>();
   readonly calls = new Subject<CallEvent>();
   readonly refusals = new Subject<RefusalEvent>();
+  readonly drops = new Subject<DropEvent>();
   readonly storage = new Subject<StorageEvent>();
   readonly shedding = new Subject<SheddingEvent>();
   readonly traces = new Subject<TraceEvent>();
@@ -127,11 +146,12 @@ export class EventHub extends LimitEvents {
   readonly breakers$ = streamOf('breakers$', this.breakers);
   readonly calls$ = streamOf('calls$', this.calls);
   readonly refusals$ = streamOf('refusals$', this.refusals);
+  readonly drops$ = streamOf('drops$', this.drops);
   readonly storage$ = streamOf('storage$', this.storage);
   readonly shedding$ = streamOf('shedding$', this.shedding);
 
   complete(): void {
-    const { breakers, calls, refusals, storage, shedding, traces } = this;
-    for (const subject of [breakers, calls, refusals, storage, shedding, traces]) subject.complete();
+    const { breakers, calls, refusals, drops, storage, shedding, traces } = this;
+    for (const subject of [breakers, calls, refusals, drops, storage, shedding, traces]) subject.complete();
   }
 }

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { Backlog } from './backlog/backlog.js';
 import { parse } from './config/problems.js';
 import type { Duration } from './config/value-types.js';
 import { positiveDuration } from './config/values.js';
@@ -20,6 +21,7 @@ export class Runtime {
   readonly warnings = new Warnings();
   readonly requests = new Requests();
   readonly waits: Waits;
+  readonly backlog: Backlog;
   readonly session: StorageSession;
   readonly changes: LiveChanges;
   private readonly cleanUps: (() => void)[] = [];
@@ -30,6 +32,7 @@ export class Runtime {
     storage: LimitStorage,
   ) {
     this.waits = new Waits(clock);
+    this.backlog = new Backlog(clock, this.events);
     // A disabled app leaves its storage alone, but its overrides still need a home.
     this.session = new StorageSession(enabled ? storage : new MemoryStorage(), clock, this.events);
     this.changes = new LiveChanges(this.session.storage.changes, clock);
@@ -52,6 +55,7 @@ export class Runtime {
     this.waits.close();
     for (const cleanUp of this.cleanUps.splice(0)) cleanUp();
     this.changes.stop();
+    await this.backlog.stop();
     await this.session.stop();
     this.requests.stop();
     this.clock.release();

@@ -33,6 +33,12 @@ export class Counters {
     return this.shedder.snapshot();
   }
 
+  /** Nothing until the app has had an event. */
+  events(): { held: number; dropped: Record<string, number> } | undefined {
+    const { isInUse, held, drops } = this.runtime.backlog;
+    return isInUse ? { held: held.size, dropped: drops.counts } : undefined;
+  }
+
   storage(): { kind: string; isUp: boolean; errors: number } {
     const { storage, isUp } = this.runtime.session;
     return { kind: storage.kind, isUp, errors: storage.status.errors };

@@ -173,6 +173,20 @@ export const METRICS: readonly Metric[] = [
     read: ofShedding(({ groups }) => groups.map(({ name, limit = 0 }) => [limit, { group: name }])),
   },
   {
+    name: 'limit.events.held',
+    unit: '{event}',
+    kind: 'level',
+    description: 'Events that are held until a limit or a breaker lets them run',
+    read: (counters) => one(counters.events()?.held),
+  },
+  {
+    name: 'limit.events.dropped',
+    unit: '{event}',
+    kind: 'counter',
+    description: 'Events that were turned away and will never run',
+    read: (counters) => each('reason', counters.events()?.dropped ?? {}),
+  },
+  {
     name: 'limit.storage.up',
     unit: '',
     kind: 'gauge',

@@ -43,7 +43,9 @@ abstract class ShutdownHooks implements OnModuleDestroy, BeforeApplicationShutdo
 
   /** The server closes next, and would wait for the requests that are held. */
   beforeApplicationShutdown(): void {
-    if (!this.order.isFirst(this)) this.runtime.waits.close();
+    if (this.order.isFirst(this)) return;
+    this.runtime.waits.close();
+    this.runtime.backlog.close();
   }
 
   /** The server has closed. The app's hooks may still flush through a limiter or a breaker. */

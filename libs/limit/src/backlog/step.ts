@@ -1,0 +1,37 @@
+import type { MaybePromise } from '../maybe-async.js';
+
+/** One key of a limit, or one circuit of a breaker. */
+export interface PolicyKey {
+  readonly kind: 'limit' | 'breaker';
+  readonly policy: string;
+  readonly key?: string;
+}
+
+/** One guard or breaker on an event's way to its handler. */
+export interface Step {
+  readonly keys: readonly PolicyKey[];
+  /** Throws a `LimitException` to refuse. */
+  decide(): MaybePromise<unknown>;
+  /** Hands back what `decide` took. A step that starts the handler has no way to. */
+  undo?(): void;
+}
+
+/** A broker's side of an event that it will deliver again unless the event is acknowledged. */
+export interface Custody {
+  /** False once the app has acknowledged the event. */
+  readonly isKept: boolean;
+  /** Keeps the delivery alive, and calls `recall` when it can be kept no longer. Gives the way to stop. */
+  watch(recall: () => void): () => void;
+  /** Hears how long the event may have to wait. */
+  expect?(policy: string, waitMs: number): void;
+}
+
+/** A message whose sender awaits no answer, on its way to one handler. */
+export interface IncomingEvent {
+  /** `Class.method`. */
+  readonly handler: string;
+  readonly data: unknown;
+  readonly custody: Custody | undefined;
+  /** Roughly what it takes to keep the event in memory. */
+  bytes(): number;
+}

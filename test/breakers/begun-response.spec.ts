@@ -6,13 +6,14 @@ import { PassThrough } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { NEVER } from 'rxjs';
 import {
+  AssumeCovered,
   CircuitBreaker,
   CircuitBreakerInterceptor,
   CircuitOpenException,
   LimitExceptionFilter,
 } from 'nestjs-limit';
 import { eventually } from '../support/eventually.js';
-import { appOf, captureWarnings, DOWN, serverOf } from './app.js';
+import { appOf, DOWN, serverOf } from './app.js';
 
 type Script = (response: ServerResponse) => unknown;
 
@@ -34,6 +35,7 @@ describe.each(['Express', 'Fastify'])('a response that has begun, on %s', (platf
 
       @Get('decorated')
       @CircuitBreaker('api', options)
+      @AssumeCovered()
       async decorated(@Res() response) {
         return run(response);
       }
@@ -191,26 +193,6 @@ describe.each(['Express', 'Fastify'])('a response that has begun, on %s', (platf
 });
 
 describe('start-up', () => {
-  it('warns of a fallback that Nest would not send, naming the handler', async () => {
-    @Controller()
-    class Exports {
-      @Get('lost')
-      @CircuitBreaker({ fallback: () => [] })
-      async lost(@Res() _response) {}
-
-      @Get('sent')
-      @CircuitBreaker({ fallback: () => [] })
-      async sent(@Res({ passthrough: true }) _response) {}
-
-      @Get('none')
-      @CircuitBreaker()
-      async none(@Res() _response) {}
-    }
-    const warnings = captureWarnings();
-    await (await appOf({ controllers: [Exports] })).app.init();
-    expect(warnings).toEqual([expect.stringMatching(/'Exports.lost' has a fallback.*passthrough/)]);
-  });
-
   it('stops for a hedge on a handler with @Res()', async () => {
     @Controller()
     class Exports {

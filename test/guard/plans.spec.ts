@@ -97,8 +97,12 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     });
 
     it('is left alone by Throttle.for', async () => {
-      const app = await serve({ limits }, { platform, controllers: [Routes] });
-      await app.get('/for');
+      @Controller()
+      class Named {
+        @Get() @UseGuards(Throttle.for('own')) named() {}
+      }
+      const app = await serve({ limits }, { platform, controllers: [Named] });
+      await app.get();
       expect([await app.remaining('own'), await app.remaining('quota')]).toEqual([0, 10]);
     });
   });

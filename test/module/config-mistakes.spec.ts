@@ -72,7 +72,7 @@ describe('a configuration mistake', () => {
     const controllers = [controllerWith(RateLimit('one'))];
     const limits = { one: { rate: '1/min' } };
     const app = await serve(
-      { limits, environments, environment: 'production' },
+      { limits, environments, environment: 'production', trustProxy: 0 },
       { controllers, providers: [GLOBAL_GUARD] },
     );
 

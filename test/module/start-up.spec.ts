@@ -76,7 +76,7 @@ describe('the options', () => {
     const limits = { default: { rate: '1/h' } };
     const environments = { test: { enabled: false }, production: { limits: { default: { burst: '2' } } } };
     const { get, lines } = await startApp({
-      imports: [LimitModule.forRoot({ limits, environments, environment: 'production' })],
+      imports: [LimitModule.forRoot({ limits, environments, environment: 'production', trustProxy: 0 })],
       controllers,
     });
     expect([await get(), await get(), await get()]).toEqual([200, 200, 429]);

@@ -41,6 +41,14 @@ class OrdersController {
   list() {}
 }
 
+const SIGN_IN: CanActivate = {
+  canActivate(context) {
+    const request = context.switchToHttp().getRequest();
+    request.user = request.headers.user;
+    return true;
+  },
+};
+
 const FORCE_OPEN = { kind: 'breaker', name: 'payments', action: 'force-open', duration: '1 min' };
 
 async function statusOf(url: string, init?: RequestInit) {
@@ -55,9 +63,12 @@ describe.each([
 ])('the dashboard on %s', (_name, adapter) => {
   const start = (settings = {}) => startDashboard({ adapter: adapter(), ...settings });
 
-  it.each(['', 'api/'])('keeps every route behind its guards, with the global prefix %p', async (prefix) => {
+  it.each([
+    ['its guards', '', { guards: [StaffGuard], imports: [StaffModule], authorize: () => true }],
+    ['authorize', 'api/', { guards: [SIGN_IN], authorize: async ({ user }) => user === 'ada' || user }],
+  ])('keeps every route behind %s, with the global prefix %p', async (_, prefix, access) => {
     const app = await start({
-      dashboard: { guards: [StaffGuard], imports: [StaffModule], unprotected: false },
+      dashboard: { ...access, unprotected: false },
       prepare: (nest) => nest.setGlobalPrefix(prefix),
     });
     const path = `${prefix}limits`;
@@ -74,6 +85,12 @@ describe.each([
     expect(await statuses({ headers: { user: 'ada' }, method: 'HEAD' })).toEqual(new Set([200]));
     expect((await act(app, FORCE_OPEN, { user: 'ada' }, path)).status).toBe(200);
     expect(app.breakers.get('payments').state).toBe('open');
+  });
+
+  it('admits nobody while authorize throws, though unprotected is set', async () => {
+    const app = await start({ dashboard: { authorize: ({ user }) => user.isAdmin } });
+    expect((await act(app, FORCE_OPEN)).status).toBe(500);
+    expect(app.breakers.get('payments').state).toBe('closed');
   });
 
   it('links its files from any form of its address, and serves nothing else', async () => {
@@ -162,8 +179,9 @@ describe.each([
 
 describe("the dashboard's options", () => {
   it.each([
-    [{ path: 'limits' }, /guards is missing: .*give a guard, or unprotected: true/],
-    [{ path: 'limits', guards: [], unprotected: 'false' }, /give a guard/],
+    [{ path: 'limits' }, /authorize is missing: .*or unprotected: true/],
+    [{ path: 'limits', guards: [StaffGuard], unprotected: 'false' }, /add authorize/],
+    [{ path: 'limits', authorize: true }, /authorize is true: expected a function/],
     // Nest would take these, and run nothing.
     [{ path: 'limits', guards: [Staff] }, /guards\.0 is .*canActivate/],
     [{ path: 'limits', guards: [StaffGuard, () => false] }, /guards\.1 is .*canActivate/],

@@ -79,7 +79,14 @@ describe.each(['Apollo', 'Mercurius'] as const)('a GraphQL client of %s', (name)
       { limits: { default: { rate: '1/min' } }, breakers: { default: FRAGILE }, ...options },
       {
         platform,
-        imports: [GraphQLModule.forRoot<any>({ ...driver, autoSchemaFile: true, ...graphqlOptions })],
+        imports: [
+          GraphQLModule.forRoot<any>({
+            ...driver,
+            autoSchemaFile: true,
+            fieldResolverEnhancers: ['guards'],
+            ...graphqlOptions,
+          }),
+        ],
         providers: [Orders, Payments, GLOBAL_GUARD],
       },
     );
@@ -193,16 +200,13 @@ describe.each(['Apollo', 'Mercurius'] as const)('a GraphQL client of %s', (name)
     await eventually(() => app.orders.handled === 2);
   });
 
-  it('spends on field resolvers only if Nest guards them, and start-up warns if it does not', async () => {
-    const query = '{ orders { invoice } }';
-    const invoices = async (app) => (await app.query(query)).body.data.orders.map(({ invoice }) => invoice);
-    const unguarded = await start();
-    const guarded = await start({}, { fieldResolverEnhancers: ['guards'] });
-
-    expect(await invoices(unguarded)).toEqual(['invoice', 'invoice']);
-    expect(unguarded.warnings).toEqual([expect.stringMatching(/^'Orders\.invoice'.*fieldResolverEnhancers/)]);
-    expect(await invoices(guarded)).toEqual(['invoice', null]);
-    expect(guarded.warnings).toEqual([]);
+  it('spends on field resolvers, and start-up stops if Nest does not guard them', async () => {
+    await expect(start({}, { fieldResolverEnhancers: [] })).rejects.toThrow(
+      /'Orders\.invoice'.*fieldResolverEnhancers/,
+    );
+    const { query, warnings } = await start();
+    const { orders } = (await query('{ orders { invoice } }')).body.data;
+    expect([orders.map(({ invoice }) => invoice), warnings]).toEqual([['invoice', null], []]);
   });
 
   it.each(['handler', 'service'])('learns of the open circuit of a %s', async (field) => {

@@ -1,4 +1,4 @@
-import { deepEqual, equal, match } from 'node:assert/strict';
+import { deepEqual, rejects } from 'node:assert/strict';
 import { once } from 'node:events';
 import { it } from 'node:test';
 import { UseGuards } from '@nestjs/common';
@@ -23,11 +23,22 @@ class Chat {
   }
 }
 
-void it('warns of exactly those handlers of a gateway that the global guard fails to limit', async () => {
+@WebSocketGateway()
+@UseGuards(Throttle)
+class GuardedChat extends Chat {}
+
+function serveGateway(gateway) {
   const imports = [LimitModule.forRoot({ limits: { default: { rate: '1/h', perHandler: true } } })];
-  const { url, warnings } = await serve(moduleOf({ imports, providers: [Chat, GLOBAL_GUARD] }), (app) =>
+  return serve(moduleOf({ imports, providers: [gateway, GLOBAL_GUARD] }), (app) =>
     app.useWebSocketAdapter(new WsAdapter(app)),
   );
+}
+
+void it('stops for exactly those handlers of a gateway that the global guard fails to limit', async () => {
+  const isReached = !/^nest1[01]/.test(NEST);
+  if (!isReached)
+    await rejects(serveGateway(Chat), /app:\s+- 'Chat\.plain' is not limited.*@UseGuards\(Throttle\).*$/);
+  const { url, warnings } = await serveGateway(isReached ? Chat : GuardedChat);
   const socket = new WebSocket(url.replace('http', 'ws'));
   afterTest(() => socket.terminate());
   await once(socket, 'open');
@@ -37,9 +48,7 @@ void it('warns of exactly those handlers of a gateway that the global guard fail
       return JSON.parse((await once(socket, 'message'))[0]).event;
     });
 
-  const isReached = NEST.startsWith('nest12');
   deepEqual(await sendTwice('guarded'), ['pong', 'exception']);
-  deepEqual(await sendTwice('plain'), ['pong', isReached ? 'exception' : 'pong']);
-  equal(warnings.length, isReached ? 0 : 1);
-  if (!isReached) match(warnings[0], /^'Chat\.plain' is not limited.*@UseGuards\(Throttle\)/);
+  deepEqual(await sendTwice('plain'), ['pong', 'exception']);
+  deepEqual(warnings, []);
 });

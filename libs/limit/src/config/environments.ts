@@ -1,4 +1,5 @@
 import type { z } from 'zod';
+import { show } from '../log.js';
 import { asLiteral, isRecord } from './literal.js';
 import { merge } from './merge.js';
 import type { EnvironmentOptions, LimitModuleOptions } from './module-options.js';
@@ -9,9 +10,13 @@ import { isUnset, quoted } from './values.js';
 /** These may go unlisted. Any other unlisted name is taken for a mistake, such as `prod` for `production`. */
 const MAY_BE_UNLISTED = ['development', 'test'];
 
+const isLocal = (environment: string): boolean => MAY_BE_UNLISTED.includes(environment.toLowerCase());
+
 /** The options of the chosen environment. */
 export interface Configuration {
   readonly environment: string;
+  /** Whether that is `development` or `test`. */
+  readonly isLocal: boolean;
   /** As the user wrote them, merged. Decorators are checked against these names even when some field is bad. */
   readonly options: EnvironmentOptions;
   /** The same for each entry of `environments`. */
@@ -34,7 +39,7 @@ export function configure(options: LimitModuleOptions | undefined, problems: Pro
   const names = [...entries.keys(), ...MAY_BE_UNLISTED];
   const environment = names.find((name) => name.toLowerCase() === typed.toLowerCase()) ?? typed;
   // With entries for development and tests alone, there is no deployment's name to misspell.
-  const listsDeployment = names.some((name) => !MAY_BE_UNLISTED.includes(name.toLowerCase()));
+  const listsDeployment = names.some((name) => !isLocal(name));
   if (listsDeployment && !names.includes(environment)) {
     const source = isUnset(wanted) ? 'NODE_ENV' : 'environment';
     problems.add([source], typed, `expected one of ${quoted(new Set(names))}, or add it to environments`);
@@ -49,7 +54,13 @@ export function configure(options: LimitModuleOptions | undefined, problems: Pro
   };
   const chosen = resolve(environment);
   const listed = new Map([...entries.keys()].map((name) => [name, resolve(name).options]));
-  return { environment, ...chosen, listed };
+  // A server's address is a sign that this is no laptop.
+  const deployed = names.find((name) => !isLocal(name) && Object(entries.get(name)).storage?.hasServer);
+  if (deployed !== undefined && isUnset(wanted) && isUnset(process.env.NODE_ENV)) {
+    const advice = `the storage of the environment ${show(deployed)} has its server's address, and would go unused`;
+    problems.add(['NODE_ENV'], undefined, `${advice}; set NODE_ENV=${deployed}, or NODE_ENV=development`);
+  }
+  return { environment, isLocal: isLocal(environment), ...chosen, listed };
 }
 
 /** A missing field is blamed on the entry if the entry has the object that lacks it. */

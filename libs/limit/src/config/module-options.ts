@@ -43,7 +43,7 @@ export interface EnvironmentOptions {
   enabled?: Flag;
   /** The rate limit headers to send. Default `['x-ratelimit']`. */
   headers?: readonly HeaderStyle[] | string | false;
-  /** The proxies whose `X-Forwarded-For` is believed: a hop count or a list of subnets. Default: none. */
+  /** The proxies whose `X-Forwarded-For` is believed: a hop count, 0 for none, or subnets. A deployed app that limits by address needs it. */
   trustProxy?: Numeric | readonly string[] | false;
   /** IPv6 clients that share this many leading bits share an allowance; `false` groups none. Default 64. */
   ipv6Subnet?: Numeric | false;

@@ -97,7 +97,7 @@ export const moduleSchema = v.fields({
     .optional(),
   enabled: v.flag.default(true),
   headers: headers.default(['x-ratelimit']),
-  trustProxy: trustProxy.default(false),
+  trustProxy: trustProxy.optional(),
   ipv6Subnet: ipv6Subnet.default(64),
   onStorageError: storageErrorPolicy.default('local'),
   clock: v

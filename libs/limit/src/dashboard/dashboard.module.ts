@@ -1,8 +1,9 @@
 import { type CanActivate, type DynamicModule, Module, type ModuleMetadata, type Type } from '@nestjs/common';
 import { z } from 'zod';
+import type { LimitRequest } from '../config/limit-options.js';
 import { parse } from '../config/problems.js';
 import type { Flag } from '../config/value-types.js';
-import { fields, flag, value } from '../config/values.js';
+import { callback, fields, flag, value } from '../config/values.js';
 import { Counters } from '../metrics/counters.js';
 import { needsRegister } from '../nest/config-mistakes.js';
 import { Actions } from './actions.js';
@@ -18,7 +19,9 @@ import { Viewers } from './viewers.js';
 export interface LimitDashboardOptions {
   /** Where the page is served, below any global prefix, such as `'admin/limits'`. */
   path: string;
-  /** Run on every route of the dashboard. At least one is required, unless `unprotected` is set. */
+  /** Whether this request may use the dashboard. It runs after the guards, on every route, and only `true` admits. */
+  authorize?: ((request: LimitRequest) => boolean | PromiseLike<boolean>) | CallableFunction;
+  /** For authentication. They run on every route of the dashboard. Default: none. */
   guards?: (Type<CanActivate> | CanActivate)[];
   /** Modules that export what the guards inject. */
   imports?: ModuleMetadata['imports'];
@@ -26,7 +29,7 @@ export interface LimitDashboardOptions {
   readOnly?: Flag;
   /** Shows clients' keys, which are personal data, and lets an operator look one up. Default `false`. */
   showKeys?: Flag;
-  /** Starts with no guard: for a laptop, or an app whose global guards cover it. Default `false`. */
+  /** Starts with no `authorize`, as on a laptop. Default `false`. */
   unprotected?: Flag;
 }
 
@@ -40,15 +43,21 @@ const optionsSchema = fields({
   path: value("a path below the root, such as 'admin/limits'", (input) =>
     typeof input === 'string' && /[^\s/]/.test(input) ? input.trim() : undefined,
   ),
+  authorize: callback<(request: unknown) => unknown>('(request) => boolean').optional(),
   guards: z.array(guard, { error: 'expected a list of guards' }).default([]),
   imports: z.array(z.custom<DynamicModule>(), { error: 'expected a list of modules' }).default([]),
   readOnly: flag.default(false),
   showKeys: flag.default(false),
   unprotected: flag.default(false),
-}).refine(({ guards, unprotected }) => guards.length > 0 || unprotected, {
-  path: ['guards'],
+}).refine(({ authorize, unprotected }) => authorize !== undefined || unprotected, {
+  path: ['authorize'],
   error:
-    'whoever reaches the dashboard can open circuits and lift limits; give a guard, or unprotected: true',
+    'whoever reaches the dashboard can open circuits and lift limits, and a roles guard admits any route that has no roles; ' +
+    "add authorize: (request) => request.user?.role === 'admin', or unprotected: true",
+});
+
+const guardFor = (authorize: (request: unknown) => unknown): CanActivate => ({
+  canActivate: async (context) => (await authorize(context.switchToHttp().getRequest())) === true,
 });
 
 /** One for each app, however many dashboards it serves. */
@@ -63,7 +72,7 @@ class LimitFeedModule {}
 export class LimitDashboardModule {
   /** Adds the page's routes to the app. Every replica that should appear on the page needs the module. */
   static register(options: LimitDashboardOptions): DynamicModule {
-    const { path, guards, imports, readOnly, showKeys } = parse(
+    const { path, authorize, guards, imports, readOnly, showKeys } = parse(
       optionsSchema,
       options,
       'LimitDashboardModule',
@@ -71,7 +80,12 @@ export class LimitDashboardModule {
     return {
       module: LimitDashboardModule,
       imports: [LimitFeedModule, ...imports],
-      controllers: [dashboardController(path, guards, { readOnly, showKeys })],
+      controllers: [
+        dashboardController(path, authorize ? [...guards, guardFor(authorize)] : guards, {
+          readOnly,
+          showKeys,
+        }),
+      ],
       // Nest 10 tells modules apart by their metadata, in which a controller is only its name.
       providers: [{ provide: 'path', useValue: path }],
     };

@@ -5,6 +5,7 @@ import type { EnvironmentOptions, LimitModuleOptions } from '../config/module-op
 import { declaredIn, notDeclared, Problems } from '../config/problems.js';
 import { classesOf } from './discovery.js';
 import { checkLimits } from './guard/check-limits.js';
+import { pathToRequestScope } from './internals/dependencies.js';
 import { checkMethod } from './methods/check-method.js';
 import { interceptorScopesOf } from './methods/handler-breakers.js';
 import { specsIn } from './methods/method-spec.js';
@@ -25,6 +26,17 @@ export function checkApp(given: LimitModuleOptions | undefined, modules: Modules
   for (const [name, options] of configuration.listed) checkDecorators(classes, options, problems.under(name));
   problems.throwIfAny();
   return configuration;
+}
+
+/** Nest makes nothing at start-up that depends on a request-scoped provider, so this must not inject the options. */
+export async function checkScope(modules: ModulesContainer): Promise<void> {
+  const path = await pathToRequestScope(modules, OPTIONS);
+  if (path.length === 0) return;
+  throw new Error(
+    `LimitModule.forRootAsync() injects ${path.join(', which injects ')}, which is request-scoped. ` +
+      'Each request would get limits of its own, and none would be refused. Inject singletons only: ' +
+      "a limit's key function gets the request, and its lookup gets the key",
+  );
 }
 
 function checkDecorators(classes: readonly Type[], options: EnvironmentOptions, problems: Problems): void {

@@ -1,11 +1,11 @@
-import { Inject, Injectable, type OnModuleInit, type Type } from '@nestjs/common';
+import { Inject, Injectable, type OnModuleInit } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import type { Configuration } from '../config/environments.js';
 import { log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
 import { classesOf } from './discovery.js';
-import { handlersOf, idleGuardWarning, type Reach } from './guard/coverage.js';
+import type { Reach } from './guard/coverage.js';
 import { scopesOf } from './guard/guard-scope.js';
 import { Routes } from './guard/routes.js';
 import {
@@ -17,6 +17,7 @@ import {
 import { adoptInstances } from './internals/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
+import { StartUpCheck } from './start-up/start-up-check.js';
 import { CONFIGURATION } from './tokens.js';
 import { watchChannels } from './transports/rabbitmq-channel.js';
 
@@ -28,6 +29,7 @@ export class Lifecycle implements OnModuleInit {
     private readonly runtime: Runtime,
     private readonly breakers: BreakerRegistry,
     private readonly routes: Routes,
+    private readonly check: StartUpCheck,
     private readonly binder: MethodBinder,
     private readonly handlerBreakers: HandlerBreakers,
     private readonly modules: ModulesContainer,
@@ -48,18 +50,10 @@ export class Lifecycle implements OnModuleInit {
 
     const state = runtime.enabled ? `${runtime.session.storage.kind} storage` : 'disabled';
     log.log(`Environment ${show(this.configuration.environment)}, ${state}`);
-    if (runtime.enabled) this.checkCoverage(classes);
-    await runtime.session.start();
-  }
-
-  private checkCoverage(classes: readonly Type[]): void {
     const reach = this.reach();
     this.routes.survey(classes, reach);
-    const routes = classes.flatMap((type) =>
-      handlersOf(type).map((handler) => this.routes.get(type, handler)),
-    );
-    const warning = idleGuardWarning(routes, reach);
-    if (warning) log.warn(warning);
+    this.check.run(classes, reach);
+    await runtime.session.start();
   }
 
   private reach(): Reach {

@@ -11,7 +11,7 @@ import { Runtime } from '../runtime.js';
 import { LimitStorage } from '../storage/limit-storage.js';
 import { MemoryStorage } from '../storage/memory-storage.js';
 import { Clock } from '../time/clock.js';
-import { checkApp, IMPORT_ONCE } from './check-app.js';
+import { checkApp, checkScope, IMPORT_ONCE } from './check-app.js';
 import { classesOf } from './discovery.js';
 import { Routes } from './guard/routes.js';
 import { Throttle } from './guard/throttle.guard.js';
@@ -23,6 +23,7 @@ import { HandlerBreakers } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { SHEDDING_PROVIDERS } from './shedding/providers.js';
 import { ShutdownOrder } from './shutdown.js';
+import { StartUpCheck } from './start-up/start-up-check.js';
 import { CONFIGURATION, HANDLER_BREAKERS, OPTIONS, ROUTES, RUNTIME } from './tokens.js';
 
 const factory = (
@@ -41,6 +42,7 @@ export const PROVIDERS: Provider[] = [
   factory(OPTIONS, [], () => {
     throw new Error(`LimitModule is imported without forRoot() or forRootAsync(). ${IMPORT_ONCE}`);
   }),
+  factory(Symbol('scope check'), [ModulesContainer], checkScope),
   factory(CONFIGURATION, [OPTIONS, ModulesContainer], checkApp),
   factory(Clock, [CONFIGURATION], ({ settings }: Configuration) => settings.clock ?? new Clock()),
   factory(
@@ -109,6 +111,7 @@ export const PROVIDERS: Provider[] = [
   Throttle,
   ...SHEDDING_PROVIDERS,
   CircuitBreakerInterceptor,
+  StartUpCheck,
   Lifecycle,
   ShutdownOrder,
 ];

@@ -1,6 +1,6 @@
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
-import { fields, flag, positiveDuration, value } from '../config/values.js';
+import { fields, flag, isUnset, positiveDuration, value } from '../config/values.js';
 import { LimitStorage } from '../storage/limit-storage.js';
 import type { LimitStore } from '../storage/limit-store.js';
 import type { Clock } from '../time/clock.js';
@@ -64,6 +64,13 @@ export class RedisStorage extends LimitStorage {
   /** @internal */
   get limits(): LimitStore {
     return this.#limits;
+  }
+
+  /** @internal */
+  override get hasServer(): boolean {
+    const { host, path, sentinels, options } = Object(this.#target);
+    const url = typeof this.#target === 'string' ? this.#target : undefined;
+    return ![url, host, path, sentinels, options].every(isUnset);
   }
 
   /** @internal */

@@ -29,6 +29,11 @@ export abstract class LimitStorage {
   /** @internal */
   readonly status = new StorageStatus();
 
+  /** @internal Whether it has been given a server's address, which may be missing where it goes unused. */
+  get hasServer(): boolean {
+    return false;
+  }
+
   /** @internal Throws on a mistake in its settings, but not because a server is unavailable. */
   abstract open(clock: Clock): Promise<void> | undefined;
 

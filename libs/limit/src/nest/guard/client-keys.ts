@@ -50,7 +50,7 @@ export class ClientKeys {
     const address = trustProxy
       ? forwardedAddress(peer, String(forwardedFor), trustProxy)
       : (origin.ip ?? peer);
-    if (!trustProxy && address === peer) {
+    if (trustProxy === undefined && address === peer) {
       this.warnings.once(
         'A request came with X-Forwarded-For, but no proxy is trusted. If the app is behind one, ' +
           'all its clients share one allowance: set trustProxy',

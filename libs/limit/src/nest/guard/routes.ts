@@ -4,7 +4,6 @@ import { Problems } from '../../config/problems.js';
 import type { Admission } from '../../limits/admission.js';
 import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
-import { log, show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
 import { type Handler, kindOf, labelOf, lineageOf, methodsOf } from '../discovery.js';
 import { MemberCache } from '../member-cache.js';
@@ -12,7 +11,7 @@ import { Names } from '../names.js';
 import { watchHandshakes } from '../transports/handshakes.js';
 import { checkLimits } from './check-limits.js';
 import { ClientKeys } from './client-keys.js';
-import { gapOf, globalScopesAt, handlersOf, type Reach } from './coverage.js';
+import { globalsReach, handlersOf, type Reach } from './coverage.js';
 import { type GuardScope, scopesOf } from './guard-scope.js';
 import { showPromise } from './handler-promise.js';
 import { LimitCatalogue } from './limit-catalogue.js';
@@ -54,25 +53,11 @@ export class Routes {
     return this.routes.get(type, handler);
   }
 
-  /** Takes in the global guards, which are known only at start-up, and warns of what looks limited and is not. */
+  /** Takes in the global guards, which are known only at start-up. */
   survey(classes: readonly Type[], reach: Reach): void {
     for (const type of classes) {
-      for (const handler of handlersOf(type)) {
-        const route = this.get(type, handler);
-        route.leaveTo(globalScopesAt(handler, reach));
-        const gap = gapOf(route, handler, reach);
-        if (gap) log.warn(`${show(route.name)} ${gap}`);
-        else if (
-          route.isIntercepted &&
-          kindOf(handler) === 'field' &&
-          reach.guardsFields &&
-          !reach.interceptsFields
-        ) {
-          log.warn(
-            `${show(route.name)} holds its slots only until the HTTP response ends, as Nest runs no interceptor on a field resolver. Add 'interceptors' to fieldResolverEnhancers`,
-          );
-        }
-      }
+      for (const handler of handlersOf(type))
+        if (globalsReach(handler, reach)) this.get(type, handler).leaveTo(reach.globalScopes);
     }
   }
 

@@ -26,6 +26,21 @@ export function globalEnhancersOf(app: ApplicationConfig, kind: 'guards' | 'inte
   return typesOf([...singletons, ...scoped.flatMap(({ metatype }) => metatype ?? [])]);
 }
 
+/** The global guards: the instance of each singleton, and the class of any other. */
+export const globalGuardsOf = (app: ApplicationConfig): object[] => [
+  ...app.getGlobalGuards(),
+  ...app.getGlobalRequestGuards().flatMap(({ metatype, inject }) => (inject ?? [metatype]).map(Object)),
+];
+
+export const controllersOf = (modules: ModulesContainer): unknown[] =>
+  [...modules.values()].flatMap(({ controllers }) => [...controllers.keys()]);
+
+export const hasGraphql = (modules: ModulesContainer): boolean =>
+  [...modules.values()].some(({ providers }) => providers.has('GqlModuleOptions'));
+
+/** Whether `onRpcServer` works in this version of Nest. */
+export const tellsOfRpcServers = (modules: ModulesContainer): boolean => 'getRpcTargetRegistry' in modules;
+
 /** The classes of guards or interceptors, which may be bound as classes or as instances. */
 export const typesOf = (enhancers: readonly object[]): Type[] =>
   enhancers.map((enhancer) => (typeof enhancer === 'function' ? enhancer : enhancer.constructor) as Type);

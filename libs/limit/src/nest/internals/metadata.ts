@@ -31,6 +31,26 @@ export const HANDLER_MARKS: readonly [HandlerKind, unknown][] = [
 /** `PatternHandler.EVENT` of @nestjs/microservices. */
 const EVENT_HANDLER = 2;
 
+/** The keys that say nothing of handling: the compiler's, those of injection and of enhancers, and this library's. */
+const isNeutral = (key: unknown): boolean =>
+  typeof key === 'symbol'
+    ? /^@((Skip)?RateLimit|Priority|LoadGroup|SkipLoadShedding|Deadline)$/.test(key.description ?? '')
+    : /^(design:|self:|optional:|scope:|(path|host)$|__(injectable|controller|version|guards|interceptors|pipes|exceptionFilters)__$)/.test(
+        String(key),
+      );
+
+/** Whether another library has marked a method or its class, as it would to find its handlers. */
+export function mayBeForeignHandler(type: { prototype: object }, method: { name: string }): boolean {
+  const keys = [
+    ...Reflect.getMetadataKeys(method),
+    ...Reflect.getMetadataKeys(type),
+    ...Reflect.getMetadataKeys(type.prototype),
+    ...Reflect.getMetadataKeys(type, method.name),
+    ...Reflect.getMetadataKeys(type.prototype, method.name),
+  ];
+  return !keys.every(isNeutral);
+}
+
 /** Whether a method has `@Sse`. */
 export const isSse = (handler: object): boolean => Reflect.hasMetadata(SSE, handler);
 

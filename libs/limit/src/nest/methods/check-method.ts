@@ -9,6 +9,7 @@ import {
   withOrderedOpenTimes,
 } from '../../config/breaker-schema.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
+import { asLiteral } from '../../config/literal.js';
 import { declaredIn, notDeclared, type Problems } from '../../config/problems.js';
 import * as v from '../../config/values.js';
 import { responseParameterOf } from './handler-response.js';
@@ -146,7 +147,7 @@ function checkPaceLimit(
 ): void {
   const declared = declaredIn(limits);
   if (!declared.includes(name)) return complain(notDeclared('limit', declared));
-  const { maxWait, queue, maxConcurrent }: Record<string, unknown> = { ...limits![name] };
+  const { maxWait, queue, maxConcurrent }: Record<string, unknown> = { ...asLiteral(limits![name]) };
   // Without a wait, a limit on concurrency is a bulkhead for the fleet. A rate would pace nothing.
   if (v.isUnset(maxWait) && v.isUnset(queue) && v.isUnset(maxConcurrent))
     complain('that limit must say how long a call may wait, with maxWait or queue');

@@ -6,12 +6,10 @@ import { policyOf } from '../../breakers/call/work.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
 import { Problems } from '../../config/problems.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
-import { show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
 import { kindOf } from '../discovery.js';
 import { Names } from '../names.js';
 import { checkMethod, type MethodSettings } from './check-method.js';
-import { responseParameterOf } from './handler-response.js';
 import { type MethodSpec, specsIn } from './method-spec.js';
 import { ProtectedMethod } from './protected-method.js';
 
@@ -59,7 +57,6 @@ export class MethodBinder {
 
   private protect(spec: MethodSpec, settings: MethodSettings): ProtectedMethod {
     const { paces, label } = settings;
-    this.warnOfLostFallback(spec, settings);
     const pacer = paces.length > 0 ? this.limiters.pacer(paces.map(({ name }) => name)) : undefined;
     if (!settings.breaker) {
       const carrier = new BreakerCore(label, {}, this.runtime, true);
@@ -90,17 +87,5 @@ export class MethodBinder {
       defaultIsFailure,
     });
     return new ProtectedMethod(spec, settings, breaker, policy, pacer);
-  }
-
-  private warnOfLostFallback(
-    { prototype, key }: MethodSpec,
-    { label, breaker, paces }: MethodSettings,
-  ): void {
-    const hasFallback = [breaker, ...paces].some((options) => options?.fallback);
-    if (!hasFallback || responseParameterOf(prototype, key)?.isPassthrough !== false) return;
-    this.runtime.warnings.once(
-      `${show(label)} has a fallback and a @Res() without passthrough, so Nest does not send what the fallback returns. ` +
-        'Unless the fallback writes the response itself, the client hangs: use @Res({ passthrough: true })',
-    );
   }
 }

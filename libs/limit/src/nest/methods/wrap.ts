@@ -6,6 +6,12 @@ import { type Method, type MethodSpec, specOf } from './method-spec.js';
 
 /** Sends a method's calls to the app that its instance belongs to. Stacked decorators share the one wrapper. */
 export function wrap(prototype: object, key: string | symbol, descriptor: PropertyDescriptor): MethodSpec {
+  if (key === undefined) {
+    throw new TypeError(
+      `@CircuitBreaker and @Pace go on methods, but one is on the class ${show(Reflect.get(prototype, 'name'))}. ` +
+        'Put it on each method; for all the handlers of a controller, use @UseInterceptors(CircuitBreakerInterceptor)',
+    );
+  }
   if (typeof prototype === 'function' || typeof descriptor?.value !== 'function') {
     throw new TypeError(`@CircuitBreaker and @Pace go on instance methods, and ${show(key)} is none`);
   }

@@ -1,0 +1,51 @@
+import type { HttpAdapterHost } from '@nestjs/core';
+import type { Configuration } from '../../config/environments.js';
+import type { Limit } from '../../limits/limit.js';
+import { show } from '../../log.js';
+import { kindOf } from '../discovery.js';
+import { globalsReach } from '../guard/coverage.js';
+import { hasOwnProxySetting } from '../internals/adapters.js';
+import { certain, type Finding, possible } from './findings.js';
+import type { Survey } from './guard-gaps.js';
+
+/** Whether the app says what stands before it. Ask no earlier than `onModuleInit`, as `main.ts` may set the adapter. */
+export const areProxiesStated = ({ settings }: Configuration, adapterHost: HttpAdapterHost): boolean =>
+  settings.trustProxy !== undefined || hasOwnProxySetting(adapterHost);
+
+export const STATE_PROXIES =
+  "Add trustProxy to LimitModule's options: trustProxy: 1 behind one load balancer, or trustProxy: 0 if clients connect directly";
+
+/** A key function's third parameter holds nothing but the address. */
+const isByAddress = ({ settings: { key } }: Limit): boolean =>
+  typeof key === 'function' ? key.length > 2 || /\b(ips?|remoteAddress)\b/.test(String(key)) : key === 'ip';
+
+/** Behind a proxy that nobody has named, all clients have one address. A selector may choose any of `selectable`. */
+export function sharedAddresses(
+  { sites, globals, reach }: Survey,
+  selectable: readonly Limit[],
+  configuration: Configuration,
+  adapterHost: HttpAdapterHost,
+): Finding[] {
+  if (configuration.isLocal || configuration.settings.trustProxy !== undefined) return [];
+  const uses = sites.flatMap(({ handler, route, covers, served }) => {
+    const kind = kindOf(handler);
+    if (served !== 'yes' || kind === 'microservice' || (kind === 'field' && !reach.guardsFields)) return [];
+    return [...covers, ...(globalsReach(handler, reach) ? globals : [])]
+      .flatMap(({ scope }) => route.choicesFor(scope))
+      .flatMap((choice) => (typeof choice === 'function' ? selectable : choice))
+      .filter(isByAddress)
+      .map(({ name }) => ({
+        kind,
+        text: `The limit ${show(name)} on ${show(route.name)} is keyed by address`,
+      }));
+  });
+  if (hasOwnProxySetting(adapterHost)) {
+    const use = uses.find(({ kind }) => kind === 'gateway');
+    return use
+      ? [possible(`${use.text}, and the adapter's proxy setting misses WebSockets. ${STATE_PROXIES}`)]
+      : [];
+  }
+  const cause =
+    'and nothing says what stands before the app. Behind a proxy, all clients would share one allowance';
+  return uses.slice(0, 1).map(({ text }) => certain(`${text}, ${cause}. ${STATE_PROXIES}`));
+}

@@ -3,24 +3,24 @@ import type { Duration } from '../../config/value-types.js';
 import { choice, positiveDuration } from '../../config/values.js';
 import type { CircuitState } from '../../events.js';
 import { StorageUnavailableException } from '../../exceptions.js';
-import { describeError, hashKey, log, show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
-import type { Fleet, FleetRecord, KeyForce } from '../../storage/fleet.js';
+import type { Fleet, KeyForce } from '../../storage/fleet.js';
 import type { ChangeInForce } from '../../storage/live-changes.js';
-import { Circuit, type Transition } from './circuit.js';
+import { Circuit, type Scope, type Transition } from './circuit.js';
 import { summarize } from '../failures/failure-summary.js';
 import { FleetLink } from '../fleet/fleet-link.js';
-import { FleetReporter } from '../fleet/fleet-reporter.js';
 import type { Force, PermitSource } from './permit.js';
 import { type Keyed, KeyedCircuits, type Usable } from './keyed-circuits.js';
 import { SharedCircuit } from '../fleet/shared-circuit.js';
-import { SharedKeyCircuit } from '../fleet/shared-key-circuit.js';
-import { SharedKeys } from '../fleet/shared-keys.js';
+import { forceIn, SharedKeys } from '../fleet/shared-keys.js';
+import { TransitionLog } from './transition-log.js';
 
 const forcedState = choice('open', 'closed');
 const command = choice('open', 'closed', 'reset');
 /** How long a reset stays in the storage, for a replica that is slow to hear of it. */
 const RESET_LINGERS_MS = 10_000;
+/** Records are closed this many at a time, so that neither the process nor the storage stalls. */
+const RECORDS_AT_ONCE = 100;
 
 const whole = (failure: unknown): unknown => failure;
 
@@ -35,6 +35,7 @@ export class BreakerCircuits<Partition extends Usable> {
   private readonly keyed: KeyedCircuits<Partition>;
   private readonly link: FleetLink | undefined;
   private readonly sharedKeys: SharedKeys | undefined;
+  private readonly log: TransitionLog;
   /** A key first seen starts in the state that is forced or that the fleet holds, which is no transition. */
   private isMakingKey = false;
 
@@ -47,9 +48,10 @@ export class BreakerCircuits<Partition extends Usable> {
   ) {
     const fleet = passive ? undefined : runtime.session.storage.fleet;
     const { shared, sharedKeys } = breaker.settings;
+    this.log = new TransitionLog(breaker.name, runtime);
     this.link = fleet && shared ? new FleetLink(breaker, undefined, fleet, runtime) : undefined;
     this.sharedKeys = fleet && sharedKeys ? new SharedKeys(breaker, fleet.byKey, runtime) : undefined;
-    this.keyed = new KeyedCircuits(breaker, (key) => this.newKeyed(key));
+    this.keyed = new KeyedCircuits(breaker, runtime.clock, (key) => this.newKeyed(key));
     const local = this.newCircuit(undefined);
     this.circuit = fleet && this.link ? this.share(local, this.link, fleet) : local;
     this.own = partitionFor(undefined, this.circuit);
@@ -86,7 +88,7 @@ export class BreakerCircuits<Partition extends Usable> {
     state = parse(forcedState, state, 'state');
     if (key !== undefined) {
       const force = { state, durationMs: parse(positiveDuration, duration, 'duration') };
-      return this.sharedKeys ? this.closeRecords('forced', key, force) : this.forceOwnKey(key, force);
+      return this.sharedKeys ? this.closeRecords('forced', key, force) : this.forceKey(this.keyed.get(key), force);
     }
     await this.runtime.change(this.breaker.name, this.commandId, state, duration);
     if (this.link || this.sharedKeys) await this.closeRecords('forced');
@@ -94,7 +96,9 @@ export class BreakerCircuits<Partition extends Usable> {
 
   async reset(key: string | undefined): Promise<void> {
     if (key !== undefined) {
-      return this.sharedKeys ? this.closeRecords('reset', key) : this.keyed.all.get(key)?.local.reset();
+      if (this.sharedKeys) return this.closeRecords('reset', key);
+      const keyed = this.keyed.all.get(key);
+      return keyed && this.resetKey(keyed);
     }
     if (this.link || this.sharedKeys) await this.closeRecords('reset');
     await this.runtime.change(this.breaker.name, this.commandId, 'reset', RESET_LINGERS_MS);
@@ -102,6 +106,10 @@ export class BreakerCircuits<Partition extends Usable> {
 
   private get commandId(): string {
     return `force:${this.breaker.name}`;
+  }
+
+  private get keyScope(): Scope {
+    return this.sharedKeys ? 'fleet' : 'instance';
   }
 
   private newCircuit(key: string | undefined): Circuit {
@@ -116,13 +124,17 @@ export class BreakerCircuits<Partition extends Usable> {
     this.isMakingKey = true;
     const local = this.newCircuit(key);
     local.force(this.forced);
-    const shared = this.sharedKeys && new SharedKeyCircuit(local, this.sharedKeys.linkFor(key), this);
+    const link = this.sharedKeys?.linkFor(key);
+    const shared = link && new SharedCircuit(local, link);
+    const keyed = { key, local, shared, partition: this.partitionFor(key, shared ?? local) };
+    const force = forceIn(link?.record);
+    if (force) this.forceKey(keyed, force);
     this.isMakingKey = false;
-    return { key, local, shared, partition: this.partitionFor(key, shared ?? local) };
+    return keyed;
   }
 
   private share(local: Circuit, link: FleetLink, fleet: Fleet): SharedCircuit {
-    const circuit = new SharedCircuit(local, link, new FleetReporter(local, link));
+    const circuit = new SharedCircuit(local, link);
     this.runtime.onStop(fleet.watch(this.breaker.name, (record) => circuit.follow(record)));
     this.runtime.onStop(() => circuit.stop());
     return circuit;
@@ -130,30 +142,28 @@ export class BreakerCircuits<Partition extends Usable> {
 
   /** A key that the fleet holds open or forced gets a circuit in every replica. Any other concerns only its callers. */
   private followKeys(sharedKeys: SharedKeys): void {
-    const { keyed, runtime } = this;
-    const isHeld = (record: FleetRecord | undefined): boolean =>
-      record !== undefined && (record.state !== 'closed' || record.force !== undefined);
-    runtime.onStop(
-      sharedKeys.watch((key, record) =>
-        (isHeld(record) ? keyed.get(key) : keyed.all.get(key))?.shared!.follow(record),
-      ),
-    );
-    runtime.onStop(() => keyed.all.forEach(({ shared }) => shared!.stop()));
+    const stop = sharedKeys.watch((key, record, isNew) => {
+      const force = forceIn(record);
+      const isHeld = force !== undefined || (record?.state ?? 'closed') !== 'closed';
+      const keyed = isHeld ? this.keyed.get(key) : this.keyed.all.get(key);
+      if (!keyed) return;
+      if (isNew && force) this.forceKey(keyed, force);
+      else if (isNew && record!.reason === 'reset') this.resetKey(keyed);
+      else if (isNew) this.releaseKey(keyed);
+      keyed.shared!.follow(record);
+    });
+    this.runtime.onStop(stop);
+    this.runtime.onStop(() => this.keyed.all.forEach(({ shared }) => shared!.stop()));
   }
 
   private announce(key: string | undefined, { lastFailure }: Circuit, transition: Transition): void {
     if (this.isMakingKey) return;
     if (key !== undefined) this.keyed.refile(key);
-    const { from, to, reason, scope } = transition;
-    if (from === to) return;
+    if (transition.from === transition.to) return;
     const { name } = this.breaker;
     const { events, clock } = this.runtime;
-    this.transitions[to]++;
-    const circuit = key === undefined ? show(name) : `${show(name)} for ${hashKey(key)}`;
-    const line = `Circuit ${circuit} went from ${from} to ${to} (${reason}, ${scope})`;
-    if (to !== 'open') log.log(line);
-    else if (lastFailure === undefined) log.warn(line);
-    else log.warn(`${line}. Last failure: ${describeError(summarize(lastFailure))}`);
+    this.transitions[transition.to]++;
+    this.log.write(key, transition, lastFailure);
     if (!events.breakers.observed) return;
     events.breakers.next({ at: clock.now(), name, ...(key !== undefined && { key }), ...transition });
   }
@@ -163,30 +173,44 @@ export class BreakerCircuits<Partition extends Usable> {
     // A reset lapses too, and that must not end a force that was put on one key since.
     if (!change && !this.forced) return;
     this.forced = state === 'open' || state === 'closed' ? { state, endsAt: change!.endsAt } : undefined;
-    const keyed = [...this.keyed.all.values()].map(({ local, shared }) => shared ?? local);
-    for (const circuit of [this.circuit, ...keyed]) {
-      if (state === 'reset') circuit.reset();
-      else circuit.force(this.forced);
+    const obey = (circuit: Circuit | SharedCircuit): void =>
+      state === 'reset' ? circuit.reset() : circuit.force(this.forced);
+    obey(this.circuit);
+    for (const keyed of [...this.keyed.all.values()]) {
+      // A new command ends a key's own force. For a shared key it does so by replacing the key's record.
+      if (change && !keyed.shared) this.keyed.clearForceEnd(keyed);
+      if (!keyed.forceEnd) obey(keyed.shared ?? keyed.local);
     }
   }
 
-  private forceOwnKey(key: string, { state, durationMs }: KeyForce): void {
+  private forceKey(keyed: Keyed, { state, durationMs }: KeyForce): void {
     const { clock } = this.runtime;
-    const { local } = this.keyed.get(key);
-    const force = { state, endsAt: clock.now() + durationMs };
-    clock.setTimer(force.endsAt, () => local.forced === force && local.force(this.forced));
-    local.force(force);
+    const endsAt = clock.now() + durationMs;
+    this.keyed.clearForceEnd(keyed);
+    keyed.forceEnd = clock.setTimer(endsAt, () => this.releaseKey(keyed));
+    keyed.local.force({ state, endsAt }, this.keyScope);
+  }
+
+  /** Returns a key from its own force to that of the whole breaker, if there is one. */
+  private releaseKey(keyed: Keyed): void {
+    if (this.keyed.clearForceEnd(keyed)) keyed.local.force(this.forced, this.keyScope);
+  }
+
+  private resetKey(keyed: Keyed): void {
+    this.keyed.clearForceEnd(keyed);
+    keyed.local.reset(this.keyScope);
   }
 
   /** Closes the fleet's record of one key, or else all that it has of this breaker. */
   private async closeRecords(reason: 'forced' | 'reset', key?: string, force?: KeyForce): Promise<void> {
     const { link, sharedKeys } = this;
     await this.runtime.session.start();
-    const links = sharedKeys
-      ? (key === undefined ? sharedKeys.keys() : [key]).map((key) => sharedKeys.linkFor(key))
-      : [];
-    if (link && key === undefined) links.push(link);
-    const replies = await Promise.all(links.map((each) => each.send({ type: 'close', reason, force })));
-    if (replies.includes(undefined)) throw new StorageUnavailableException(this.breaker.name);
+    const close = async (links: FleetLink[]): Promise<void> => {
+      const replies = await Promise.all(links.map((each) => each.send({ type: 'close', reason, force })));
+      if (replies.includes(undefined)) throw new StorageUnavailableException(this.breaker.name);
+    };
+    if (link && key === undefined) await close([link]);
+    const keys = key === undefined ? (sharedKeys?.keys() ?? []) : [key];
+    while (keys.length > 0) await close(keys.splice(-RECORDS_AT_ONCE).map((each) => sharedKeys!.linkFor(each)));
   }
 }

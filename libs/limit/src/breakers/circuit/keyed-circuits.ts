@@ -1,5 +1,7 @@
 import type { BreakerSettings } from '../../config/breaker-schema.js';
 import { ownCopy } from '../../storage/stored-key.js';
+import type { Clock } from '../../time/clock.js';
+import type { Timer } from '../../time/timer-heap.js';
 import type { Circuit } from './circuit.js';
 import { Ring } from './ring.js';
 import type { SharedCircuit } from '../fleet/shared-circuit.js';
@@ -14,6 +16,8 @@ export interface Keyed<Partition extends Usable = Usable> {
   readonly local: Circuit;
   readonly shared: SharedCircuit | undefined;
   readonly partition: Partition;
+  /** Set while an operator's force on this very key holds. */
+  forceEnd?: Timer;
 }
 
 /** Circuits looked at for each new key: enough to shrink faster than keys arrive. */
@@ -32,6 +36,7 @@ export class KeyedCircuits<Partition extends Usable> {
 
   constructor(
     private readonly breaker: { readonly settings: BreakerSettings },
+    private readonly clock: Clock,
     readonly create: (key: string) => Keyed<Partition>,
   ) {}
 
@@ -46,6 +51,14 @@ export class KeyedCircuits<Partition extends Usable> {
     const isHeld = keyed.local.state !== 'closed' || keyed.local.forced !== undefined;
     (isHeld ? this.closed : this.held).delete(keyed);
     (isHeld ? this.held : this.closed).add(keyed);
+  }
+
+  /** Gives whether the key had a force of its own. */
+  clearForceEnd(keyed: Keyed): boolean {
+    const { forceEnd } = keyed;
+    this.clock.clearTimer(forceEnd);
+    keyed.forceEnd = undefined;
+    return forceEnd !== undefined;
   }
 
   private add(key: string): Keyed<Partition> {
@@ -81,6 +94,7 @@ export class KeyedCircuits<Partition extends Usable> {
     this.all.delete(keyed.key);
     this.closed.delete(keyed);
     this.held.delete(keyed);
+    this.clearForceEnd(keyed);
     keyed.shared?.stop();
   }
 }

@@ -1,10 +1,10 @@
 import { MILLION } from '../../config/values.js';
 import type { Report } from '../../storage/fleet.js';
-import type { Timer } from '../../time/timer-heap.js';
+import { Wakeup } from '../../time/wakeup.js';
 import type { Circuit } from '../circuit/circuit.js';
 import type { FleetLink } from './fleet-link.js';
 
-export const NO_CALLS: Report = { calls: 0, failures: 0, slowCalls: 0, failuresInARow: 0 };
+const NO_CALLS: Report = { calls: 0, failures: 0, slowCalls: 0, failuresInARow: 0 };
 
 const TICK_MS = 250;
 /** Beyond this many, failures wait for the tick too: a dependency in trouble must not take Redis with it. */
@@ -23,7 +23,7 @@ export class FleetReporter {
   private sentAt = -Infinity;
   private sentThisTick = 0;
   private hasNews = false;
-  private timer: Timer | undefined = undefined;
+  private readonly ticker: Wakeup;
   private isSending = false;
   private isDue = false;
   private isStopped = false;
@@ -35,8 +35,10 @@ export class FleetReporter {
 
   constructor(
     private readonly local: Circuit,
-    protected readonly link: FleetLink,
-  ) {}
+    private readonly link: FleetLink,
+  ) {
+    this.ticker = new Wakeup(link.runtime.clock, () => this.tick());
+  }
 
   report(): Report {
     const { local } = this;
@@ -46,9 +48,10 @@ export class FleetReporter {
     const { calls, failures, slowCalls } = local.totals();
     // An open circuit's window runs empty. Its failed probe speaks for it, or replicas that each opened alone
     // would never find out about each other.
-    return local.state !== 'closed' && this.now() < this.failedAloneAt + window
-      ? { calls: calls + 1, failures: failures + 1, slowCalls, failuresInARow: minimumCalls }
-      : { calls, failures, slowCalls, failuresInARow: local.failuresInARow };
+    if (local.state !== 'closed' && this.link.now() < this.failedAloneAt + window)
+      return { calls: calls + 1, failures: failures + 1, slowCalls, failuresInARow: minimumCalls };
+    if (!this.link.isWatched && failures + slowCalls === 0) return NO_CALLS;
+    return { calls, failures, slowCalls, failuresInARow: local.failuresInARow };
   }
 
   /**
@@ -56,8 +59,9 @@ export class FleetReporter {
    * fleet hears of a healthy replica, it has no say in the quorum.
    */
   noteCall(mayMatter: boolean): void {
+    if (!mayMatter && !this.link.isWatched) return;
     this.hasNews = true;
-    if (!this.timer || (mayMatter && this.sentThisTick < URGENT_PER_TICK && this.isUrgent(this.report())))
+    if (!this.ticker.isSet || (mayMatter && this.sentThisTick < URGENT_PER_TICK && this.isUrgent(this.report())))
       this.sendNow();
   }
 
@@ -69,7 +73,7 @@ export class FleetReporter {
 
   /** A replica whose calls are refused has none in its window, but must keep its say in the quorum. */
   noteRefusal(): void {
-    const now = this.now();
+    const now = this.link.now();
     if (now < this.refusalToldAt + this.link.breaker.settings.window / 2) return;
     this.refusalToldAt = now;
     void this.link.send({ type: 'refusing' });
@@ -89,11 +93,13 @@ export class FleetReporter {
 
   stop(): void {
     this.isStopped = true;
-    this.link.runtime.clock.clearTimer(this.timer);
+    this.ticker.stop();
   }
 
   /** Whether the report could help to open the fleet's circuit. A stray failure among many successes cannot. */
-  protected showsTrouble({ calls, failures, slowCalls, failuresInARow }: Report): boolean {
+  private showsTrouble({ calls, failures, slowCalls, failuresInARow }: Report): boolean {
+    // Only a report that is judged makes a key's record.
+    if (!this.link.isWatched && failures + slowCalls > 0) return true;
     const { failureRate, slowCallRate, minimumCalls, consecutiveFailures } = this.link.breaker.settings;
     const isHalfway = (count: number, rate: number): boolean =>
       count > 0 && 2 * count * MILLION >= rate * calls;
@@ -109,9 +115,9 @@ export class FleetReporter {
   private async tellPause(): Promise<void> {
     if (this.isTellingPause) return;
     this.isTellingPause = true;
-    while (this.untoldPauseEnd > this.now() && !this.local.forced) {
+    while (this.untoldPauseEnd > this.link.now() && !this.local.forced) {
       const endsAt = this.untoldPauseEnd;
-      if (!(await this.link.send({ type: 'pause', delayMs: Math.ceil(endsAt - this.now()) }))) break;
+      if (!(await this.link.send({ type: 'pause', delayMs: Math.ceil(endsAt - this.link.now()) }))) break;
       if (this.untoldPauseEnd === endsAt) this.untoldPauseEnd = 0;
     }
     this.isTellingPause = false;
@@ -130,7 +136,7 @@ export class FleetReporter {
       const report = this.report();
       if (report.calls === 0 && this.sent.calls === 0) break;
       this.sent = report;
-      this.sentAt = this.now();
+      this.sentAt = this.link.now();
       this.sentThisTick++;
       this.keepTicking();
       const reply = await this.link.send({ type: this.showsTrouble(report) ? 'report' : 'counts', report });
@@ -141,20 +147,13 @@ export class FleetReporter {
 
   /** The breakers of one replica tick together, so that their counts share a script, and apart from other replicas. */
   private keepTicking(): void {
-    const { clock, replica } = this.link.runtime;
-    if (this.sent.calls === 0) {
-      clock.clearTimer(this.timer);
-      this.timer = undefined;
-      return;
-    }
-    const offset = parseInt(replica.slice(0, 4), 16);
-    const dueAt = (Math.floor((this.now() - offset) / TICK_MS) + 1) * TICK_MS + offset;
-    this.timer ??= clock.setTimer(dueAt, () => this.tick());
+    if (this.sent.calls === 0) return this.ticker.cancel();
+    const offset = parseInt(this.link.runtime.replica.slice(0, 4), 16);
+    this.ticker.by((Math.floor((this.link.now() - offset) / TICK_MS) + 1) * TICK_MS + offset);
   }
 
   /** The totals also fall as the window rolls, so ticks go on until it is empty. */
   private tick(): void {
-    this.timer = undefined;
     this.sentThisTick = 0;
     // With no heartbeat, the last report is left to expire.
     if (!this.hasNews && !this.link.fleet.heartbeat) return;
@@ -166,15 +165,11 @@ export class FleetReporter {
     const { sent } = this;
     if (!this.hasNews && report.calls === sent.calls) return false;
     return (
-      this.now() - this.sentAt >= Math.min(REFRESH_MS, this.link.breaker.settings.window / 4) ||
+      this.link.now() - this.sentAt >= Math.min(REFRESH_MS, this.link.breaker.settings.window / 4) ||
       isFarFrom(report.calls, sent.calls) ||
       isFarFrom(report.failures, sent.failures) ||
       isFarFrom(report.slowCalls, sent.slowCalls) ||
       this.isUrgent(report)
     );
-  }
-
-  private now(): number {
-    return this.link.runtime.clock.now();
   }
 }

@@ -1,72 +1,75 @@
 import { randomUUID } from 'node:crypto';
 import type { ProbeResult } from '../../storage/fleet.js';
-import type { FleetLink } from './fleet-link.js';
 import type { Permit } from '../circuit/permit.js';
+import type { FleetLink } from './fleet-link.js';
 
-interface Lease {
-  readonly id: string;
-  endsAt: number;
-}
+type Lease =
+  | { readonly is: 'claimed' }
+  | { readonly is: 'held'; readonly permit: Permit; readonly endsAt: number }
+  | { readonly is: 'returning' }
+  /** An outage may have swallowed its result. Until that arrives, the lease holds up the fleet. */
+  | { readonly is: 'stranded'; readonly result: ProbeResult };
 
-/** The fleet's leases behind this replica's probes: claimed, renewed, and handed back with a verdict. */
+/** The fleet's leases behind this replica's probes: claimed, renewed, and handed back with a result. */
 export class ProbeLeases {
-  claimsUnderWay = 0;
-  verdictsUnderWay = 0;
-  private readonly held = new Map<Permit, Lease>();
-  /** Verdicts that an outage may have swallowed, by lease. Until they arrive, their leases hold up the fleet. */
-  private readonly undelivered = new Map<string, ProbeResult>();
+  private readonly leases = new Map<string, Lease>();
 
   constructor(
     private readonly link: FleetLink,
-    private readonly onDelivered: () => void,
+    private readonly onReturned: () => void,
   ) {}
+
+  count(stage: Lease['is']): number {
+    return [...this.leases.values()].filter(({ is }) => is === stage).length;
+  }
 
   /** Asks for a lease. If one is granted, it goes to the permit that `takeUp` gives, or else straight back. */
   async claim(leaseMs: number, takeUp: () => Permit | undefined): Promise<'unanswered' | Permit | undefined> {
-    const lease = { id: randomUUID(), endsAt: this.link.runtime.clock.now() + leaseMs };
-    this.claimsUnderWay++;
-    const reply = await this.link.send({ type: 'claim', lease: lease.id, leaseMs });
-    this.claimsUnderWay--;
+    const [id, endsAt] = [randomUUID(), this.link.now() + leaseMs];
+    this.leases.set(id, { is: 'claimed' });
+    const reply = await this.link.send({ type: 'claim', lease: id, leaseMs });
+    this.leases.delete(id);
     const permit = reply?.granted ? takeUp() : undefined;
-    if (permit) this.held.set(permit, lease);
+    if (permit) this.leases.set(id, { is: 'held', permit, endsAt });
     // An outage may have swallowed the grant.
-    else if (reply?.granted ?? !this.link.fleet.reachable) void this.deliver(lease.id, 'ignored');
+    else if (reply?.granted ?? !this.link.fleet.reachable) void this.deliver(id, 'ignored');
     return reply ? permit : 'unanswered';
   }
 
-  /** When the lease of this permit ends, if it has one. */
-  endOf(permit: Permit): number | undefined {
-    return this.held.get(permit)?.endsAt;
-  }
-
   renew(permit: Permit, leaseMs: number): void {
-    const lease = this.held.get(permit);
-    if (!lease) return;
-    lease.endsAt = this.link.runtime.clock.now() + leaseMs;
-    void this.link.send({ type: 'renew', lease: lease.id, leaseMs });
+    const { id } = this.heldBy(permit) ?? {};
+    if (!id) return;
+    this.leases.set(id, { is: 'held', permit, endsAt: this.link.now() + leaseMs });
+    void this.link.send({ type: 'renew', lease: id, leaseMs });
   }
 
-  handBack(permit: Permit, verdict: ProbeResult): void {
-    const lease = this.held.get(permit);
-    this.held.delete(permit);
-    if (lease) void this.deliver(lease.id, verdict);
+  /** Gives the time at which the permit's lease was to end, if it had one. */
+  handBack(permit: Permit, result: ProbeResult): number | undefined {
+    const lease = this.heldBy(permit);
+    if (lease) void this.deliver(lease.id, result);
+    return lease?.endsAt;
   }
 
   /** A replica that stops while it probes need not keep the others waiting. */
   handBackAll(): void {
-    for (const permit of this.held.keys()) this.handBack(permit, 'ignored');
+    for (const [id, { is }] of this.leases) if (is === 'held') void this.deliver(id, 'ignored');
   }
 
-  deliverAgain(): void {
-    for (const [lease, verdict] of this.undelivered) void this.deliver(lease, verdict);
+  deliverStranded(): void {
+    for (const [id, lease] of this.leases) if (lease.is === 'stranded') void this.deliver(id, lease.result);
   }
 
-  private async deliver(lease: string, verdict: ProbeResult): Promise<void> {
-    this.undelivered.delete(lease);
-    this.verdictsUnderWay++;
-    const reply = await this.link.send({ type: 'verdict', lease, verdict });
-    this.verdictsUnderWay--;
-    if (reply) this.onDelivered();
-    else this.undelivered.set(lease, verdict);
+  private heldBy(permit: Permit): { id: string; endsAt: number } | undefined {
+    for (const [id, lease] of this.leases)
+      if (lease.is === 'held' && lease.permit === permit) return { id, endsAt: lease.endsAt };
+    return undefined;
+  }
+
+  private async deliver(id: string, result: ProbeResult): Promise<void> {
+    this.leases.set(id, { is: 'returning' });
+    if (await this.link.send({ type: 'verdict', lease: id, verdict: result })) {
+      this.leases.delete(id);
+      this.onReturned();
+    } else this.leases.set(id, { is: 'stranded', result });
   }
 }

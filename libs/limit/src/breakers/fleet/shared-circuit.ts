@@ -1,26 +1,40 @@
 import type { CircuitState } from '../../events.js';
-import type { FleetRecord, Totals } from '../../storage/fleet.js';
+import { type FleetRecord, NO_RECORD, type Totals } from '../../storage/fleet.js';
 import type { FleetStats } from '../breaker.js';
 import { type Circuit, HALF_OPEN_RETRY_MS } from '../circuit/circuit.js';
+import type { CountsAs, Force, Permit, PermitSource } from '../circuit/permit.js';
 import type { FleetLink } from './fleet-link.js';
-import { adopt, mustYield, needsVolunteer, reopening } from './fleet-record.js';
-import type { FleetReporter } from './fleet-reporter.js';
-import type { CountsAs, Force, PermitSource, Permit } from '../circuit/permit.js';
+import { FleetReporter } from './fleet-reporter.js';
 import { ProbeLeases } from './probe-leases.js';
 
-/**
- * A replica's side of the fleet's circuit. The local circuit always holds the state in force here: it follows
- * the fleet's record while that is not closed, and decides alone otherwise, and while Redis is unavailable.
- */
+/** Who decides for this replica. Only where the fleet does is there a record. */
+type Mode =
+  /** An operator does, and the fleet's record waits. */
+  | { readonly is: 'forced'; readonly record?: never }
+  /** The local circuit does: the fleet's is closed, or out of reach. */
+  | { readonly is: 'alone'; readonly record?: never }
+  /** The fleet's circuit is open or half-open, and hands out the probes. */
+  | { readonly is: 'following'; readonly record: FleetRecord }
+  /** The same, but our probe's result is on its way there. It holds here already, so that no call waits for it. */
+  | { readonly is: 'ahead'; readonly record: FleetRecord }
+  /** That result has closed the local circuit. */
+  | { readonly is: 'closing'; readonly record?: never };
+
+const [FORCED, ALONE, CLOSING]: Mode[] = [{ is: 'forced' }, { is: 'alone' }, { is: 'closing' }];
+
+/** A replica's side of the fleet's circuit, a breaker's or a key's. The local circuit holds the state in force here. */
 export class SharedCircuit implements PermitSource {
-  /** Made for the first probe, which most circuits never see. */
-  private leases: ProbeLeases | undefined = undefined;
+  private readonly reporter: FleetReporter;
+  private readonly leases: ProbeLeases;
 
   constructor(
-    protected readonly local: Circuit,
-    protected readonly link: FleetLink,
-    private readonly reporter: FleetReporter,
-  ) {}
+    private readonly local: Circuit,
+    private readonly link: FleetLink,
+  ) {
+    this.reporter = new FleetReporter(local, link);
+    this.leases = new ProbeLeases(link, () => this.catchUp());
+    if (link.record) this.follow(link.record);
+  }
 
   get state(): CircuitState {
     return this.local.state;
@@ -33,9 +47,10 @@ export class SharedCircuit implements PermitSource {
   admit(leaseMs: number): Permit | undefined | Promise<Permit | undefined> {
     const starting = this.link.runtime.session.start();
     if (starting) return starting.then(() => this.admit(leaseMs));
-    const record = this.governingRecord();
-    if (!record) return this.local.admit(leaseMs);
-    return this.mayClaim(record) ? this.claim(leaseMs) : this.refuse();
+    const { mode, leases, link } = this;
+    if (!mode.record) return this.local.admit(leaseMs);
+    const isDue = mode.is === 'ahead' ? this.state === 'half-open' : this.probeInMs(mode.record) <= 0;
+    return isDue && leases.count('claimed') < link.breaker.settings.probes ? this.claim(leaseMs) : this.refuse();
   }
 
   honours(permit: Permit): boolean {
@@ -44,28 +59,28 @@ export class SharedCircuit implements PermitSource {
 
   renew(permit: Permit, leaseMs: number): void {
     this.local.renew(permit, leaseMs);
-    this.leases?.renew(permit, leaseMs);
+    this.leases.renew(permit, leaseMs);
   }
 
   record(permit: Permit, outcome: CountsAs, isSlow: boolean, now: number, failure?: unknown): void {
-    const { local } = this;
+    const { local, reporter } = this;
     const pauseMs = outcome === 'failure' ? local.pauseAskedBy(failure, now) : 0;
     if (pauseMs > 0) {
-      this.reporter.notePause(now + pauseMs);
-      this.leases?.handBack(permit, 'failed');
-      return local.record(permit, outcome, isSlow, now, failure, this.scope);
+      reporter.notePause(now + pauseMs);
+      this.leases.handBack(permit, 'failed');
+      local.record(permit, outcome, isSlow, now, failure, this.link.scope);
+    } else if (permit.isProbe) this.recordProbe(permit, outcome, isSlow, now, failure);
+    else if (outcome !== 'ignored' && local.honours(permit)) {
+      const mayMatter = outcome === 'failure' || isSlow || local.failuresInARow > 0;
+      local.record(permit, outcome, isSlow, now, failure);
+      if (!local.forced) reporter.noteCall(mayMatter);
     }
-    if (permit.isProbe) return this.recordProbe(permit, outcome, isSlow, now, failure);
-    if (outcome === 'ignored' || !local.honours(permit)) return;
-    const mayMatter = outcome === 'failure' || isSlow || local.failuresInARow > 0;
-    local.record(permit, outcome, isSlow, now, failure);
-    if (!local.forced) this.reporter.noteCall(mayMatter);
   }
 
   retryAfterMs(): number | undefined {
     // Whoever wins the claim, the circuit is about to be half-open.
-    if (this.leases?.claimsUnderWay) return HALF_OPEN_RETRY_MS;
-    const [record, ownMs] = [this.governingRecord(), this.local.retryAfterMs()];
+    if (this.leases.count('claimed') > 0) return HALF_OPEN_RETRY_MS;
+    const [{ record }, ownMs] = [this.mode, this.local.retryAfterMs()];
     // Our own time is the later one while a pause is on its way to the fleet.
     return record?.state === 'open' ? Math.max(0, ownMs ?? 0, Math.ceil(this.probeInMs(record))) : ownMs;
   }
@@ -79,8 +94,9 @@ export class SharedCircuit implements PermitSource {
   }
 
   async fleetStats(): Promise<FleetStats> {
-    await this.link.runtime.session.start();
-    const reply = await this.link.send({ type: 'report', report: this.reporter.report() });
+    const { link } = this;
+    await link.runtime.session.start();
+    const reply = link.isWatched && (await link.send({ type: 'report', report: this.reporter.report() }));
     if (!reply) return this.local.fleetStats();
     const { calls, failures, slowCalls, replicas } = reply;
     return { calls, failures, slowCalls, replicas };
@@ -93,107 +109,101 @@ export class SharedCircuit implements PermitSource {
 
   reset(): void {
     // A reset closes the record first, so a record that is open has opened since, and stands.
-    if (!this.governingRecord()) this.local.reset('fleet');
+    if (!this.mode.record) this.local.reset('fleet');
     this.follow(this.link.record);
   }
 
   /** Takes the fleet's record when it changes, and after an outage. */
   follow(record: FleetRecord | undefined): void {
-    const { link, local } = this;
+    const { link, mode } = this;
     const previous = link.record;
     link.record = record;
-    this.leases?.deliverAgain();
-    if (local.forced) return;
-    if (record && !this.isAheadOf(record, previous)) adopt(local, record, previous);
-    if (!record && previous && previous.state !== 'closed' && local.state !== 'closed')
-      this.replace(previous);
-    if (record && this.volunteers(record)) void link.send({ type: 'volunteer' });
+    this.leases.deliverStranded();
+    if (mode.is === 'forced') return;
+    if (record) {
+      const isOvertaken = (mode.is === 'ahead' || mode.is === 'closing') && record.id === previous?.id;
+      const onlyConfirms = mode.is === 'closing' && record.state === 'closed';
+      if (!isOvertaken && !onlyConfirms) this.adopt(record, previous);
+      this.volunteer(record);
+    } else if (previous && previous.state !== 'closed' && this.state !== 'closed') this.replace(previous);
     this.reporter.repeat();
   }
 
   stop(): void {
     this.reporter.stop();
-    this.leases?.handBackAll();
+    this.leases.handBackAll();
   }
 
-  /** For a record that has vanished while its outage still holds here. */
-  protected replace(lost: FleetRecord): void {
-    void this.link.send(reopening(lost));
-  }
-
-  protected volunteers(record: FleetRecord): boolean {
-    return needsVolunteer(record, this.link.runtime.replica);
-  }
-
-  private get scope(): 'fleet' | 'instance' {
-    return this.link.fleet.reachable ? 'fleet' : 'instance';
-  }
-
-  /** Our probe's outcome holds here at once, so that no call waits for its verdict to reach the fleet. */
-  private get isAhead(): boolean {
-    return this.leases !== undefined && this.leases.verdictsUnderWay > 0;
-  }
-
-  /** Whether the record is older than our own state, or only confirms the closing that we have made. */
-  private isAheadOf(record: FleetRecord, previous: FleetRecord | undefined): boolean {
-    return (
-      this.isAhead && (record.id === previous?.id || (record.state === 'closed' && this.state === 'closed'))
-    );
-  }
-
-  private governingRecord(): FleetRecord | undefined {
+  private get mode(): Mode {
     const { record, fleet } = this.link;
-    if (!record || record.state === 'closed' || !fleet.reachable || this.local.forced) return undefined;
-    return this.isAhead && this.state === 'closed' ? undefined : record;
+    if (this.local.forced) return FORCED;
+    if (!record || record.state === 'closed' || !fleet.reachable) return ALONE;
+    if (this.leases.count('returning') === 0) return { is: 'following', record };
+    return this.state === 'closed' ? CLOSING : { is: 'ahead', record };
   }
 
+  /** A replica whose probe has lately failed lets others go first, so that sick ones cannot keep the circuit open. */
   private probeInMs(record: FleetRecord): number {
     const { runtime, breaker } = this.link;
-    return record.probeInMs() + (mustYield(record, runtime.replica) ? breaker.settings.openFor : 0);
-  }
-
-  private mayClaim(record: FleetRecord): boolean {
-    if ((this.leases?.claimsUnderWay ?? 0) >= this.link.breaker.settings.probes) return false;
-    return this.isAhead ? this.state === 'half-open' : this.probeInMs(record) <= 0;
+    const { hasVolunteer, failedBy, yielding } = record;
+    const yields = (hasVolunteer && failedBy === runtime.replica) || yielding?.includes(runtime.replica);
+    return record.probeInMs() + (yields ? breaker.settings.openFor : 0);
   }
 
   private async claim(leaseMs: number): Promise<Permit | undefined> {
-    this.leases ??= new ProbeLeases(this.link, () => this.catchUp());
-    const answer = await this.leases.claim(
-      leaseMs,
-      () => this.governingRecord() && this.local.addProbe(leaseMs),
-    );
+    const answer = await this.leases.claim(leaseMs, () => this.mode.record && this.local.addProbe(leaseMs));
     if (typeof answer === 'object') return answer;
-    return answer === 'unanswered' || !this.governingRecord() ? this.local.admit(leaseMs) : this.refuse();
+    return answer === 'unanswered' || !this.mode.record ? this.local.admit(leaseMs) : this.refuse();
   }
 
   private refuse(): undefined {
     this.reporter.noteRefusal();
   }
 
-  private recordProbe(
-    permit: Permit,
-    outcome: CountsAs,
-    isSlow: boolean,
-    now: number,
-    failure: unknown,
-  ): void {
-    const { local, leases } = this;
-    const verdict = outcome === 'ignored' ? outcome : outcome === 'failure' || isSlow ? 'failed' : 'passed';
-    const leaseEnd = leases?.endOf(permit);
-    if (leaseEnd !== undefined) {
-      leases!.handBack(permit, verdict);
-      // After its lease, only the fleet knows whether a probe still counts.
-      return local.record(permit, now < leaseEnd ? outcome : 'ignored', isSlow, now, failure, this.scope);
-    }
-    const counts = !this.governingRecord() && local.honours(permit);
+  private recordProbe(permit: Permit, outcome: CountsAs, isSlow: boolean, now: number, failure: unknown): void {
+    const { local } = this;
+    const result = outcome === 'ignored' ? outcome : outcome === 'failure' || isSlow ? 'failed' : 'passed';
+    const leaseEnd = this.leases.handBack(permit, result);
+    // After its lease, only the fleet knows whether a probe still counts.
+    if (leaseEnd !== undefined)
+      return local.record(permit, now < leaseEnd ? outcome : 'ignored', isSlow, now, failure, this.link.scope);
+    const counts = !this.mode.record && local.honours(permit);
     local.record(permit, counts ? outcome : 'ignored', isSlow, now, failure);
-    if (counts && verdict === 'failed') this.reporter.noteFailedProbe(now);
+    if (counts && result === 'failed') this.reporter.noteFailedProbe(now);
   }
 
-  /** The fleet may not have decided as we took for granted. */
+  /** The fleet may not have decided on our probe as we took for granted. */
   private catchUp(): void {
-    const { record } = this.link;
-    if (record && !this.isAhead && !this.local.forced) adopt(this.local, record, record);
+    const { mode } = this;
+    if (mode.is === 'following') this.adopt(mode.record, mode.record);
+  }
+
+  /** Brings the local circuit into the record's state. */
+  private adopt(record: FleetRecord, previous: FleetRecord | undefined): void {
+    const { local } = this;
+    const { state, reason, openForMs } = record;
+    const isNew = record.id !== (previous?.id ?? NO_RECORD);
+    // A quick probe can begin and end between two readings. Subscribers still see each legal step.
+    if (isNew && previous?.state === 'open' && local.state === 'open' && reason.startsWith('probe-'))
+      local.halfOpen(openForMs, 'fleet');
+    if (state === 'closed') return isNew ? local.close(reason, 'fleet') : undefined;
+    if (state === 'open' || local.state === 'closed') local.open(openForMs, record.probeInMs(), reason, 'fleet');
+    if (state === 'half-open' && local.state === 'open') local.halfOpen(openForMs, 'fleet');
+  }
+
+  /** Offers to take the probe after another replica's has failed. Not for a key, for which most have no calls. */
+  private volunteer({ failedBy, hasVolunteer }: FleetRecord): void {
+    const { link } = this;
+    if (link.key === undefined && failedBy && failedBy !== link.runtime.replica && !hasVolunteer)
+      void link.send({ type: 'volunteer' });
+  }
+
+  /** Writes an open record again that has vanished, so that all close together, unless it is an abandoned key's. */
+  private replace(lost: FleetRecord): void {
+    if (this.link.key !== undefined && lost.hasExpired()) return this.local.close('reset', 'fleet');
+    const { id, reason, openForMs } = lost;
+    // The probe is due by the lost record, not by our own probes since: they may have failed only here.
+    const probeInMs = lost.state === 'open' ? Math.max(0, lost.probeInMs()) : 0;
+    void this.link.send({ type: 'reopen', id, reason, openForMs, probeInMs });
   }
 }

@@ -1,13 +1,13 @@
 import { show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
-import type {
-  FleetCircuits,
-  FleetMessage,
-  FleetRecord,
-  FleetReply,
-  FleetSender,
-} from '../../storage/fleet.js';
+import { type FleetCircuits, type FleetMessage, type FleetRecord, type FleetReply, type FleetSender, type KeyForce, NO_RECORD } from '../../storage/fleet.js';
 import { FleetLink } from './fleet-link.js';
+
+/** What is left of the force that a key's record carries. */
+export function forceIn(record: FleetRecord | undefined): KeyForce | undefined {
+  const durationMs = record?.force?.remainingMs() ?? 0;
+  return durationMs > 0 ? { state: record!.force!.state, durationMs } : undefined;
+}
 
 /** The fleet's records of one breaker's keys, of which it adds no more than `maxKeys`. */
 export class SharedKeys {
@@ -30,9 +30,13 @@ export class SharedKeys {
   }
 
   /** `listener` hears first, so that a circuit which it makes starts from the record before. Gives the way to stop. */
-  watch(listener: (key: string, record: FleetRecord | undefined) => void): () => void {
+  watch(listener: (key: string, record: FleetRecord | undefined, isNew: boolean) => void): () => void {
     return this.fleet.watch(this.breaker.name, (record, key) => {
-      listener(key!, record);
+      const previous = this.records.get(key!);
+      const id = record?.id ?? NO_RECORD;
+      const force = id === NO_RECORD && forceIn(previous);
+      if (force) void this.linkFor(key!).send({ type: 'close', reason: 'forced', force, isLost: true });
+      listener(key!, record, id !== NO_RECORD && id !== previous?.id);
       if (record) this.records.set(key!, record);
       else this.records.delete(key!);
     });
@@ -44,9 +48,7 @@ export class SharedKeys {
   }
 
   linkFor(key: string): FleetLink {
-    const link = new FleetLink(this.breaker, key, this, this.runtime);
-    link.record = this.records.get(key);
-    return link;
+    return new FleetLink(this.breaker, key, this, this.runtime, this.records.get(key));
   }
 
   async send(sender: FleetSender, message: FleetMessage): Promise<FleetReply | undefined> {
@@ -61,4 +63,5 @@ export class SharedKeys {
     this.additions++;
     return this.fleet.send(sender, message).finally(() => this.additions--);
   }
+
 }

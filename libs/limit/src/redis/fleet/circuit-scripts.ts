@@ -1,8 +1,9 @@
-// docs/fleet.md has the protocol in words.
+// README.md has the protocol in words.
 import { Script } from '../connection/script.js';
 import { STATE_LUA, WRITING_LUA } from './state-scripts.js';
 
 const READING_LUA = `
+local unpack = table.unpack or unpack
 local STATES = { closed = true, open = true, ['half-open'] = true }
 
 local function hasNumbers(value, ...)
@@ -45,7 +46,7 @@ for i = 2, #KEYS do
   local key, replica, field, recordId, head, lastsMs = KEYS[i], unpack(ARGV, 5 * i - 9, 5 * i - 5)
   if head == '' then redis.call('HDEL', key, replica)
   elseif recordId == '${ANY_RECORD}' or recordId == (recordIn(redis.call('HGET', hash, field)) or { id = '' }).id then
-    local expiresAt = math.ceil(now + lastsMs)
+    local expiresAt = math.ceil(now + tonumber(lastsMs))
     local isNew = redis.call('HSET', key, replica, string.format('%s%s%d}', head, times, expiresAt)) == 1
     keep(key, expiresAt)
     -- Now and then a newcomer clears out the replicas that have left.
@@ -65,7 +66,7 @@ local function reasonToOpen(rule, reports, sum, voters, leastVotes)
     return rule.quorum == 1 or votes >= rule.quorum
   end
   local isThin = sum.calls < rule.minimumCalls
-  local mostInARow = math.min(isThin and rule.minimumCalls or math.huge, tonumber(rule.consecutiveFailures))
+  local mostInARow = math.min(isThin and rule.minimumCalls or math.huge, rule.consecutiveFailures or math.huge)
   local function fails(seen) return seen.failures * MILLION >= rule.failureRate * seen.calls end
   local function isSlow(seen) return seen.slowCalls * MILLION >= rule.slowCallRate * seen.calls end
   local function keepsFailing(seen) return fails(seen) or seen.failuresInARow >= mostInARow end

@@ -45,7 +45,7 @@ const expiring = z.object({ expiresAt: z.number() });
 export const expiryOf = (text: string): number =>
   expiring.safeParse(fromJson(text)).data?.expiresAt ?? Infinity;
 
-/** JSON has no Infinity, but Lua and the readers of options both take it as text. */
+/** JSON has no Infinity, but the readers of options take it as text. No script reads a change's value. */
 export const toJson = (value: unknown): string =>
   JSON.stringify(value, (_, field) => (field === Infinity ? 'Infinity' : field));
 

@@ -1,5 +1,5 @@
 import type { Clock } from '../../time/clock.js';
-import type { Timer } from '../../time/timer-heap.js';
+import { Wakeup } from '../../time/wakeup.js';
 
 /** Under a second, so that a change arrives within one even when its hint is lost. */
 export const POLL_MS = 900;
@@ -10,12 +10,11 @@ const [HINT_SPACING_MS, HINT_BURST] = [50, 10];
 export class ReadSchedule {
   private running?: Promise<boolean>;
   private next?: Promise<boolean>;
-  private timer?: Timer;
+  private readonly wakeup: Wakeup;
   private startedAt = -Infinity;
   /** When the hints followed so far would have been followed, had they been spaced out. */
   private hintsSpentUntil = 0;
   private isHinted = false;
-  private isStopped = false;
 
   constructor(
     private readonly clock: Clock,
@@ -23,7 +22,9 @@ export class ReadSchedule {
     private readonly read: () => Promise<boolean>,
     /** Whether to go on reading while nothing happens. */
     readonly polls: boolean,
-  ) {}
+  ) {
+    this.wakeup = new Wakeup(clock, () => void this.now());
+  }
 
   /** Gives the result of a read that starts no earlier than now. */
   now(): Promise<boolean> {
@@ -42,7 +43,7 @@ export class ReadSchedule {
     this.hintsSpentUntil = Math.max(this.hintsSpentUntil, now) + HINT_SPACING_MS;
     if (dueAt <= now) return void this.now();
     this.isHinted = true;
-    this.setTimer(dueAt);
+    this.wakeup.by(dueAt);
   }
 
   /** Takes the place of polling, for a replica that is in use. */
@@ -51,22 +52,16 @@ export class ReadSchedule {
   }
 
   stop(): void {
-    this.isStopped = true;
-    this.clock.clearTimer(this.timer);
+    this.wakeup.stop();
   }
 
   private async run(): Promise<boolean> {
-    this.clock.clearTimer(this.timer);
+    this.wakeup.cancel();
     this.isHinted = false;
     this.startedAt = this.clock.now();
     const succeeded = await this.read();
     this.running = undefined;
-    if (!this.isHinted && (this.polls || !succeeded)) this.setTimer(this.startedAt + POLL_MS);
+    if (this.polls || !succeeded) this.wakeup.by(this.startedAt + POLL_MS);
     return succeeded;
-  }
-
-  private setTimer(dueAt: number): void {
-    this.clock.clearTimer(this.timer);
-    if (!this.isStopped) this.timer = this.clock.setTimer(dueAt, () => void this.now());
   }
 }

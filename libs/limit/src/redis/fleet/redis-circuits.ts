@@ -8,7 +8,7 @@ import type {
   RecordWatcher,
 } from '../../storage/fleet.js';
 import { ANY_RECORD, CIRCUIT_STEP } from './circuit-scripts.js';
-import { CIRCUIT, fromJson, recordSchema, toJson } from './entries.js';
+import { CIRCUIT, fromJson, recordSchema } from './entries.js';
 import { EntryBatch } from './entry-batch.js';
 import type { SharedState } from './shared-state.js';
 
@@ -22,6 +22,10 @@ const EMPTY_REPLY: FleetReply = {
 };
 /** A replica says every half window that it refuses calls, so this covers a whole window after the last refusal. */
 const REFUSALS_LAST_WINDOWS = 1.5;
+
+/** What is off, and so `Infinity`, is left out: JSON has no such number, and Lua 5.4 reads none from text. */
+const forLua = (value: object): string =>
+  JSON.stringify(value, (_, field) => (field === Infinity ? undefined : field));
 
 const keyedName = z.tuple([z.string(), z.string()]);
 
@@ -96,7 +100,7 @@ export abstract class RedisCircuits implements FleetCircuits {
     }
     // Messages keep their order.
     batch.flush();
-    const args = [{ replica, recordId, rule, isKeyed: key !== undefined }, message].map(toJson);
+    const args = [{ replica, recordId, rule, isKeyed: key !== undefined }, message].map(forLua);
     return state.write(CIRCUIT_STEP, field, [counts, refusing], args);
   }
 

@@ -11,7 +11,7 @@ import { SharedState, type StateListener, type StateNames } from './shared-state
 
 /** The hashes and their channels. One hash tag keeps every key of a script on one master. */
 const MAIN = { key: '{board}', channel: 'board' };
-/** Apart from the rest, since version 1.0 reads the whole of the main hash after each write. */
+/** Apart from the rest, so that an app with no shared keys reads none. */
 const KEYS = { key: '{board}:keys', channel: 'keys' };
 
 /** All that replicas tell each other through Redis: circuits, live changes and messages. */

@@ -20,7 +20,7 @@ end
 /**
  * A version is a write's number and a random token, so it is new even to a Redis that lost writes. The log, `KEYS[2]`,
  * is a ring of the latest writes, each with the version before it and its field. The first few writes are left out:
- * so small a hash is as cheap to read whole. A version with no number, as 1.0 writes, starts the log afresh.
+ * so small a hash is as cheap to read whole. A version with no number starts the log afresh.
  */
 const LOG_LUA = `${STATE_LUA}
 local log, UNLOGGED_WRITES, LOG_LENGTH, LOG_LINGERS_MS = KEYS[2], 32, 2048, 60000
@@ -95,7 +95,7 @@ return { now, version, entries, fields and 0 or 1 }`);
  */
 export const WRITE_CHANGE = new Script(`${WRITING_LUA}
 local old = decode(redis.call('HGET', hash, field))
-local at, endsAt = math.max(now, (tonumber(old.at) or 0) + 1), math.ceil(now + ARGV[5])
+local at, endsAt = math.max(now, (tonumber(old.at) or 0) + 1), math.ceil(now + tonumber(ARGV[5]))
 local expiresAt = math.max(endsAt, tonumber(old.expiresAt) or 0)
 local head = '{"stamp":"%s","at":%.0f,"endsAt":%.0f,"expiresAt":%.0f,"value":'
 local text = string.format(head, token, at, endsAt, expiresAt) .. ARGV[4] .. '}'

@@ -11,6 +11,12 @@ const SERVERS = {
   pgbouncer: { 'apt-get': ['pgbouncer'] },
   nutcracker: { 'apt-get': ['nutcracker'] },
 };
+/** Those that are installed only when named as arguments. */
+const MORE_SERVERS = {
+  mysqld: { micromamba: ['mysql-server'] },
+  mariadbd: { 'apt-get': ['mariadb-server-core'] },
+  mongod: { micromamba: ['mongodb'] },
+};
 
 const run = (program, ...args) => execFileSync(program, args, { stdio: ['ignore', 'ignore', 'inherit'] });
 
@@ -61,4 +67,5 @@ function install(name, { beside = [], ...packages }) {
   console.error(`Found no ${name}, and could not fetch it. Whatever needs it will fail until it is on PATH.`);
 }
 
-for (const [name, server] of Object.entries(SERVERS)) if (!findServer(name)) install(name, server);
+for (const name of [...Object.keys(SERVERS), ...process.argv.slice(2)])
+  if (!findServer(name)) install(name, SERVERS[name] ?? MORE_SERVERS[name]);

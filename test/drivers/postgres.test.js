@@ -1,4 +1,3 @@
-import { execFileSync } from 'node:child_process';
 import { after, describe } from 'node:test';
 import { EntitySchema as MikroSchema, MikroORM } from '@mikro-orm/postgresql';
 import { PrismaPg } from '@prisma/adapter-pg';
@@ -10,32 +9,33 @@ import postgres from 'postgres';
 import { DataTypes, Sequelize } from 'sequelize';
 import { DataSource, EntitySchema } from 'typeorm';
 import { freePort } from '../../harness/free-port.js';
-import { host, startPostgres } from './servers.js';
+import { startPostgres } from '../../harness/postgres-server.js';
+import { prismaFor } from './prisma.js';
+import { host } from './servers.js';
 import { counts, errorOf, ignores } from './verdicts.js';
 
-// Generating a client uses no schema engine, but Prisma would download one unless it is given a path.
-execFileSync('node_modules/.bin/prisma', ['generate'], {
-  cwd: import.meta.dirname,
-  env: { ...process.env, CHECKPOINT_DISABLE: '1', PRISMA_SCHEMA_ENGINE_BINARY: process.execPath },
-});
-const { PrismaClient } = (await import('@prisma/client')).default;
+const PrismaClient = prismaFor('postgresql');
 
-const server = await startPostgres();
-const url = `postgres://app@${host}:${server.port}/postgres`;
+const server = await startPostgres({ settings: { deadlock_timeout: '20ms' } });
+const { url } = server;
 const deadUrl = `postgres://app@${host}:${await freePort()}/postgres`;
+const crowdedUrl = `postgres://crowded:none@${host}:${server.port}/postgres`;
 const pool = new pg.Pool({ connectionString: url });
 await pool.query(`
   create table users (
     id int primary key, name varchar(5), age int check (age >= 0), boss int references users, token uuid
   );
   insert into users (id) values (1), (2);
-  create role crowded login connection limit 0;
+  create table notes (text text unique);
+  create sequence spent maxvalue 2 start 2;
+  select nextval('spent');
+  create role crowded login password 'none' connection limit 0;
 `);
 
 const closers = [() => pool.end()];
 after(async () => {
   for (const close of closers) await close();
-  await server.stop('SIGINT');
+  await server.stop();
 });
 
 async function connect(connectionString = url) {
@@ -65,6 +65,18 @@ async function deadlock(run) {
   throw await victim;
 }
 
+async function whileLocked(call) {
+  const other = await connect();
+  await other.query('begin; select from users for update');
+  try {
+    await call();
+  } finally {
+    await other.query('rollback');
+  }
+}
+
+const WRAPAROUND = 'database is not accepting commands to avoid wraparound data loss in database "postgres"';
+
 /** What holds for every package that can run a statement. */
 function judgesStatements(run) {
   ignores([
@@ -77,9 +89,26 @@ function judgesStatements(run) {
     ['a malformed search', /42601/, () => run("select to_tsquery('a b &')")],
     ['an unknown column', /42703/, () => run('select id from users order by colour')],
     ["a procedure's own error", /P0001/, () => run("do $$ begin raise 'No credit'; end $$")],
+    [
+      'a value too large for its index',
+      /54000/,
+      () => run("insert into notes select string_agg(md5(n::text), '') from generate_series(1, 200) n"),
+    ],
+    [
+      'a row that it would not wait for',
+      /55P03/,
+      () => whileLocked(() => run('select id from users for update nowait')),
+    ],
   ]);
   counts([
     ['a missing table', /42P01/, () => run('select from orders')],
+    ['a sequence at its end', /2200H/, () => run("select nextval('spent')")],
+    // Two billion transactions would bring this about. These are the server's words and state.
+    [
+      'a refusal to avoid wraparound',
+      /54000/,
+      () => run(`do $$ begin raise '${WRAPAROUND}' using errcode = '54000'; end $$`),
+    ],
     ['a deadlock', /40P01/, () => deadlock(run)],
     ['a cancelled statement', /57014/, () => run('select pg_cancel_backend(pg_backend_pid()), pg_sleep(9)')],
   ]);
@@ -87,9 +116,11 @@ function judgesStatements(run) {
 
 void describe('pg', () => {
   judgesStatements((text) => pool.query(text));
+  const ids = Array.from({ length: 70_000 }, (_, index) => index + 1);
+  ignores([['too many parameters', /08P01/, () => pool.query(`select 1 in ($${ids.join(', $')})`, ids)]]);
   counts([
     ['a refused connection', /ECONNREFUSED/, () => connect(deadUrl)],
-    ['too many connections', /53300/, () => connect(url.replace('app', 'crowded'))],
+    ['too many connections', /53300/, () => connect(crowdedUrl)],
     [
       'a shutdown',
       /57P01/,
@@ -113,6 +144,7 @@ void describe('postgres', () => {
   const sql = postgres(url);
   closers.push(() => sql.end());
   judgesStatements((text) => sql.unsafe(text));
+  ignores([['a missing value', /UNDEFINED_VALUE/, () => sql`select ${undefined}`]]);
 });
 
 void describe('TypeORM', async () => {
@@ -162,7 +194,8 @@ void describe('Prisma', () => {
   ]);
   counts([
     ['a refused connection', /ECONNREFUSED|P1001/, () => clientOf(deadUrl).users.count()],
-    ['too many connections', /P2037/, () => clientOf(url.replace('app', 'crowded')).users.count()],
+    ['a column that was never migrated', /P2022/, () => prisma.notes.findMany()],
+    ['too many connections', /P2037/, () => clientOf(crowdedUrl).users.count()],
     [
       'a transaction that outlasts its timeout',
       /P2028/,

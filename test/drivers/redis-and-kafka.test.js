@@ -27,6 +27,9 @@ function judgesCommands(send) {
     ['a key of another type', /WRONGTYPE/, () => run('lpush name x')],
     ['text for a number', /not an integer/, () => run('incr name')],
     ['a bad expiry', /invalid expire time/, () => run('set name Ann ex -1')],
+    ['a place off the globe', /longitude/, () => run('geoadd places 999 999 home')],
+    ['a malformed range', /min or max/, () => run('zcount scores a b')],
+    ['a malformed stream id', /stream ID/, () => run('xrange events a b')],
     ['a missing key', /no such key/, () => run('rename nobody somebody')],
     ['a missing argument', /wrong number/, () => run('mget')],
   ]);

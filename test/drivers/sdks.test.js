@@ -197,6 +197,7 @@ void describe('Elasticsearch', () => {
   ];
   ignores([refused(400, 'parsing_exception'), refused(409, 'version_conflict_engine_exception')]);
   counts([
+    refused(403, 'cluster_block_exception'),
     refused(429, 'es_rejected_execution_exception'),
     refused(503, 'no_shard_available_action_exception'),
     ['a reset connection', /ConnectionError/, reset(search)],

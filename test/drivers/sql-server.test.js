@@ -63,6 +63,8 @@ void describe('mssql', () => {
     numbered('a duplicate in an index', 2601),
     numbered('a broken constraint', 547),
     numbered('a null', 515),
+    numbered('too many parameters', 8003),
+    numbered("a procedure's own error", 50_000),
     numbered('text that is too long', 2628),
     numbered('a malformed GUID', 8169),
     ['a parameter of the wrong type', /EPARAM/, () => pool.request().input('id', mssql.Int, 'x').query('')],

@@ -17,6 +17,7 @@ void describe('SQLite', () => {
     ['a duplicate', /SQLITE_CONSTRAINT/, () => database.exec('insert into users values (1, 1)')],
     ['a null', /SQLITE_CONSTRAINT/, () => database.exec('update users set age = null')],
     ['a failed check', /SQLITE_CONSTRAINT/, () => database.exec('update users set age = -1')],
+    ['malformed JSON', /malformed JSON/, () => database.prepare("select json('{')").get()],
     ['a wrong type', /SQLITE_MISMATCH/, () => database.exec("update users set id = 'x'")],
   ]);
   counts([

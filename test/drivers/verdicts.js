@@ -35,7 +35,7 @@ const casesThatAre = (verdict, title) => (cases) => {
   for (const [name, sign, call] of cases) {
     void it(`${title} ${name}`, async () => {
       const error = await errorOf(call);
-      const shown = inspect(error, { depth: 4 });
+      const shown = inspect(error, { depth: 5 });
       assert.match(shown, sign);
       for (const thrown of [error, new Error('Could not save', { cause: error }), new RpcException(error)]) {
         assert.equal(await verdictOn(thrown), verdict, shown);

@@ -1,7 +1,15 @@
 import { jest } from '@jest/globals';
 import { Script } from '../../libs/limit/src/redis/connection/script.js';
 import { SingleConnection } from '../../libs/limit/src/redis/connection/single-connection.js';
-import { allBecome, askingFor, openTogether, skipAhead, startSharingKeys, useRedis, warnings } from './replicas.js';
+import {
+  allBecome,
+  askingFor,
+  openTogether,
+  skipAhead,
+  startSharingKeys,
+  useRedis,
+  warnings,
+} from './replicas.js';
 
 /** Makes Redis's Lua 5.1 as strict about numbers as 5.4 is, which other servers of its protocol run. */
 const STRICT_NUMBERS = `
@@ -35,7 +43,12 @@ it('every script runs where no text reads as infinity, and no fraction prints as
     slots: { maxConcurrent: 2, maxWait: Infinity },
     quota: { rate: '9/month' },
   };
-  const replicas = await startSharingKeys(2, redis, { window: 1000.5 * 3600, maxRetryAfter: '1h' }, { limits });
+  const replicas = await startSharingKeys(
+    2,
+    redis,
+    { window: 1000.5 * 3600, maxRetryAfter: '1h' },
+    { limits },
+  );
 
   await openTogether(replicas);
   await skipAhead(redis, replicas, 3_600_000);

@@ -88,7 +88,9 @@ export class BreakerCircuits<Partition extends Usable> {
     state = parse(forcedState, state, 'state');
     if (key !== undefined) {
       const force = { state, durationMs: parse(positiveDuration, duration, 'duration') };
-      return this.sharedKeys ? this.closeRecords('forced', key, force) : this.forceKey(this.keyed.get(key), force);
+      return this.sharedKeys
+        ? this.closeRecords('forced', key, force)
+        : this.forceKey(this.keyed.get(key), force);
     }
     await this.runtime.change(this.breaker.name, this.commandId, state, duration);
     if (this.link || this.sharedKeys) await this.closeRecords('forced');
@@ -176,7 +178,7 @@ export class BreakerCircuits<Partition extends Usable> {
     const obey = (circuit: Circuit | SharedCircuit): void =>
       state === 'reset' ? circuit.reset() : circuit.force(this.forced);
     obey(this.circuit);
-    for (const keyed of [...this.keyed.all.values()]) {
+    for (const keyed of this.keyed.all.values()) {
       // A new command ends a key's own force. For a shared key it does so by replacing the key's record.
       if (change && !keyed.shared) this.keyed.clearForceEnd(keyed);
       if (!keyed.forceEnd) obey(keyed.shared ?? keyed.local);
@@ -211,6 +213,7 @@ export class BreakerCircuits<Partition extends Usable> {
     };
     if (link && key === undefined) await close([link]);
     const keys = key === undefined ? (sharedKeys?.keys() ?? []) : [key];
-    while (keys.length > 0) await close(keys.splice(-RECORDS_AT_ONCE).map((each) => sharedKeys!.linkFor(each)));
+    while (keys.length > 0)
+      await close(keys.splice(-RECORDS_AT_ONCE).map((each) => sharedKeys!.linkFor(each)));
   }
 }

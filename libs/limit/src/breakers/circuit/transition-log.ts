@@ -39,7 +39,8 @@ export class TransitionLog {
     const { clock } = this.runtime;
     const kind = `${transition.from} ${transition.to} ${transition.reason}`;
     const known = this.bursts.get(kind);
-    const burst: Burst = known && clock.now() < known.endsAt ? known : { transition, endsAt: clock.now() + BURST_MS, keys: 0 };
+    const burst: Burst =
+      known && clock.now() < known.endsAt ? known : { transition, endsAt: clock.now() + BURST_MS, keys: 0 };
     this.bursts.set(kind, burst);
     if (++burst.keys <= linesFor(transition)) return true;
     if (burst.unnamed === undefined) clock.setTimer(burst.endsAt, () => this.sumUp(burst));
@@ -57,6 +58,8 @@ export class TransitionLog {
 
   private line(key: string | undefined, { from, to, reason, scope }: Transition, ending: string): void {
     const circuit = show(this.breaker) + (key === undefined ? '' : ` for ${hashKey(key)}`);
-    log[to === 'open' ? 'warn' : 'log'](`Circuit ${circuit} went from ${from} to ${to} (${reason}, ${scope})${ending}`);
+    log[to === 'open' ? 'warn' : 'log'](
+      `Circuit ${circuit} went from ${from} to ${to} (${reason}, ${scope})${ending}`,
+    );
   }
 }

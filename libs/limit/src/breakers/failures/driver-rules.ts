@@ -1,11 +1,6 @@
 import { fieldsOf } from './error-chain.js';
 import { blame, type FailureRule } from './failure-rule.js';
-
-/**
- * The SQLSTATEs of too many rows, bad data, a broken constraint, a bad statement, a view's check, a row too large and
- * an error that a trigger raised. A missing table is left out, since no request can succeed without it.
- */
-const BAD_SQL_REQUEST = /^(?!42P01|42S02)(?:(?:21|22|23|42|44|45|54)[0-9A-Z]{3}|P000[1-3])$/;
+import { SQL_RULES } from './sql-rules.js';
 
 /** The names by which AWS, Google, Stripe and others say "slow down", often with a status of 400 or 403. */
 const THROTTLED = new RegExp(
@@ -34,6 +29,8 @@ export const RULES_BEFORE_STATUS: readonly FailureRule[] = [
       ? 'throttling'
       : undefined,
   blame('dependency', { name: ['RequestTimeout', 'RequestTimeoutException'] }),
+  // Elasticsearch, whose disk is full
+  blame('dependency', { 'meta.body.error.type': 'cluster_block_exception' }),
 ];
 
 /**
@@ -42,52 +39,34 @@ export const RULES_BEFORE_STATUS: readonly FailureRule[] = [
  * To add a package, add its lines here, its real errors to test/drivers/ and its row to docs/failures.md.
  */
 export const DRIVER_RULES: readonly FailureRule[] = [
+  // A request that Node, fetch or axios will not send as it is, or whose answer is larger than the caller allows
+  blame('request', {
+    code: /^(ERR_(INVALID_(URL|CHAR|HTTP_TOKEN)|UNESCAPED_CHARACTERS|FR_MAX_BODY_LENGTH_EXCEEDED)|UND_ERR_INVALID_ARG)$/,
+  }),
+  blame('request', { name: 'TypeError', message: /invalid header (name|value)|to a ByteString/ }),
+  blame('request', { name: 'AxiosError', message: /max(Body|Content)Length/ }),
+  blame('request', { name: 'URIError' }),
+
   // Node's sockets and fetch
   blame('dependency', { code: /^(E(CONN|HOST|NET)[A-Z]+|ETIMEDOUT|ENOTFOUND|EAI_AGAIN|EPIPE|UND_ERR_\w+)$/ }),
 
-  // PostgreSQL: pg and postgres
-  blame('request', { code: BAD_SQL_REQUEST }),
-  blame('dependency', { code: /^[0-9A-Z]{5}$/, severity: /^(ERROR|FATAL|PANIC)$/ }),
-
-  // MySQL and MariaDB. Their state 42000 also covers a user with too many connections, and a missing database.
-  blame('dependency', { sqlState: '42000', errno: [1044, 1049, 1203, 1226, 1461] }),
-  blame('request', { sqlState: BAD_SQL_REQUEST }),
-  blame('request', {
-    code: [
-      'ER_DUP_ENTRY',
-      'ER_NO_DEFAULT_FOR_FIELD',
-      'ER_TRUNCATED_WRONG_VALUE_FOR_FIELD',
-      'ER_WRONG_VALUE',
-      'ER_CHECK_CONSTRAINT_VIOLATED',
-      'ER_CANT_AGGREGATE_2COLLATIONS',
-      'ER_CANNOT_CONVERT_STRING',
-      'ER_IMPOSSIBLE_STRING_CONVERSION',
-      'ER_NET_PACKET_TOO_LARGE',
-      'WARN_DATA_TRUNCATED',
-    ],
-  }),
-
-  // SQLite
-  blame('request', { code: /^SQLITE_(CONSTRAINT|MISMATCH|TOOBIG)/ }),
-
-  // SQL Server: a duplicate, a constraint, a null, text too long, a failed conversion, an overflow, a bad statement
-  blame('request', {
-    code: 'EREQUEST',
-    number: [2601, 2627, 547, 515, 2628, 8152, 241, 242, 245, 8114, 8169, 220, 8115, 8134, 102, 207],
-  }),
-  blame('request', { code: 'EPARAM' }),
+  ...SQL_RULES,
 
   // MongoDB: a bad value, type, path, update, regular expression or location, a failed validation, a document too large
   blame('request', {
     name: /^Mongo(Server|BulkWrite)?Error$/,
-    code: [2, 9, 14, 28, 40, 66, 121, 241, 10_334, 16_755, 51_024, 51_091],
+    code: [2, 9, 14, 28, 40, 52, 56, 66, 121, 168, 241, 10_334, 16_755, 51_024, 51_091],
   }),
   blame('request', { code: 11_000 }),
+  // Its many checks of a query's stages, sorts and projections have no names, only places in its source.
+  blame('request', { codeName: /^Location\d+$/, message: /\$[a-z]|projection|FieldPath|limit must/i }),
   blame('dependency', { ok: 0, codeName: /./ }),
   blame('request', { name: ['BSONError', 'BSONTypeError', 'MongoInvalidArgumentError'] }),
 
   // Mongoose
-  blame('request', { name: ['CastError', 'DocumentNotFoundError', 'StrictModeError', 'VersionError'] }),
+  blame('request', {
+    name: /^(Cast|DocumentNotFound|Strict(Mode|Populate)|Version|Object(Parameter|Expected))Error$/,
+  }),
   blame('request', { name: 'ValidationError', _message: /validation failed$/i }),
 
   // TypeORM
@@ -106,12 +85,6 @@ export const DRIVER_RULES: readonly FailureRule[] = [
   }),
   blame('request', { 'errors.0.name': 'SequelizeBulkRecordError' }),
 
-  // Prisma. It hands on the database's own code where it has none for the case.
-  blame('request', { code: /^P20(0[0-46-9]|1[1-57-9]|2[0359]|33)$/ }),
-  blame('request', { name: 'PrismaClientValidationError' }),
-  blame('request', { code: 'P2010', 'meta.code': BAD_SQL_REQUEST }),
-  blame('request', { 'meta.driverAdapterError.cause.originalCode': BAD_SQL_REQUEST }),
-
   // MikroORM
   blame('request', { name: ['NotFoundError', 'OptimisticLockError'] }),
   blame('request', { name: 'ValidationError', 'getEntity.name': 'getEntity' }),
@@ -123,7 +96,7 @@ export const DRIVER_RULES: readonly FailureRule[] = [
   blame('request', {
     'constructor.name': ['ReplyError', 'ErrorReply', 'SimpleError'],
     message:
-      /^(WRONGTYPE|BUSYGROUP|NOGROUP|ERR (syntax error|wrong number|no such key|invalid (expire|cursor)|(hash )?value is|(index|offset is) out of range|increment))/,
+      /^(WRONGTYPE|BUSYGROUP|NOGROUP|ERR (syntax error|wrong number|no such key|[iI]nvalid (expire|cursor|stream ID|longitude)|min or max|string exceeds|(hash )?value is|(index|offset is) out of range|increment))/,
   }),
 
   // kafkajs
@@ -140,6 +113,16 @@ export const DRIVER_RULES: readonly FailureRule[] = [
       'OFFSET_OUT_OF_RANGE',
     ],
   }),
+
+  // NATS
+  blame('request', { name: 'NatsError', code: ['MAX_PAYLOAD_EXCEEDED', 'BAD_SUBJECT'] }),
+
+  // A client's bad token, by jsonwebtoken (and so @nestjs/jwt) and by jose, unless the keys could not be fetched
+  blame('request', {
+    name: ['JsonWebTokenError', 'TokenExpiredError', 'NotBeforeError'],
+    message: /^(?!error in secret or public key callback)/,
+  }),
+  blame('request', { code: /^ERR_(JW[TSE]_\w+|JWKS_NO_MATCHING_KEY|JOSE_(ALG_NOT_ALLOWED|NOT_SUPPORTED))$/ }),
 
   // Nodemailer: a recipient that is missing, malformed or rejected for good, and a message that is too large
   blame('request', { code: 'EENVELOPE', command: 'API' }),

@@ -27,7 +27,8 @@ export function errorChain(error: unknown): Fields[] {
 function wrappedBy(error: Fields): unknown {
   // An `RpcException` or a `WsException`. Neither package need be installed, so they are known by their shape.
   const payload: unknown = typeof error.getError === 'function' ? error.getError() : undefined;
-  return [payload, ...WRAPPED_IN.map((field) => error[field])].find(isObject);
+  const fromPrisma = fieldsOf(error.meta).driverAdapterError;
+  return [payload, fromPrisma, ...WRAPPED_IN.map((field) => error[field])].find(isObject);
 }
 
 /** In turn: those of fetch and most SDKs, of axios and its like, of the AWS SDK and the AI SDK, and gRPC's trailers. */

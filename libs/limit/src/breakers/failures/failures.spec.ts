@@ -3,7 +3,8 @@ import { BadRequestException, HttpException, ServiceUnavailableException } from 
 import { RpcException } from '@nestjs/microservices';
 import { WsException } from '@nestjs/websockets';
 import { GraphQLError } from 'graphql';
-import { isDependencyFault, isHandlerFault } from './failures.js';
+import { z } from 'zod';
+import { isDependencyFault, isHandlerFault, isSteering } from './failures.js';
 
 const errorWith = (fields) => Object.assign(new Error('It failed'), fields);
 const graphqlError = (extensions, originalError?) =>
@@ -27,6 +28,7 @@ describe('the default isFailure', () => {
     ['a GraphQLError with no code', graphqlError({})],
     ['a GraphQLError for bad input', graphqlError({ code: 'BAD_USER_INPUT' })],
     ['one around the error of a parser', graphqlError({ code: 'BAD_USER_INPUT' }, new TypeError())],
+    ['a redirect that was not followed', errorWith({ response: { status: 302 } })],
     ['a status of 304', errorWith({ status: 304 })],
     ['a 400 about a rate limit', errorWith({ status: 400, code: 'INVALID_RATE_LIMIT' })],
     ['a 400 around a connection error', new BadRequestException('', { cause: REFUSED })],
@@ -54,6 +56,8 @@ describe('the default isFailure', () => {
     ['an RpcException with a status of 500', new RpcException({ statusCode: 500 })],
     ['a WsException with a server code', new WsException({ code: 'SERVICE_UNAVAILABLE' })],
     ['a GraphQLError with a server code', graphqlError({ code: 'INTERNAL_SERVER_ERROR' })],
+    ['a GraphQLError of a gateway', graphqlError({ code: 'DOWNSTREAM_SERVICE_ERROR' })],
+    ["a GraphQLError with a socket's code", graphqlError({ code: 'ECONNREFUSED' })],
     ['a GraphQLError with a status of 502', graphqlError({ http: { status: 502 } })],
     ['a GraphQLError with no code around a connection error', graphqlError({}, REFUSED)],
     ['throttling with a status of 400', errorWith({ status: 400, code: 'rate_limit_exceeded' })],
@@ -77,6 +81,23 @@ describe('the default isFailure', () => {
   ])('counts %s', (_, error) => {
     expect([isDependencyFault(error), isHandlerFault(error)]).toEqual([true, true]);
   });
+});
+
+it("a failed validation blames a handler's client, but may be of a method's answer", () => {
+  const { error } = z.number().safeParse('one');
+  expect([isHandlerFault(error), isDependencyFault(error)]).toEqual([false, true]);
+});
+
+it('an HttpException steers only below 400, and no look at an error throws', () => {
+  const hostile = new Proxy({}, { get: () => JSON.parse('') });
+  const errors = [
+    new HttpException('', 302),
+    new HttpException('', 202),
+    new BadRequestException(),
+    hostile,
+    null,
+  ];
+  expect(errors.map(isSteering)).toEqual([true, true, false, false, false]);
 });
 
 describe('throttling in a handler', () => {

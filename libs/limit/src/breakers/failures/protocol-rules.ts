@@ -3,14 +3,17 @@ import { type Blame, blame, type FailureRule } from './failure-rule.js';
 
 /** CANCELLED, INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION, ABORTED, OUT_OF_RANGE, UNAUTHENTICATED. */
 const GRPC_BAD_REQUESTS = new Set([1, 3, 5, 6, 7, 9, 10, 11, 16]);
-const GRPC_RESOURCE_EXHAUSTED = 8;
-const DEPENDENCY_CODE = /INTERNAL|UNAVAILABLE|TIMEOUT|DEADLINE|EXHAUSTED|BAD_GATEWAY|DATA_LOSS|^UNKNOWN$/i;
+const [GRPC_RESOURCE_EXHAUSTED, GRPC_INTERNAL] = [8, 13];
+/** How gRPC's implementations say that a message, or its metadata, is over the size limit. */
+const GRPC_TOO_LARGE = /message.{0,40} (larger than|exceeds .{0,20}max)|metadata size exceeds/i;
+const DEPENDENCY_CODE =
+  /INTERNAL|UNAVAILABLE|TIME(D_?)?OUT|DEADLINE|EXHAUSTED|OVERLOAD|BAD_GATEWAY|DATA_LOSS|(UP|DOWN)STREAM|SUBREQUEST|(SERVER|DATABASE)_ERROR|^E(CONN|HOST|NET)|^UNKNOWN$/i;
 const REQUEST_CODE =
   /NOT_FOUND|INVALID|VALIDATION|BAD_REQUEST|ALREADY_EXISTS|CONFLICT|FORBIDDEN|PERMISSION_DENIED|UNAUTH/i;
 
-/** Clients throw for 304 Not Modified too, which is no more than the answer to a conditional request. */
+/** Clients throw for 304 Not Modified, and for a redirect that they may not follow. Both are answers. */
 const isStatus = (status: unknown): status is number =>
-  typeof status === 'number' && (status === 304 || (status >= 400 && status < 600));
+  typeof status === 'number' && status >= 300 && status < 600;
 
 const isGraphqlError = (error: Fields): boolean => Reflect.get(error, Symbol.toStringTag) === 'GraphQLError';
 
@@ -51,6 +54,9 @@ const payloadRule: FailureRule = (error) => (isError(error) ? undefined : blameC
 
 /** The codes of gRPC, GraphQL and Nest's microservices. */
 export const CODE_RULES: readonly FailureRule[] = [
+  // A message that is too large, or that the client could not encode. Their codes alone would blame the server.
+  blame('request', { code: GRPC_RESOURCE_EXHAUSTED, details: GRPC_TOO_LARGE }),
+  blame('request', { code: GRPC_INTERNAL, details: /^Request message serialization failure/ }),
   grpcRule,
   graphqlRule,
   // What Nest sends a `ClientProxy` for an error that is not an `RpcException`.

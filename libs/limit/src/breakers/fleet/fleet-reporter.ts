@@ -61,7 +61,10 @@ export class FleetReporter {
   noteCall(mayMatter: boolean): void {
     if (!mayMatter && !this.link.isWatched) return;
     this.hasNews = true;
-    if (!this.ticker.isSet || (mayMatter && this.sentThisTick < URGENT_PER_TICK && this.isUrgent(this.report())))
+    if (
+      !this.ticker.isSet ||
+      (mayMatter && this.sentThisTick < URGENT_PER_TICK && this.isUrgent(this.report()))
+    )
       this.sendNow();
   }
 

@@ -50,7 +50,9 @@ export class SharedCircuit implements PermitSource {
     const { mode, leases, link } = this;
     if (!mode.record) return this.local.admit(leaseMs);
     const isDue = mode.is === 'ahead' ? this.state === 'half-open' : this.probeInMs(mode.record) <= 0;
-    return isDue && leases.count('claimed') < link.breaker.settings.probes ? this.claim(leaseMs) : this.refuse();
+    return isDue && leases.count('claimed') < link.breaker.settings.probes
+      ? this.claim(leaseMs)
+      : this.refuse();
   }
 
   honours(permit: Permit): boolean {
@@ -160,13 +162,26 @@ export class SharedCircuit implements PermitSource {
     this.reporter.noteRefusal();
   }
 
-  private recordProbe(permit: Permit, outcome: CountsAs, isSlow: boolean, now: number, failure: unknown): void {
+  private recordProbe(
+    permit: Permit,
+    outcome: CountsAs,
+    isSlow: boolean,
+    now: number,
+    failure: unknown,
+  ): void {
     const { local } = this;
     const result = outcome === 'ignored' ? outcome : outcome === 'failure' || isSlow ? 'failed' : 'passed';
     const leaseEnd = this.leases.handBack(permit, result);
     // After its lease, only the fleet knows whether a probe still counts.
     if (leaseEnd !== undefined)
-      return local.record(permit, now < leaseEnd ? outcome : 'ignored', isSlow, now, failure, this.link.scope);
+      return local.record(
+        permit,
+        now < leaseEnd ? outcome : 'ignored',
+        isSlow,
+        now,
+        failure,
+        this.link.scope,
+      );
     const counts = !this.mode.record && local.honours(permit);
     local.record(permit, counts ? outcome : 'ignored', isSlow, now, failure);
     if (counts && result === 'failed') this.reporter.noteFailedProbe(now);
@@ -187,7 +202,8 @@ export class SharedCircuit implements PermitSource {
     if (isNew && previous?.state === 'open' && local.state === 'open' && reason.startsWith('probe-'))
       local.halfOpen(openForMs, 'fleet');
     if (state === 'closed') return isNew ? local.close(reason, 'fleet') : undefined;
-    if (state === 'open' || local.state === 'closed') local.open(openForMs, record.probeInMs(), reason, 'fleet');
+    if (state === 'open' || local.state === 'closed')
+      local.open(openForMs, record.probeInMs(), reason, 'fleet');
     if (state === 'half-open' && local.state === 'open') local.halfOpen(openForMs, 'fleet');
   }
 

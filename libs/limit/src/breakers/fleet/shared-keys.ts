@@ -1,6 +1,14 @@
 import { show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
-import { type FleetCircuits, type FleetMessage, type FleetRecord, type FleetReply, type FleetSender, type KeyForce, NO_RECORD } from '../../storage/fleet.js';
+import {
+  type FleetCircuits,
+  type FleetMessage,
+  type FleetRecord,
+  type FleetReply,
+  type FleetSender,
+  type KeyForce,
+  NO_RECORD,
+} from '../../storage/fleet.js';
 import { FleetLink } from './fleet-link.js';
 
 /** What is left of the force that a key's record carries. */
@@ -63,5 +71,4 @@ export class SharedKeys {
     this.additions++;
     return this.fleet.send(sender, message).finally(() => this.additions--);
   }
-
 }

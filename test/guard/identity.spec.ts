@@ -122,10 +122,14 @@ describe.each(PLATFORMS)('a client of %s', (platform) => {
 });
 
 it('gives no warning of a client that hung up before the guard read its address', async () => {
-  const prepare = (app) => app.use((request, _, next) => request.socket.destroy().on('close', () => next()));
+  let hasPassed = false;
+  const prepare = (app) =>
+    app.use((request, _, next) =>
+      request.socket.destroy().on('close', () => (next(), setImmediate(() => (hasPassed = true)))),
+    );
   const app = await serve({ limits: { default: TWO } }, { controllers: [Routes], prepare });
 
   await expect(app.get()).rejects.toThrow();
-  await eventually(async () => (await app.remaining('default', 'unknown')) === 1);
-  expect(app.warnings).toEqual([]);
+  await eventually(() => hasPassed);
+  expect([app.warnings, await app.remaining('default', 'unknown')]).toEqual([[], 2]);
 });

@@ -3,6 +3,7 @@ import {
   BadRequestException,
   Controller,
   Get,
+  All,
   Query,
   Res,
   Sse,
@@ -10,10 +11,11 @@ import {
   UseGuards,
   UseInterceptors,
 } from '@nestjs/common';
+import { once } from 'node:events';
 import { connect } from 'node:net';
 import { PassThrough } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
-import { RateLimit } from 'nestjs-limit';
+import { type Decision, RateLimit, RateLimitDecision } from 'nestjs-limit';
 import { NEVER, Observable, of, Subject, timeout } from 'rxjs';
 import { eventually } from '../support/eventually.js';
 import { GLOBAL_GUARD, HOST, later, PLATFORMS, serve } from './rig.js';
@@ -57,6 +59,18 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
       @Get('observable') observable(): Observable<never> {
         return begin(NEVER);
       }
+      @Get('untyped') untyped() {
+        return begin(events);
+      }
+      @Get('async-observable') async asyncObservable() {
+        return begin(events);
+      }
+      @Get('until-told') @RateLimit('default', 'hourly') async untilTold(
+        @RateLimitDecision() { signal }: Decision,
+      ) {
+        await begin(once(signal, 'abort'));
+        return signal.reason.code;
+      }
       @Get('throws') throws() {
         throw new BadRequestException();
       }
@@ -65,7 +79,7 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
         @Query('id', { transform: () => Promise.reject(new BadRequestException()) }) _id,
       ) {}
       @Get('cached') @UseInterceptors({ intercept: () => of('cached') }) cached() {}
-      @Get('slow-guard') @UseGuards({ canActivate: () => begin(work).then(() => true) }) async slowGuard() {
+      @All('slow-guard') @UseGuards({ canActivate: () => begin(work).then(() => true) }) async slowGuard() {
         await begin(new Promise(() => {}));
       }
       @Get('stacked') @RateLimit('default', 'hourly') stacked() {
@@ -83,11 +97,11 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
     const used = async () => (await setImmediate(), (await app.limiter('default').peek(HOST)).used);
 
     /** Resolves once the handler runs. */
-    async function open(path) {
+    async function open(path, method = 'GET') {
       const [client, before] = [new AbortController(), { ...seen }];
       later(() => client.abort());
-      const reply = fetch(`http://${HOST}:${app.port}${path}`, { signal: client.signal }).then((response) =>
-        response.text(),
+      const reply = fetch(`http://${HOST}:${app.port}${path}`, { method, signal: client.signal }).then(
+        (response) => response.text(),
       );
       reply.catch(() => {});
       await eventually(() => seen.started > before.started);
@@ -151,12 +165,15 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
     await app.freed();
   });
 
-  it.each(['/sse', '/observable'])('is freed when the client leaves the silent stream %s', async (path) => {
-    const app = await start();
-    await (await app.open(path)).hangUp();
-    await app.freed();
-    expect(app.events.observed).toBe(false);
-  });
+  it.each(['/sse', '/observable', '/untyped', '/async-observable'])(
+    'is freed when the client leaves the silent stream %s',
+    async (path) => {
+      const app = await start();
+      await (await app.open(path)).hangUp();
+      await app.freed();
+      expect(app.events.observed).toBe(false);
+    },
+  );
 
   it.each([
     ['/quick', 200],
@@ -194,13 +211,34 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
     await app.freed();
   });
 
-  it('is taken again by a handler that begins after its client has left', async () => {
+  it('is taken again, for one lease, by a write that begins after its client has left', async () => {
     const app = await start();
-    await (await app.open('/slow-guard')).hangUp();
+    await (await app.open('/slow-guard', 'POST')).hangUp();
     await app.freed();
     app.finish();
     await eventually(() => app.seen.started === 2);
+    await app.clock.advance('14s');
     expect(await app.used()).toBe(1);
+    await app.clock.advance('1s');
+    expect(await app.used()).toBe(0);
+  });
+
+  it('is not taken again by a read whose client has left', async () => {
+    const app = await start();
+    await (await app.open('/slow-guard')).hangUp();
+    app.finish();
+    await app.freed();
+    expect([(await app.get('/quick')).status, app.seen.started, app.errors]).toEqual([200, 1, []]);
+  });
+
+  it('is taken back after maxHold, and the handler is told', async () => {
+    const app = await start({ maxHold: '1 min' });
+    const { reply } = await app.open('/until-told');
+    await app.clock.advance('59s');
+    expect(await app.used()).toBe(1);
+    await app.clock.advance('1s');
+    expect([await reply, await app.used()]).toEqual(['CALL_TIMEOUT', 0]);
+    expect(app.warnings).toEqual([expect.stringContaining('maxHold')]);
   });
 
   it('goes to a request that waits, and not to one that has left', async () => {

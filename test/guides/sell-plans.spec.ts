@@ -159,7 +159,7 @@ describe('the guide to selling plans, through the calendar', () => {
     database.isDown = true;
     await clock.advance('2 min');
     expect([await admits(ann, 20), database.reads]).toEqual([10, 2]);
-    expect(await usage(signUp(30))).toMatchObject({ limit: 100 });
+    expect(await usage(signUp(30))).toMatchObject({ code: 'LOOKUP_UNAVAILABLE' });
   });
 });
 

@@ -137,30 +137,13 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
     },
   );
 
-  test('ends a month that began while the lookup failed on its billing day', async () => {
-    const clock = Object.assign(new SetClock(), { time: Date.parse('2027-01-20') });
-    const storage = makeStorage(clock);
-    const replicaWith = async (lookup) =>
-      (await start(storage, clock, { limit: { rate: '10/month', lookup } })).get('limit');
-    const knowing = await replicaWith(() => ({ anchor: '2026-05-15' }));
-    const failing = await replicaWith(() => Promise.reject(new Error('down')));
-    await knowing.take('key', { cost: 8 });
-    clock.time = Date.parse('2027-02-16');
-    await failing.take('key', { cost: 3 });
-
-    clock.time = Date.parse('2027-03-15T00:05Z');
-
-    expect(await knowing.peek('key', { period: 'previous' })).toMatchObject({ used: 3 });
-    expect(await knowing.take('key')).toMatchObject({ used: 1 });
-  });
-
   test('keeps the billing day of a suspended key through an override of the count', async () => {
     const { limiter, on } = await quotaWith('2026-05-15');
     await on('2027-01-31', { rate: '0/h' });
     await limiter.override({ rate: '20/month' }, '30d');
-    await limiter.take('key');
+    expect(await limiter.tryAcquire('key')).toBe(false);
     await on('2027-02-02', { anchor: '2026-05-15' });
-    expect(await limiter.peek('key')).toMatchObject({ used: 9 });
+    expect(await limiter.peek('key')).toMatchObject({ used: 8 });
   });
 
   test.each([{ maxConcurrent: 3 }, { rate: '3/h' }])(

@@ -7,6 +7,7 @@ import { NestFactory } from '@nestjs/core';
 import {
   Field,
   GraphQLModule,
+  Mutation,
   ObjectType,
   Query,
   ResolveField,
@@ -51,6 +52,9 @@ describe.each([
   class News {
     @Query(() => Story) story() {
       return { id: '1' };
+    }
+    @Mutation(() => String) async add() {
+      return 'added';
     }
     @ResolveField(() => String) title() {
       return 'title';
@@ -102,6 +106,13 @@ describe.each([
       await freed();
     },
   );
+
+  it('is freed by a field when its resolver ends', async () => {
+    const { post } = await start({ fieldResolverEnhancers: ['guards', 'interceptors'] });
+    const ask = async (query) => (await post('/graphql', { query })).body;
+    expect(await ask('mutation { a: add b: add }')).toEqual({ data: { a: 'added', b: 'added' } });
+    expect(await ask('{ story { title } }')).toEqual({ data: { story: { title: 'title' } } });
+  });
 
   it('brings a warning on a field resolver that has guards and no interceptors', async () => {
     const { warnings } = await start({ fieldResolverEnhancers: ['guards'] });

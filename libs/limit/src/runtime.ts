@@ -13,6 +13,8 @@ import { StorageSession } from './storage/storage-session.js';
 import type { Clock } from './time/clock.js';
 import { Waits } from './time/waits.js';
 
+const LONGEST_FINISH_MS = 5000;
+
 /** What the limits and breakers of one app have in common. */
 export class Runtime {
   /** This app's name among the replicas. */
@@ -24,6 +26,7 @@ export class Runtime {
   readonly backlog: Backlog;
   readonly session: StorageSession;
   readonly changes: LiveChanges;
+  private readonly unfinished = new Set<Promise<void>>();
   private readonly cleanUps: (() => void)[] = [];
 
   constructor(
@@ -51,8 +54,15 @@ export class Runtime {
     this.cleanUps.push(cleanUp);
   }
 
+  /** Keeps the storage open for work that must reach it, and never rejects. */
+  finishBeforeStop(work: Promise<void>): void {
+    this.unfinished.add(work);
+    void work.then(() => this.unfinished.delete(work));
+  }
+
   async stop(): Promise<void> {
     this.waits.close();
+    if (this.unfinished.size > 0) await this.finishWork();
     for (const cleanUp of this.cleanUps.splice(0)) cleanUp();
     this.changes.stop();
     await this.backlog.stop();
@@ -60,5 +70,13 @@ export class Runtime {
     this.requests.stop();
     this.clock.release();
     this.events.complete();
+  }
+
+  private finishWork(): Promise<void> {
+    const { clock } = this;
+    return new Promise((resolve) => {
+      const timer = clock.setTimeLimit(clock.now() + LONGEST_FINISH_MS, resolve);
+      void Promise.all(this.unfinished).then(() => (clock.clearTimer(timer), resolve()));
+    });
   }
 }

@@ -73,6 +73,8 @@ export interface LimitOptions extends KeySettings {
   lookupTtl?: Duration;
   /** How long the slots of a replica that was killed stay taken. Default `'15s'`. */
   lease?: Duration;
+  /** A slot that is held for longer is taken back, and its decision's `signal` aborts. Default off. */
+  maxHold?: Duration | false;
   /** Default: the module's. */
   onStorageError?: StorageErrorPolicy;
   /** The share of the limit that each replica enforces during an outage. Default `'100%'`. */

@@ -28,6 +28,7 @@ const TAKERS = {
   timeZone: ['calendar-window'],
   anchor: ['calendar-window'],
   lease: ['slots'],
+  maxHold: ['slots'],
   algorithm: ALGORITHM_NAMES,
   refundIf: ALGORITHM_NAMES,
 } satisfies Record<string, Counting[]>;
@@ -58,6 +59,7 @@ const limitFields = v.fields(
       lease: v.value("a duration from 100 ms to a day, such as '15s'", (input) =>
         v.within(v.millisecondsOf(input), 100, 86_400_000),
       ),
+      maxHold: v.durationOrOff,
       onStorageError: storageErrorPolicy,
       localShare: v.percentage(1),
       always: v.flag,

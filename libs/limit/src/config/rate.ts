@@ -49,3 +49,6 @@ export function isZeroRate(input: unknown): boolean {
 }
 
 export const periodTextOf = (input: unknown): string => partsOf(input).slice(1).join('');
+
+/** The day, week, month or year that this is a rate for, if it is one. */
+export const unitOf = (input: unknown): CalendarUnit | undefined => rate.safeParse(input).data?.unit;

@@ -1,13 +1,16 @@
+import { LookupUnavailableException } from '../exceptions.js';
 import { after, all, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import { undecided } from '../storage/decide.js';
-import { isRefusal, type Outcome } from '../storage/outcome.js';
+import { isRefusal, revised } from '../storage/outcome.js';
 import { storedKey } from '../storage/stored-key.js';
 import { type Answer, type Caller, type Claim, isRefused } from './claim.js';
 import { Decider } from './decider.js';
 import { patienceOfDryRun, waived, wouldRefuse } from './dry-run.js';
 import type { Limit } from './limit.js';
+import { UNBILLABLE_RETRY_MS } from './lookup/lookups.js';
 import { PlainDecision } from './plain-decision.js';
+import { isUnbillable } from './plan.js';
 import type { Decision } from './rate-limiter.js';
 import { Receipt, refusalAmong } from './receipt.js';
 import { BlockWatch } from './waiting/block-watch.js';
@@ -24,6 +27,12 @@ export interface Admitted {
 
 const NONE: readonly Receipt[] = [];
 const isEnforced = ({ plan }: Claim): boolean => plan.isEnforced;
+/** A quota that is a dry run only for a while, by an override, is still billed. */
+const cannotPass = ({ plan, limit }: Claim): boolean =>
+  isUnbillable(plan) && (plan.isEnforced || limit.declared.isEnforced);
+
+export const lookupUnavailable = ({ limit }: Claim): Error =>
+  new LookupUnavailableException(limit.name, UNBILLABLE_RETRY_MS);
 
 /** Takes a caller through its limits: decide, wait for slots, wait for its turn, then try the dry runs. */
 export class Admission {
@@ -39,9 +48,14 @@ export class Admission {
     this.slots = new SlotWaits(runtime, this.decider);
   }
 
-  /** A refusal is a receipt. It throws only if the caller leaves, the app closes, or a limit needs the storage. */
+  /** A refusal is a receipt. It throws only if the caller leaves, the app closes, or a limit lacks its storage or lookup. */
   admit(claims: readonly Claim[], caller: Caller): MaybePromise<Admitted> {
     if (!this.runtime.enabled) return { enforced: claims.map((claim) => this.unasked(claim)), dryRuns: NONE };
+    const unbillable = claims.find(cannotPass);
+    if (unbillable) {
+      unbillable.limit.counters.countDenial(unbillable);
+      throw lookupUnavailable(unbillable);
+    }
     if (claims.every(isEnforced)) return after(this.enforce(claims, caller), withoutDryRuns);
 
     return after(this.enforce(claims.filter(isEnforced), caller), (enforced) => {
@@ -49,14 +63,6 @@ export class Admission {
       const tried = claims.filter((claim) => !isEnforced(claim)).map((claim) => this.tryDryRun(claim));
       return after(all(tried), (dryRuns) => ({ enforced, dryRuns }));
     });
-  }
-
-  /** `admit`, for one claim. The common case needs no lists. */
-  admitAlone(claim: Claim, caller: Caller): MaybePromise<Receipt> {
-    if (!claim.plan.isPlain || !this.runtime.enabled) return after(this.admit([claim], caller), firstOf);
-    return this.runtime.session.limits.run([claim], (outcomes) =>
-      this.concludeAlone(claim, outcomes[0], caller),
-    );
   }
 
   /**
@@ -83,18 +89,11 @@ export class Admission {
   /** Spends nothing, and is not counted. */
   peek(claim: Claim): MaybePromise<Receipt> {
     if (!this.runtime.enabled) return this.unasked(claim);
+    if (isUnbillable(claim.plan)) throw lookupUnavailable(claim);
     return this.decider.decide(
       [claim],
       ([{ outcome }]) => new Receipt(claim, isEnforced(claim) ? outcome : waived(outcome), 0),
     );
-  }
-
-  private concludeAlone(claim: Claim, outcome: Outcome, caller: Caller): MaybePromise<Receipt> {
-    if (outcome.verdict === 'unavailable' || this.reservations.mustWait(claim, outcome))
-      return after(this.conclude(this.decider.answersTo([claim], [outcome]), caller), ([receipt]) => receipt);
-    if (isRefusal(outcome)) claim.limit.counters.countRefusal(claim, outcome, false);
-    else claim.limit.counters.countAdmission(claim, 0);
-    return new Receipt(claim, outcome, 0, this.reservations);
   }
 
   private enforce(claims: readonly Claim[], caller: Caller): MaybePromise<readonly Receipt[]> {
@@ -122,16 +121,20 @@ export class Admission {
     answers: Answer[],
     { signal }: Caller,
   ): Promise<Receipt[]> {
-    const { clock, waits } = this.runtime;
+    const { clock, waits, requests } = this.runtime;
     const startedAt = clock.now();
     const waiting = new WaitingCaller(waits, signal);
     const stopWatching = this.blocks.watch(claims, waiting);
+    const request = requests.current();
+    const stopFollowing = request?.onAbort((reason) => waiting.fail(reason));
+    if (request?.abortReason) waiting.fail(request.abortReason);
     try {
       if (full) answers = await this.slots.wait(claims, full, waiting, answers.length === 0);
       const refusal = answers.some(isRefused) ? undefined : await this.reservations.wait(answers, waiting);
       if (refusal) answers = [refusal];
     } finally {
       stopWatching();
+      stopFollowing?.();
     }
     const waitedMs = Math.round((clock.now() - startedAt) * 1000) / 1000;
     return this.receiptsFor(answers, waitedMs);
@@ -141,8 +144,7 @@ export class Admission {
     const isAdmitted = !answers.some(isRefused);
     return answers.map((answer) => {
       const { claim, outcome } = answer;
-      const mayHaveHeld =
-        outcome.delayMs > 0 || (claim.maxWaitMs > 0 && claim.rule.algorithm.kind === 'slots');
+      const mayHaveHeld = outcome.delayMs > 0 || (claim.maxWaitMs > 0 && claim.rule.algorithm.isHeld);
       if (isAdmitted) claim.limit.counters.countAdmission(claim, mayHaveHeld ? waitedMs : 0);
       else if (isRefused(answer)) claim.limit.counters.countRefusal(claim, outcome, false);
       return new Receipt(claim, outcome, waitedMs, this.reservations);
@@ -150,12 +152,19 @@ export class Admission {
   }
 
   private tryDryRun(wanted: Claim): MaybePromise<Receipt> {
+    const { reservations } = this;
     const claim = wanted.renewed(patienceOfDryRun(wanted.rule, wanted.maxWaitMs));
-    return this.decider.decide([claim], ([answer]) => {
-      if (wouldRefuse(answer.outcome, wanted.maxWaitMs))
-        claim.limit.counters.countRefusal(claim, answer.outcome, true);
+    if (isUnbillable(claim.plan)) return this.unasked(claim);
+    return this.decider.decide([claim], ([{ outcome }]) => {
+      if (wouldRefuse(outcome, wanted.maxWaitMs)) claim.limit.counters.countRefusal(claim, outcome, true);
       else claim.limit.counters.countAdmission(claim, 0);
-      return new Receipt(claim, waived(answer.outcome), 0, this.reservations);
+      const { algorithm, isProvisional } = claim.rule;
+      if (!isRefusal(outcome) || !algorithm.isBilled || isProvisional)
+        return new Receipt(claim, waived(outcome), 0, reservations);
+      // The call will be served, so it belongs on the bill, past the limit too.
+      const billed = revised(waived(outcome), { verdict: 'charged', spent: outcome.spent + claim.amount });
+      const receipt = new Receipt(claim, billed, 0, reservations);
+      return after(reservations.correct(receipt, claim.amount), () => receipt);
     });
   }
 
@@ -165,4 +174,3 @@ export class Admission {
 }
 
 const withoutDryRuns = (enforced: readonly Receipt[]): Admitted => ({ enforced, dryRuns: NONE });
-const firstOf = ({ enforced, dryRuns }: Admitted): Receipt => enforced[0] ?? dryRuns[0];

@@ -1,8 +1,19 @@
+import type { Runtime } from '../runtime.js';
 import { type Operation, operationOn, type Question } from '../storage/operation.js';
 import type { Outcome } from '../storage/outcome.js';
 import type { Rule } from '../storage/rule.js';
-import type { Limit } from './limit.js';
+import type { LimitCounters } from './counters.js';
 import type { Plan } from './plan.js';
+
+/** What a claim needs to know of its limit. */
+export interface ClaimedLimit {
+  readonly name: string;
+  readonly runtime: Runtime;
+  readonly counters: LimitCounters;
+  readonly declared: Plan;
+  /** The plan in force for an earlier claim, unless the key is counted elsewhere by now. */
+  planAfter(earlier: Plan, clientKey: string): Plan;
+}
 
 /** What a caller asks of one limit. */
 export class Claim implements Operation {
@@ -13,7 +24,7 @@ export class Claim implements Operation {
 
   constructor(
     kind: Question,
-    readonly limit: Limit,
+    readonly limit: ClaimedLimit,
     readonly plan: Plan,
     /** The key as the caller gave it. */
     readonly clientKey: string,
@@ -22,7 +33,8 @@ export class Claim implements Operation {
     maxWaitMs: number,
   ) {
     this.rule = plan.rule;
-    const isWindow = plan.rule.algorithm.kind === 'window';
+    const { reservesTurns, isHeld } = plan.rule.algorithm;
+    const isWindow = !reservesTurns && !isHeld;
     // A window counts what a key with no limit uses. For the others there is nothing to count.
     this.kind = plan.isUnlimited && !isWindow ? 'check' : kind;
     this.maxWaitMs = isWindow ? 0 : Math.min(maxWaitMs, Number.MAX_SAFE_INTEGER);

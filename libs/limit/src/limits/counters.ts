@@ -1,10 +1,7 @@
 import type { Runtime } from '../runtime.js';
 import type { Outcome } from '../storage/outcome.js';
 import { ownCopy } from '../storage/stored-key.js';
-import type { Claim } from './claim.js';
-import type { TopKeys } from './top-keys/top-keys.js';
-
-type Keys = Pick<Claim, 'clientKey' | 'key'>;
+import type { Keys, TopKeys } from './top-keys/top-keys.js';
 
 /** What the limits of one name have answered since start-up. It also tells the events and the traces. */
 export class LimitCounters {
@@ -42,7 +39,7 @@ export class LimitCounters {
     if (traces.observed || refusals.observed) this.tellOfRefusal(claim.clientKey, Math.ceil(delayMs), dryRun);
   }
 
-  /** A refusal for want of the storage is no client's doing, and so no event of `refusals$`. */
+  /** A refusal for want of the storage or of a lookup is no client's doing, and so no event of `refusals$`. */
   countDenial(claim: Keys): void {
     this.refused++;
     this.topKeys?.record(claim, true);

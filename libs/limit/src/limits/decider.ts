@@ -27,7 +27,7 @@ export class Decider {
   }
 
   /** The outcomes of the checks at home follow those of the claims. */
-  answersTo(claims: readonly Claim[], outcomes: readonly Outcome[]): Answer[] {
+  private answersTo(claims: readonly Claim[], outcomes: readonly Outcome[]): Answer[] {
     let check = claims.length;
     const answers = claims.map((claim, i) => ({ claim, outcome: outcomes[i] }));
     const hasFailed = outcomes.some(({ verdict }) => verdict === 'refused' || verdict === 'unavailable');

@@ -14,7 +14,7 @@ export const ruleOfDryRun = (rule: Rule): Rule => ({
 
 /** Nobody is held, so endless patience would run up an endless debt, and no slot is waited for. */
 export const patienceOfDryRun = (rule: Rule, maxWaitMs: number): number =>
-  rule.algorithm.kind === 'bucket' && maxWaitMs < Number.MAX_SAFE_INTEGER ? maxWaitMs : 0;
+  rule.algorithm.reservesTurns && maxWaitMs < Number.MAX_SAFE_INTEGER ? maxWaitMs : 0;
 
 /** Whether an enforced limit would have refused a caller who waits for up to `maxWaitMs`. */
 export const wouldRefuse = (outcome: Outcome, maxWaitMs: number): boolean =>

@@ -1,17 +1,18 @@
 import type { LimitOptions, StorageErrorPolicy } from '../config/limit-options.js';
 import { limitOverrideSchema, limitSchema, type LimitSettings } from '../config/limit-schema.js';
 import { merge } from '../config/merge.js';
-import { parse } from '../config/problems.js';
-import { rate } from '../config/rate.js';
+import { parse, Problems } from '../config/problems.js';
+import { unitOf } from '../config/rate.js';
 import { isUnset } from '../config/values.js';
 import { after, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import type { Question } from '../storage/operation.js';
 import { storedKey } from '../storage/stored-key.js';
-import { Claim } from './claim.js';
+import { ALGORITHMS } from './algorithms/index.js';
+import { Claim, type ClaimedLimit } from './claim.js';
 import type { LimitCounters } from './counters.js';
 import { Lookups } from './lookup/lookups.js';
-import { type Plan, planOf, type Standing } from './plan.js';
+import { isSuspension, type Plan, planOf, type Standing } from './plan.js';
 
 /** What all the limits of one app share. */
 export interface LimitContext {
@@ -22,16 +23,8 @@ export interface LimitContext {
   readonly handlers: ReadonlySet<string>;
 }
 
-/** An override of the count holds for every key. It does not tell the anchor that a suspension left out. */
-const UNDER_ANOTHER_COUNT: Record<Standing, Standing> = {
-  ordinary: 'ordinary',
-  unlimited: 'ordinary',
-  suspended: 'provisional',
-  provisional: 'provisional',
-};
-
 /** A limit as it stands. It finds the plan for each key. */
-export class Limit {
+export class Limit implements ClaimedLimit {
   readonly runtime: Runtime;
   readonly declared: Plan;
   /** For keys with no settings of their own. */
@@ -85,11 +78,10 @@ export class Limit {
       : claimUnder(this.plan);
   }
 
-  /** The plan in force for an earlier claim, unless the key is counted elsewhere by now. */
   planAfter(earlier: Plan, clientKey: string): Plan {
     const plan = this.lookups ? this.lookups.known(this.ownerOf(clientKey))?.plan : this.plan;
     const isAlike = plan?.rule.id === earlier.rule.id && plan.isEnforced === earlier.isEnforced;
-    return isAlike ? plan : earlier;
+    return isAlike && !plan.isUnknown ? plan : earlier;
   }
 
   /** The key without its `perHandler` prefix. */
@@ -102,6 +94,14 @@ export class Limit {
   /** The settings that these override fields would give. Throws if they are bad, alone or with the rest. */
   settingsWith(fields: unknown): LimitSettings {
     parse(limitOverrideSchema, fields, this.name);
+    const { rate } = fields as LimitOptions;
+    const { settings, rule } = this.declared;
+    if (rule.algorithm.isBilled && !isUnset(rate) && unitOf(rate) !== settings.rate!.unit) {
+      const problems = new Problems();
+      const advice = `a calendar window keeps its period, or calls would be missing from its count; give a rate per ${settings.rate!.unit}`;
+      problems.add([this.name, 'rate'], rate, advice);
+      problems.throwIfAny();
+    }
     return this.settingsUnder(fields);
   }
 
@@ -113,28 +113,42 @@ export class Limit {
     this.context.overrideChanged();
   }
 
-  /**
-   * The override displaces a key's own fields if they do not go with it. Throws if they do not go with the declared
-   * ones either, unless the key is suspended all the same.
-   */
+  /** Throws if the key's own fields do not go with the declared ones, unless it is suspended all the same. */
   private planWith(own: object, standing: Standing): Plan {
-    const { name, override, context, declared } = this;
-    const isCountOverridden = !isUnset(override.rate) || !isUnset(override.maxConcurrent);
-    const inForce = isCountOverridden ? UNDER_ANOTHER_COUNT[standing] : standing;
-    const planUnder = (fields: unknown): Plan =>
-      planOf(name, this.settingsUnder(fields), context.defaultPolicy, declared.rule, inForce);
+    const { name, context, declared } = this;
+    const planUnder = (settings: LimitSettings, inForce: Standing): Plan =>
+      planOf(name, settings, context.defaultPolicy, declared.rule, inForce);
+    if (isSuspension(standing)) {
+      // No override lifts a suspension, not even by making it a dry run.
+      const dryRun = declared.settings.dryRun && this.settings.dryRun;
+      return planUnder({ ...(this.settingsIfGood(own) ?? declared.settings), dryRun }, standing);
+    }
+    const override = this.overrideFor(this.settingsUnder(own));
+    // The override displaces a key's own fields if they do not go with it.
+    const settings = this.settingsIfGood(merge(own, override)) ?? this.settingsUnder(override);
+    const hasCount = !isUnset(override.rate) || !isUnset(override.maxConcurrent);
+    return planUnder(settings, hasCount && standing === 'unlimited' ? 'ordinary' : standing);
+  }
+
+  /** A key that is billed takes only what leaves its calls in its own periods. */
+  private overrideFor(own: LimitSettings): LimitOptions {
+    if (!ALGORITHMS[own.algorithm].isBilled) return this.override;
+    const { rate, blockFor, dryRun } = this.override;
+    return { rate: unitOf(rate) === own.rate!.unit ? rate : undefined, blockFor, dryRun };
+  }
+
+  private settingsIfGood(fields: unknown): LimitSettings | undefined {
     try {
-      return planUnder(merge(own, override));
+      return this.settingsUnder(fields);
     } catch {
-      if (standing !== 'suspended') this.settingsUnder(own);
-      return planUnder(override);
+      return undefined;
     }
   }
 
   private settingsUnder(fields: unknown): LimitSettings {
     const options = merge(this.options, fields) as LimitOptions;
     // On a monthly quota, '100/day' is a day of the calendar and not a bucket.
-    const staysByCalendar = this.declared.rule.periods && rate.safeParse(options.rate).data?.unit;
+    const staysByCalendar = this.declared.rule.algorithm.isBilled && unitOf(options.rate);
     return parse(
       limitSchema,
       staysByCalendar ? { ...options, algorithm: 'calendar-window' } : options,

@@ -97,13 +97,6 @@ describe('take', () => {
 });
 
 describe('peek, acquire and reset', () => {
-  it('peek can be given to map, which also passes it an index', async () => {
-    const { limiter } = limiterWith({ rate: '5/day' });
-    await limiter.take('a');
-    const decisions = await Promise.all(['a', 'b'].map(limiter.peek.bind(limiter)));
-    expect(decisions.map(({ remaining }) => remaining)).toEqual([4, 5]);
-  });
-
   it('peek spends nothing, starts no block and reports no refusal', async () => {
     const { limiter } = limiterWith({ rate: '1/s', blockFor: '1h' });
     await limiter.peek('a');

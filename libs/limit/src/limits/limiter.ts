@@ -3,21 +3,21 @@ import type { LimitSettings } from '../config/limit-schema.js';
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
 import { choice, durationOrOff, fields } from '../config/values.js';
-import { RateLimitException } from '../exceptions.js';
 import { LiveOverride } from '../live-override.js';
 import { show } from '../log.js';
 import { after, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import { type Amendment, operationOn } from '../storage/operation.js';
 import { revised } from '../storage/outcome.js';
-import type { Admission } from './admission.js';
+import { type Admission, type Admitted, lookupUnavailable } from './admission.js';
 import { readCost, readKey, readMaxWait } from './arguments.js';
 import type { Caller, Claim } from './claim.js';
 import type { Limit } from './limit.js';
 import type { KeySnapshot } from './limit-snapshot.js';
 import { Refreshes } from './lookup/refreshes.js';
+import { isUnbillable } from './plan.js';
 import type { Decision, PeekOptions, RateLimiter, TakeOptions } from './rate-limiter.js';
-import { Receipt } from './receipt.js';
+import { exceptionFor, Receipt } from './receipt.js';
 import type { TopKey, TopOptions } from './top-keys/top-keys.js';
 import { untilAborted } from './waiting/until-aborted.js';
 
@@ -52,15 +52,13 @@ export class Limiter implements RateLimiter {
 
   async acquire(key: string | number, options?: TakeOptions): Promise<number> {
     this.refuseSlots('acquire');
-    const { allowed, retryAfterMs, waitedMs } = await this.spend(key, options, Infinity);
-    if (!allowed) throw new RateLimitException(this.name, retryAfterMs);
-    return waitedMs;
+    const decision = await this.spend(key, options, Infinity);
+    if (!decision.allowed) throw exceptionFor(decision);
+    return decision.waitedMs;
   }
 
   async peek(key: string | number, options?: PeekOptions): Promise<Receipt> {
-    // A number is the index that `keys.map(peek)` passes.
-    const hasOptions = options !== undefined && typeof options !== 'number';
-    const isPrevious = hasOptions && parse(peekSchema, options, 'peek').period === 'previous';
+    const isPrevious = options !== undefined && parse(peekSchema, options, 'peek').period === 'previous';
     const receipt = await after(this.limit.claim('peek', readKey(key), 1), (claim) =>
       this.admission.peek(claim),
     );
@@ -86,7 +84,10 @@ export class Limiter implements RateLimiter {
   }
 
   async refresh(key: string | number): Promise<void> {
-    await this.refreshes?.drop(this.limit.ownerOf(readKey(key)));
+    const { refreshes, limit } = this;
+    await refreshes?.drop(limit.ownerOf(readKey(key)));
+    // The stored period learns of a moved anchor now, though the key may not be used again before its turn.
+    if (refreshes && limit.plan.rule.algorithm.isBilled) this.peek(key).catch(() => {});
   }
 
   async top(options?: TopOptions): Promise<TopKey[]> {
@@ -124,21 +125,19 @@ export class Limiter implements RateLimiter {
   }
 
   private admit(claim: MaybePromise<Claim>, caller: Caller): Promise<Decision> {
-    const receipt =
-      claim instanceof Promise ? this.admitLater(claim, caller) : this.admission.admitAlone(claim, caller);
+    const receipt = after(claim, (made) => after(this.admission.admit([made], caller), onlyReceipt));
     return receipt instanceof Promise
       ? untilAborted(receipt, caller.signal, giveUp)
       : Promise.resolve(receipt);
   }
 
-  private async admitLater(claim: Promise<Claim>, caller: Caller): Promise<Receipt> {
-    return this.admission.admitAlone(await claim, caller);
-  }
-
   private amend(given: unknown, kind: Amendment, amount: number): Promise<void> | void {
     const { runtime, admission } = this;
-    return after(this.limit.claim('check', readKey(given), 0), ({ key, rule, plan }) => {
+    return after(this.limit.claim('check', readKey(given), 0), (claim) => {
+      const { key, rule, plan } = claim;
       if (!runtime.enabled) return;
+      // A block holds under any plan. The others must reach the key's own count.
+      if (kind !== 'block' && isUnbillable(plan)) throw lookupUnavailable(claim);
       const refs = plan.home
         ? [
             { rule, key },
@@ -168,11 +167,12 @@ export class Limiter implements RateLimiter {
   }
 
   private refuseSlots(method: string): void {
-    if (this.limit.settings.algorithm !== 'slots') return;
+    if (!this.limit.plan.rule.algorithm.isHeld) return;
     throw new TypeError(
       `${method}() gives nothing to release, and the limit ${show(this.name)} has maxConcurrent: use take(), then its release()`,
     );
   }
 }
 
+const onlyReceipt = ({ enforced, dryRuns }: Admitted): Receipt => enforced[0] ?? dryRuns[0];
 const giveUp = (receipt: Receipt): void => receipt.giveUp();

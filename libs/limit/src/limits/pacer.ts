@@ -4,7 +4,7 @@ import type { Admission } from './admission.js';
 import { readCost, readKey } from './arguments.js';
 import type { Caller } from './claim.js';
 import type { Limit } from './limit.js';
-import { type Receipt, refusalAmong } from './receipt.js';
+import { exceptionFor, type Receipt, refusalAmong } from './receipt.js';
 import { untilAborted } from './waiting/until-aborted.js';
 
 /** Frees the concurrency slots that a paced attempt holds. It is safe to call twice. */
@@ -21,7 +21,7 @@ const giveUpAll = (receipts: readonly Receipt[]): void => receipts.forEach((rece
 
 function releaseOf(receipts: readonly Receipt[]): ReleaseSlots | undefined {
   const refusal = refusalAmong(receipts);
-  if (refusal) throw new PaceExceededException(refusal.name, refusal.retryAfterMs);
+  if (refusal) throw exceptionFor(refusal, PaceExceededException);
   return receipts.some(holdsSlots) ? () => receipts.forEach((receipt) => void receipt.release()) : undefined;
 }
 
@@ -53,7 +53,7 @@ export class Pacer {
     const { admission, limits } = this;
     const decision =
       limits.length === 1 && admission.admitAtOnce(limits[0], readKey(keys[0]), readCost(costs[0]), false);
-    if (decision && !decision.allowed) throw new PaceExceededException(decision.name, decision.retryAfterMs);
+    if (decision && !decision.allowed) throw exceptionFor(decision, PaceExceededException);
     if (decision) return undefined;
     const receipts = this.admit(keys, costs, caller);
     return receipts instanceof Promise

@@ -3,7 +3,7 @@ import { operationOn } from '../storage/operation.js';
 import type { Outcome } from '../storage/outcome.js';
 import { storedKey } from '../storage/stored-key.js';
 import { readCost } from './arguments.js';
-import type { Limit } from './limit.js';
+import type { ClaimedLimit } from './claim.js';
 import type { Plan } from './plan.js';
 import type { Decision } from './rate-limiter.js';
 
@@ -20,12 +20,20 @@ export class PlainDecision implements Decision {
   readonly waitedMs: number;
   readonly degraded: boolean;
   /** Absent once there is nothing to correct. */
-  #charged: Limit | undefined;
+  #charged: ClaimedLimit | undefined;
   readonly #plan: Plan;
   readonly #cost: number;
   readonly #at: number;
+  #signal: AbortSignal | undefined;
 
-  constructor(limit: Limit, plan: Plan, key: string, cost: number, outcome: Outcome, waitedMs: number) {
+  constructor(
+    limit: ClaimedLimit,
+    plan: Plan,
+    key: string,
+    cost: number,
+    outcome: Outcome,
+    waitedMs: number,
+  ) {
     const { rule, blocked, source } = outcome;
     const { algorithm } = rule;
     const allowed = outcome.verdict !== 'refused';
@@ -42,11 +50,15 @@ export class PlainDecision implements Decision {
     // A trillionth is rounding noise.
     this.resetAfterMs = Math.max(0, Math.ceil(resetInMs * (1 - 1e-12) - waitedMs));
     this.waitedMs = waitedMs;
-    this.degraded = source === 'fallback' || source === 'policy';
+    this.degraded = source === 'fallback' || source === 'policy' || plan.isUnknown;
     this.#charged = allowed ? limit : undefined;
     this.#plan = plan;
     this.#cost = cost;
     this.#at = outcome.at;
+  }
+
+  get signal(): AbortSignal {
+    return (this.#signal ??= new AbortController().signal);
   }
 
   /** A getter, so that `const { release } = decision` works. */

@@ -12,8 +12,13 @@ const DEFAULT_LEASE_MS = 15_000;
 /** The most by which daylight saving lengthens a period. */
 const LONGEST_SHIFT_MS = 2 * 3_600_000;
 
-/** What a lookup can say of a key besides its settings. A `provisional` key's lookup has never succeeded. */
-export type Standing = 'ordinary' | 'unlimited' | 'suspended' | 'provisional';
+/**
+ * What a lookup can say of a key besides its settings. A suspension is `undated` if it does not name the key's anchor.
+ * An `unknown` key's lookup has never succeeded.
+ */
+export type Standing = 'ordinary' | 'unlimited' | 'suspended' | 'suspended-undated' | 'unknown';
+
+export const isSuspension = (standing: Standing): boolean => standing.startsWith('suspended');
 
 /** How a limit treats a key: its declared settings, under the key's own, under any live override. */
 export interface Plan {
@@ -21,6 +26,8 @@ export interface Plan {
   readonly rule: Rule;
   readonly isEnforced: boolean;
   readonly isUnlimited: boolean;
+  /** The declared settings stand in for the key's own, which its lookup has failed to give. */
+  readonly isUnknown: boolean;
   /** The declared rule, if it has other stored keys than `rule`. Blocks are kept there too, and so outlast the plan. */
   readonly home: Rule | undefined;
   /** Whether a take is one operation on a rate, and nothing more. */
@@ -37,21 +44,26 @@ export function planOf(
 ): Plan {
   const isEnforced = !isDryRun(settings);
   const isUnlimited = standing === 'unlimited';
-  let rule = { ...ruleOf(name, settings, defaultPolicy), isProvisional: standing === 'provisional' };
+  const isUnknown = standing === 'unknown';
+  const isProvisional = isUnknown || standing === 'suspended-undated';
+  let rule = { ...ruleOf(name, settings, defaultPolicy), isProvisional };
   // The very same string is quicker to compare.
   if (declared?.id === rule.id) rule.id = declared.id;
-  // A suspension need not name the key's anchor, and must not move its turn.
-  if (standing === 'suspended')
-    rule = { ...rule, limit: 0, tolerance: 0, blockForMs: 0, isProvisional: true };
+  if (isSuspension(standing)) rule = { ...rule, limit: 0, tolerance: 0, blockForMs: 0 };
   if (isUnlimited) rule = { ...rule, limit: Number.MAX_SAFE_INTEGER, blockForMs: 0, onStorageError: 'local' };
   if (!isEnforced) rule = ruleOfDryRun(rule);
   const home =
     declared && declared.id !== rule.id
       ? { ...declared, isProvisional: true, onStorageError: rule.onStorageError }
       : undefined;
-  const isPlain = isEnforced && !isUnlimited && !home && rule.algorithm.kind !== 'slots';
-  return { settings, rule, isEnforced, isUnlimited, home, isPlain, mayWait: Boolean(settings.maxWait) };
+  const isPlain = isEnforced && !isUnlimited && !isUnknown && !home && !rule.algorithm.isHeld;
+  const mayWait = Boolean(settings.maxWait);
+  return { settings, rule, isEnforced, isUnlimited, isUnknown, home, isPlain, mayWait };
 }
+
+/** A calendar window never guesses: with a key's periods unknown, a call would land on the wrong invoice. */
+export const isUnbillable = ({ isUnknown, rule }: Plan): boolean =>
+  isUnknown && rule.algorithm.isBilled === true;
 
 export function ruleOf(name: string, settings: LimitSettings, defaultPolicy: StorageErrorPolicy): Rule {
   const { rate, burst, timeZone, anchor } = settings;

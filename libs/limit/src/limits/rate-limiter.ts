@@ -20,8 +20,10 @@ export interface Decision {
   readonly resetAfterMs: number;
   /** Milliseconds that the caller was held. */
   readonly waitedMs: number;
-  /** Whether it was made without Redis, because of an outage. */
+  /** Whether it was made without the storage, or without the key's own settings because their lookup failed. */
   readonly degraded: boolean;
+  /** Aborts if the caller's slots are taken back, as after `maxHold` or a lease that ran out. */
+  readonly signal: AbortSignal;
   /** Corrects the charge to `cost`, once. Less refunds; more may leave a debt. */
   settle(cost: number): Promise<void>;
   /** Frees the slots that were taken. It is safe to call twice, and does nothing for a rate. */
@@ -55,8 +57,6 @@ export interface RateLimiter {
   acquire(key: string | number, options?: TakeOptions): Promise<number>;
   /** The decision for a cost of 1, with the balance as it stands. Spends nothing. */
   peek(key: string | number, options?: PeekOptions): Promise<Decision>;
-  /** The same with no options, so that a bound `peek` can be given to `map`. */
-  peek(key: string | number): Promise<Decision>;
   /** Restores the key's whole allowance, and ends its block. */
   reset(key: string | number): Promise<void>;
   /** Refuses the key for `duration`, unless it is already blocked for longer. */

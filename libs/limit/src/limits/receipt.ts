@@ -1,7 +1,10 @@
+import { type LimitException, RateLimitException } from '../exceptions.js';
 import type { Outcome } from '../storage/outcome.js';
 import { readCost } from './arguments.js';
 import type { Answer, Claim } from './claim.js';
 import { PlainDecision } from './plain-decision.js';
+import type { Decision } from './rate-limiter.js';
+import { Tenure } from './tenure.js';
 import type { Reservations } from './waiting/reservations.js';
 
 /** A decision that keeps its whole answer, for the guard, for slots, and for corrections that go through Redis. */
@@ -11,14 +14,14 @@ export class Receipt extends PlainDecision implements Answer {
   /** Absent once there is nothing to correct. */
   #reservations: Reservations | undefined;
   #givenUpTo: Reservations | undefined;
-  #followers: readonly Receipt[] | undefined;
+  readonly #tenure: Tenure | undefined;
 
   constructor(claim: Claim, outcome: Outcome, waitedMs: number, reservations?: Reservations) {
     super(claim.limit, claim.plan, claim.clientKey, claim.amount, outcome, waitedMs);
     this.#claim = claim;
     this.#outcome = outcome;
     this.#reservations = outcome.verdict === 'charged' ? reservations : undefined;
-    if (this.holdsSlots) claim.limit.counters.slotsInUse += claim.amount;
+    this.#tenure = this.holdsSlots ? new Tenure(claim, this.release) : undefined;
   }
 
   get claim(): Claim {
@@ -30,7 +33,11 @@ export class Receipt extends PlainDecision implements Answer {
   }
 
   get holdsSlots(): boolean {
-    return this.#reservations !== undefined && this.#claim.rule.algorithm.kind === 'slots';
+    return this.#reservations !== undefined && this.#claim.rule.algorithm.isHeld === true;
+  }
+
+  override get signal(): AbortSignal {
+    return this.#tenure?.signal ?? super.signal;
   }
 
   override get release(): () => Promise<void> {
@@ -41,14 +48,12 @@ export class Receipt extends PlainDecision implements Answer {
 
   override async settle(cost: number): Promise<void> {
     const difference = readCost(cost) - this.#claim.amount;
-    const own = this.holdsSlots ? undefined : this.#close()?.correct(this, difference);
-    await Promise.all([own, ...(this.#followers ?? []).map((follower) => follower.settle(cost))]);
+    if (!this.holdsSlots) await this.#close()?.correct(this, difference);
   }
 
-  /** Makes other receipts settle for whatever this one does. */
-  followedBy(followers: readonly Receipt[]): this {
-    this.#followers = followers;
-    return this;
+  /** Frees the slots of a holder that may never do so itself, unless it does within this time. */
+  takeBackIn(durationMs: number, why: string): void {
+    if (this.holdsSlots) this.#tenure!.endIn(durationMs, why);
   }
 
   /** For a caller that left before it got this. */
@@ -66,8 +71,7 @@ export class Receipt extends PlainDecision implements Answer {
 
   #close(): Reservations | undefined {
     const reservations = this.#reservations;
-    const { counters } = this.#claim.limit;
-    if (this.holdsSlots) counters.slotsInUse = Math.max(0, counters.slotsInUse - this.#claim.amount);
+    if (this.holdsSlots) this.#tenure!.end();
     this.#reservations = undefined;
     return reservations;
   }
@@ -81,3 +85,13 @@ export function refusalAmong(receipts: readonly Receipt[]): Receipt | undefined 
   }
   return longest;
 }
+
+/** The exception for a refusal. A suspended key, whose limit is 0, can never pass either, but not for its cost. */
+export const exceptionFor = (
+  { name, retryAfterMs, limit }: Decision,
+  Exception: new (
+    policy: string,
+    retryAfterMs: number,
+    isCostTooHigh: boolean,
+  ) => LimitException = RateLimitException,
+): LimitException => new Exception(name, retryAfterMs, retryAfterMs === Infinity && limit > 0);

@@ -5,8 +5,6 @@ import type { Clock } from '../../time/clock.js';
 const PATIENCE_MS = 1000;
 const MOST_RUNNING = 256;
 const MOST_QUEUED = 10_000;
-/** A lookup that never ends must not count as running for good. */
-const WRITTEN_OFF_MS = 30_000;
 
 /** Hears how one lookup went. A lookup that was given up may still succeed later. */
 export interface LookupListener {
@@ -28,16 +26,19 @@ export class LookupRunner {
     const { clock, queued } = this;
     if (queued.size >= MOST_QUEUED) return listener.failed(new LoggableError('too many lookups are waiting'));
     let isGivenUp = false;
-    const timer = clock.setTimeLimit(clock.now() + PATIENCE_MS, () => {
+    const deadline = clock.now() + PATIENCE_MS;
+    const timer = clock.setTimeLimit(deadline, () => {
       isGivenUp = true;
       queued.delete(start);
       listener.failed(new LoggableError('it took over a second'));
     });
-    const start = (): void =>
+    const start = (): void => {
+      if (clock.now() >= deadline) return;
       this.call(key, {
         succeeded: (result) => (clock.clearTimer(timer), listener.succeeded(result)),
         failed: (error) => (clock.clearTimer(timer), isGivenUp ? undefined : listener.failed(error)),
       });
+    };
     if (this.running < MOST_RUNNING) start();
     else queued.add(start);
   }
@@ -58,7 +59,7 @@ export class LookupRunner {
       .finally(this.countAsRunning());
   }
 
-  /** Gives the way to stop counting. */
+  /** Gives the way to stop counting. One that hangs stops by itself, or a few would keep all others from running. */
   private countAsRunning(): () => void {
     const { clock, queued } = this;
     const end = (): void => {
@@ -71,7 +72,7 @@ export class LookupRunner {
         start();
       }
     };
-    const timer = clock.setTimer(clock.now() + WRITTEN_OFF_MS, end);
+    const timer = clock.setTimer(clock.now() + PATIENCE_MS, end);
     this.running++;
     return end;
   }

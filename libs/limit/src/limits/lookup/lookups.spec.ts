@@ -58,6 +58,8 @@ describe('what a lookup gives', () => {
       { rate: '0/month', burst: 0 },
     ],
     [{ maxConcurrent: 5 }, { rate: '0/h' }],
+    [{ rate: '10/month' }, { rate: '0/month', timeZone: 'Mars/Olympus' }],
+    [{ rate: '10/month' }, { rate: '0/h', anchor: 'soon', save() {} }],
   ])('suspends a key of %j with %j', async (options, answer) => {
     expect(await withLookup(() => answer, options).limiter.take('a')).toMatchObject({
       allowed: false,
@@ -114,14 +116,52 @@ describe('what a lookup gives', () => {
     },
   );
 
-  it('is a good answer though it does not go with a live override, and holds when that ends', async () => {
-    const { limiter, failures } = withLookup(() => ({ rate: '3/month', anchor: '2026-01-11' }));
+  it('holds again when a live override ends', async () => {
+    const options = { rate: '10/min', algorithm: 'sliding-window' };
+    const { limiter, failures } = withLookup(() => ({ rate: '3/min' }), options);
     await limiter.override({ rate: '7/min' }, '1h');
     expect((await limiter.take('a')).limit).toBe(7);
     await limiter.restore();
     expect([(await limiter.take('a')).limit, failures()]).toEqual([3, 0]);
     expect(warn).not.toHaveBeenCalled();
   });
+});
+
+describe('an override of a quota', () => {
+  it('that makes it a dry run still counts every call, of a blocked key too', async () => {
+    const { limiter } = withLookup(() => ({ anchor: '2026-05-08' }));
+    await limiter.override({ dryRun: true }, '1h');
+    for (let i = 0; i < 35; i++) expect(await limiter.tryAcquire('a')).toBe(true);
+    await (await limiter.take('a', { cost: 50 })).settle(2);
+    await limiter.block('a', '1 min');
+    await limiter.take('a');
+    await limiter.restore();
+    expect(await limiter.peek('a')).toMatchObject({ allowed: false, used: 38 });
+  });
+
+  it.each(['100/day', '100/min', '100/31d'])('to %s is refused', async (rate) => {
+    await expect(withLookup(() => undefined).limiter.override({ rate }, '1h')).rejects.toThrow('per month');
+  });
+
+  it.each([
+    ['10/month', '50/month'],
+    ['10/s', '50/s'],
+  ])('of %s to %s leaves a yearly plan its own period', async (declared, rate) => {
+    const { limiter } = withLookup(() => ({ rate: '3/year' }), { rate: declared });
+    await limiter.override({ rate }, '1h');
+    await limiter.take('a');
+    await limiter.restore();
+    expect(await limiter.peek('a')).toMatchObject({ limit: 3, used: 1 });
+  });
+
+  it.each([{ dryRun: true }, { rate: '99/month' }])(
+    'by %j leaves a suspended key suspended',
+    async (fields) => {
+      const { limiter } = withLookup(() => ({ rate: '0/h' }));
+      await limiter.override(fields, '1h');
+      await expect(limiter.acquire('a')).rejects.toMatchObject({ code: 'RATE_LIMITED' });
+    },
+  );
 });
 
 describe('the answers', () => {
@@ -164,13 +204,24 @@ describe('the answers', () => {
     expect([(await early).limit, (await there.limiter.peek('a')).limit]).toEqual([1, 2]);
   });
 
-  it('are kept for a bounded number of keys', async () => {
-    const { limiter, lookup } = withLookup(() => undefined);
+  it('are fetched anew after an outage, but not after each one while the link flaps', async () => {
+    const { limiter, lookup, clock, runtime } = withLookup(async () => undefined);
+    for (let i = 0; i < 10; i++) {
+      await limiter.peek('a');
+      runtime.events.storage.next({ at: clock.now(), status: 'up' });
+      await clock.advance('5s');
+    }
+    expect(lookup).toHaveBeenCalledTimes(2);
+  });
+
+  it('are kept for a bounded number of keys, and longest where they name a plan', async () => {
+    const { limiter, lookup } = withLookup((key) => (key === 'paying' ? { rate: '5/month' } : undefined));
     const ask = (key) => void limiter.limit.claim('peek', key, 1);
+    ask('paying');
     for (let i = 0; i <= 100_000; i++) ask(i % 10_000 === 0 ? 'regular' : `visitor ${i}`);
     for (let i = 0; i < 100; i++) ask(`late ${i}`);
     lookup.mockClear();
-    ['regular', 'visitor 1'].forEach(ask);
+    ['paying', 'regular', 'visitor 1'].forEach(ask);
     expect(lookup.mock.calls).toEqual([['visitor 1']]);
   });
 });
@@ -187,58 +238,86 @@ describe('a lookup that fails', () => {
     ['takes over a second', never, 'over a second'],
   ] as const;
 
+  const WINDOW = { rate: '10/h', algorithm: 'fixed-window' };
+  const UNAVAILABLE = { code: 'LOOKUP_UNAVAILABLE', status: 503, retryAfterMs: 1000 };
+  const after = (clock, milliseconds, answer) => () =>
+    new Promise((resolve) => clock.setTimer(clock.now() + milliseconds, () => resolve(answer)));
+
   it.each(FAILURES)(
     'because it %s yields the last good answer, else the declared limit',
     async (_, fail, cause) => {
-      const { limiter, clock, change, failures, lookup } = withLookup(() => ({ rate: '3/month' }));
+      const { limiter, clock, change, failures, lookup } = withLookup(() => ({ rate: '3/h' }), WINDOW);
       await limiter.take('a');
       await change(fail);
 
       const decisions = Promise.all([limiter.take('a'), limiter.take('b')]);
       await clock.advance('1s');
 
-      expect(await decisions).toMatchObject([{ limit: 3, used: 2 }, { limit: 10 }]);
-      for (let i = 0; i < 5; i++) await limiter.take('b');
+      expect(await decisions).toMatchObject([
+        { limit: 3, used: 2, degraded: false },
+        { limit: 10, degraded: true },
+      ]);
+      for (let i = 0; i < 5; i++) expect((await limiter.take('b')).degraded).toBe(true);
       expect([failures(), lookup.mock.calls.length]).toEqual([2, 3]);
       expect(warn.mock.calls).toEqual([[expect.stringContaining(cause)]]);
     },
   );
 
+  it.each(FAILURES)('because it %s fails the calls of a quota, and charges nothing', async (_, fail) => {
+    const { limiter, clock, lookup } = withLookup(fail);
+    const calls = Promise.allSettled([limiter.take('a'), limiter.peek('a'), limiter.reset('a')]);
+    await clock.advance('1s');
+    expect(await calls).toMatchObject(Array(3).fill({ reason: UNAVAILABLE }));
+
+    lookup.mockImplementation(async () => ({ rate: '3/year' }));
+    await clock.advance('1s');
+    expect(await limiter.take('a')).toMatchObject({ limit: 3, used: 1, degraded: false });
+  });
+
+  it('leaves a quota its last good answer, lets its dry run pass uncounted, and lets a key be blocked', async () => {
+    const fail = () => Promise.reject(new Error('down'));
+    const { limiter, change, clock } = withLookup(() => ({ rate: '3/month' }));
+    await limiter.take('a');
+    await change(fail);
+    expect(await limiter.take('a')).toMatchObject({ limit: 3, used: 2 });
+    await limiter.block('b', '1h');
+    await change(() => ({ rate: '3/year' }));
+    await clock.advance('1s');
+    expect(await limiter.tryAcquire('b')).toBe(false);
+
+    const dryRun = withLookup(fail, { rate: '10/month', dryRun: true });
+    expect(await dryRun.limiter.take('a')).toMatchObject({ allowed: true, used: 0, degraded: true });
+  });
+
   it('is tried again after five seconds, and an answer that comes late is still used', async () => {
-    const { limiter, clock, lookup } = withLookup(() => Promise.reject(new Error('down')));
+    const { limiter, clock, lookup } = withLookup(() => Promise.reject(new Error('down')), WINDOW);
     await limiter.peek('a');
-    lookup.mockImplementation(
-      () => new Promise((resolve) => clock.setTimer(clock.now() + 1500, () => resolve({ rate: '3/month' }))),
-    );
+    lookup.mockImplementation(after(clock, 1500, { rate: '3/h' }));
     await clock.advance('5s');
     expect((await limiter.peek('a')).limit).toBe(10);
     await clock.advance(1500);
     expect((await limiter.peek('a')).limit).toBe(3);
   });
 
-  it('never starts a new period, on a replica that has had no answer', async () => {
-    const storage = new MemoryStorage();
-    const knowing = withLookup(() => ({ anchor: '2026-05-20' }), undefined, storage);
-    const { clock } = knowing;
-    const failing = limiterWith(
-      { rate: '10/month', lookup: () => Promise.reject(new Error('down')) },
-      { clock, storage },
-    );
-    await clock.advance('15d');
-    await knowing.limiter.take('a', { cost: 8 });
-    await failing.limiter.peek('a');
-
-    await clock.advance('10d');
-
-    expect(await failing.limiter.take('a')).toMatchObject({ used: 9, resetAfterMs: 16 * 86_400_000 });
+  it('has its answer kept though later lookups have failed meanwhile', async () => {
+    const { limiter, clock, lookup } = withLookup(never);
+    lookup.mockImplementationOnce(after(clock, 3500, { rate: '3/month' }));
+    for (let i = 0; i < 2; i++) {
+      limiter.take('a').catch(() => {});
+      await clock.advance('2s');
+    }
+    expect(await limiter.take('a')).toMatchObject({ limit: 3, used: 1 });
   });
 
-  it('holds nobody for over a second, and runs at most 256 times at once', async () => {
-    const { limiter, clock, lookup } = withLookup(never);
+  it('holds nobody for over a second, runs at most 256 times at once, and then holds up no other', async () => {
+    const { limiter, clock, lookup } = withLookup(never, WINDOW);
     const decisions = Promise.all(Array.from({ length: 1000 }, (_, i) => limiter.tryAcquire(i)));
     await clock.advance('1s');
     expect(await decisions).not.toContain(false);
     expect(lookup).toHaveBeenCalledTimes(256);
+
+    lookup.mockImplementation(async () => ({ rate: '3/h' }));
+    expect((await limiter.take('next')).limit).toBe(3);
   });
 
   it('is not what happens to the callers beyond those 256, if the lookups are quick', async () => {

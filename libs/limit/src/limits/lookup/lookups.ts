@@ -4,7 +4,7 @@ import { describeError, log, LoggableError, show } from '../../log.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import { ownCopy, storedKey } from '../../storage/stored-key.js';
 import type { Clock } from '../../time/clock.js';
-import type { Plan, Standing } from '../plan.js';
+import { isUnbillable, type Plan, type Standing } from '../plan.js';
 import { LookupRunner } from './lookup-runner.js';
 import { type OwnSettings, readOwnSettings, UNKNOWN } from './own-settings.js';
 import { RecentMap } from './recent-map.js';
@@ -12,6 +12,8 @@ import { RecentMap } from './recent-map.js';
 const DEFAULT_TTL_MS = 60_000;
 /** A lookup that failed is not tried again for this long, or for `lookupTtl` if that is shorter. */
 const RETRY_MS = 5000;
+/** The same for a key whose calls fail meanwhile. */
+export const UNBILLABLE_RETRY_MS = 1000;
 const KEYS_KEPT = 50_000;
 const PLANS_KEPT = 1000;
 const WARNING_GAP_MS = 60_000;
@@ -23,21 +25,28 @@ interface Known {
   /** The `edition` in which `plan` was made. */
   edition: number;
   expiresAt: number;
-  /** After `refresh`, it serves only as the last good answer. */
+  /** Before the first lookup and after `refresh`, callers wait for the next. `own` is then only the last good answer. */
   isDropped: boolean;
+  /** The lookup that callers wait for. */
+  flight: Promise<Plan> | undefined;
+  /** The answers of the lookups up to this number are out of date. */
+  asOf: number;
 }
 
 /** Finds each key's plan with the limit's `lookup`, and remembers it. */
 export class Lookups {
-  private readonly byKey = new RecentMap<Known>(KEYS_KEPT);
+  private readonly withPlan = new RecentMap<Known>(KEYS_KEPT);
+  /** Anyone can make up such keys, so they must not push out the others. */
+  private readonly withoutPlan = new RecentMap<Known>(KEYS_KEPT);
   /** Keys with the same settings share a plan. */
   private plans = new RecentMap<Plan>(PLANS_KEPT);
   /** Counts the changes of the settings beneath the keys' own. */
   private edition = 0;
-  private readonly inFlight = new Map<string, Promise<Plan>>();
+  private lookupsBegun = 0;
   private readonly runner: LookupRunner;
   private readonly ttlMs: number;
   private warnedAt = -Infinity;
+  private expiredAllAt = -Infinity;
 
   constructor(
     private readonly name: string,
@@ -52,10 +61,10 @@ export class Lookups {
   }
 
   planFor(key: string, now: number): MaybePromise<Plan> {
-    const known = this.known(key);
-    if (!known || known.isDropped) return this.fetch(key);
-    if (now >= known.expiresAt) void this.fetch(key);
-    return known.plan;
+    const known = this.known(key) ?? this.add(key);
+    if (now < known.expiresAt && !known.isDropped) return known.plan;
+    const next = known.flight ?? this.fetch(key, known);
+    return known.isDropped || isUnbillable(known.plan) ? next : known.plan;
   }
 
   /** The key's plan, if that needs no lookup. */
@@ -64,10 +73,10 @@ export class Lookups {
     return known && now < known.expiresAt && !known.isDropped ? known.plan : undefined;
   }
 
-  known(key: string): Readonly<Known> | undefined {
-    const known = this.byKey.get(storedKey(key));
+  known(key: string): Known | undefined {
+    const known = this.find(storedKey(key));
     if (known && known.edition !== this.edition) {
-      known.plan = this.planOfKept(known.own);
+      known.plan = this.planOf(known.own);
       known.edition = this.edition;
     }
     return known;
@@ -75,14 +84,17 @@ export class Lookups {
 
   /** Takes the key as `storedKey` gives it. A lookup that is under way may have read the old settings, too. */
   drop(id: string): void {
-    this.inFlight.delete(id);
-    const known = this.byKey.get(id);
-    if (known) known.isDropped = true;
+    const known = this.find(id);
+    if (known) Object.assign(known, { isDropped: true, flight: undefined, asOf: this.lookupsBegun });
   }
 
-  /** For when word of a `refresh` may have been lost. */
+  /** For when word of a `refresh` may have been lost. Once in a `lookupTtl`, so that a link that flaps costs little. */
   expireAll(): void {
-    for (const known of this.byKey.values()) known.expiresAt = -Infinity;
+    const now = this.clock.now();
+    if (now < this.expiredAllAt + this.ttlMs) return;
+    this.expiredAllAt = now;
+    for (const known of [...this.withPlan.values(), ...this.withoutPlan.values()])
+      known.expiresAt = -Infinity;
   }
 
   /** For when an override has begun or ended. */
@@ -91,46 +103,65 @@ export class Lookups {
     this.plans = new RecentMap(PLANS_KEPT);
   }
 
-  private fetch(key: string): MaybePromise<Plan> {
-    const id = ownCopy(storedKey(key));
-    const earlier = this.inFlight.get(id);
-    if (earlier) return earlier;
+  private find(id: string): Known | undefined {
+    return this.withPlan.get(id) ?? this.withoutPlan.get(id);
+  }
 
+  private add(key: string): Known {
+    const known = {
+      own: UNKNOWN,
+      plan: this.planOf(UNKNOWN),
+      edition: this.edition,
+      expiresAt: -Infinity,
+      isDropped: true,
+      flight: undefined,
+      asOf: 0,
+    };
+    this.withoutPlan.set(storedKey(key), known);
+    return known;
+  }
+
+  private fetch(clientKey: string, known: Known): MaybePromise<Plan> {
+    const key = ownCopy(clientKey);
+    const number = ++this.lookupsBegun;
     let found: Plan | undefined;
     let resolve!: (plan: Plan) => void;
-    const flight = new Promise<Plan>((done) => (resolve = done));
-    let failure: Known | undefined;
-    const finish = (own: OwnSettings, plan: Plan, ttlMs: number): Known => {
-      const known = {
-        own,
-        plan,
-        edition: this.edition,
-        expiresAt: this.clock.now() + ttlMs,
-        isDropped: false,
-      };
-      const isLate = failure !== undefined && this.byKey.get(id) === failure && !failure.isDropped;
-      const isLatest = this.inFlight.get(id) === flight;
-      if (isLatest) this.inFlight.delete(id);
-      if (isLatest || isLate) this.byKey.set(id, known);
+    const flight = (known.flight = new Promise<Plan>((done) => (resolve = done)));
+    const finish = (plan: Plan): void => {
+      if (known.flight === flight) known.flight = undefined;
       resolve((found = plan));
-      return known;
     };
     const failed = (error: unknown): void => {
       this.report(error);
-      const own = this.byKey.get(id)?.own ?? UNKNOWN;
-      failure = finish(own, this.planOfKept(own), Math.min(this.ttlMs, RETRY_MS));
+      const plan = this.planOf(known.own);
+      const retryMs = isUnbillable(plan) ? UNBILLABLE_RETRY_MS : RETRY_MS;
+      if (known.flight === flight) this.keep(key, known, known.own, Math.min(this.ttlMs, retryMs));
+      finish(plan);
     };
     const succeeded = (result: unknown): void => {
       try {
         const own = readOwnSettings(result);
-        finish(own, this.planOf(own), this.ttlMs);
+        const plan = this.planOf(own);
+        if (number > known.asOf) this.keep(key, Object.assign(known, { asOf: number }), own, this.ttlMs);
+        finish(plan);
       } catch (error) {
         failed(error instanceof SettingsError ? new LoggableError(error.withoutValues) : error);
       }
     };
-    this.inFlight.set(id, flight);
-    this.runner.run(ownCopy(key), { succeeded, failed });
+    this.runner.run(key, { succeeded, failed });
     return found ?? flight;
+  }
+
+  private keep(key: string, known: Known, own: OwnSettings, ttlMs: number): void {
+    const id = storedKey(key);
+    // The key may have been pushed out and met again meanwhile.
+    if ((this.find(id) ?? known) !== known) return;
+    const { edition, withPlan, withoutPlan } = this;
+    const expiresAt = this.clock.now() + ttlMs;
+    Object.assign(known, { own, plan: this.planOf(own), edition, expiresAt, isDropped: false });
+    const [home, other] = own.shown === undefined ? [withoutPlan, withPlan] : [withPlan, withoutPlan];
+    home.set(id, known);
+    other.delete(id);
   }
 
   private planOf({ id, fields, standing }: OwnSettings): Plan {
@@ -139,22 +170,14 @@ export class Lookups {
     return plan;
   }
 
-  /** An answer that was kept may have been good only under an override that has ended. */
-  private planOfKept(own: OwnSettings): Plan {
-    try {
-      return this.planOf(own);
-    } catch {
-      return this.planOf(UNKNOWN);
-    }
-  }
-
   private report(error: unknown): void {
     this.counters.lookupFailures++;
     const now = this.clock.now();
     if (now < this.warnedAt + WARNING_GAP_MS) return;
     this.warnedAt = now;
+    const otherwise = isUnbillable(this.planOf(UNKNOWN)) ? 'cannot be billed' : 'gets the declared limit';
     log.warn(
-      `The lookup of the limit ${show(this.name)} failed, so a key keeps its last good answer or gets the declared limit: ${describeError(error)}`,
+      `The lookup of the limit ${show(this.name)} failed, so a key keeps its last good answer or ${otherwise}: ${describeError(error)}`,
     );
   }
 }

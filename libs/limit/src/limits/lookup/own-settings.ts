@@ -1,7 +1,8 @@
+import { anchor as anchorSchema, timeZone as timeZoneSchema } from '../../config/calendar-values.js';
 import { keySettingsSchema } from '../../config/limit-schema.js';
 import { asLiteral, isRecord } from '../../config/literal.js';
 import { parse } from '../../config/problems.js';
-import { isZeroRate, periodTextOf, rate as rateSchema } from '../../config/rate.js';
+import { isZeroRate, periodTextOf, unitOf } from '../../config/rate.js';
 import { numberOf } from '../../config/values.js';
 import type { Standing } from '../plan.js';
 
@@ -24,7 +25,7 @@ const withoutFields = (standing: Standing, shown?: false): OwnSettings => ({
 });
 
 const AS_DECLARED = withoutFields('ordinary');
-export const UNKNOWN = withoutFields('provisional');
+export const UNKNOWN = withoutFields('unknown');
 const UNLIMITED = withoutFields('unlimited', false);
 
 /** Throws if it is no answer. A database's `null` means not set. */
@@ -33,20 +34,31 @@ export function readOwnSettings(result: unknown): OwnSettings {
   if (result === false) return UNLIMITED;
   if (!isRecord(result)) parse(keySettingsSchema, result, 'lookup');
 
-  // A copy of our own, as the text may be cut from something larger.
-  const shown = structuredClone(
-    Object.fromEntries(Object.entries(asLiteral(result as object)).filter(([, value]) => value !== null)),
-  );
-  const isSuspended = isZeroRate(shown.rate) || numberOf(shown.maxConcurrent) === 0;
-  const fields = isSuspended ? periodsOf(shown) : shown;
+  const given = Object.entries(asLiteral(result as object)).filter(([, value]) => value !== null);
+  const fields = Object.fromEntries(given);
+  if (isZeroRate(fields.rate) || numberOf(fields.maxConcurrent) === 0) return suspensionOf(fields);
   parse(keySettingsSchema, fields, 'lookup');
-  return { fields, standing: isSuspended ? 'suspended' : 'ordinary', shown, id: JSON.stringify(shown) };
+  return withFields(fields, 'ordinary', fields);
 }
 
-/** A suspended key keeps only what says where its usage is counted, so that no other field can undo the suspension. */
-function periodsOf({ rate: given, timeZone, anchor }: Record<string, unknown>): object {
-  const rate = isZeroRate(given) ? `1/${periodTextOf(given)}` : undefined;
-  const { unit } = rateSchema.safeParse(rate).data ?? {};
-  const isByCalendar = unit === 'month' || unit === 'year' || (unit && (timeZone ?? anchor) !== undefined);
-  return { rate: isByCalendar ? rate : undefined, timeZone, anchor };
+/** Keeps copies, as the text may be cut from something larger. */
+function withFields(fields: object, standing: Standing, shown: object): OwnSettings {
+  return structuredClone({ fields, standing, shown, id: JSON.stringify(shown) });
+}
+
+/** A suspended key keeps only what says where its usage is counted, if that is good, so that no other field can undo it. */
+function suspensionOf({ rate: zero, maxConcurrent, timeZone, anchor }: Record<string, unknown>): OwnSettings {
+  const isGood =
+    timeZoneSchema.optional().safeParse(timeZone).success &&
+    anchorSchema.optional().safeParse(anchor).success;
+  const dates = Object.entries(isGood ? { timeZone, anchor } : {}).filter(([, value]) => value !== undefined);
+  const periods = Object.fromEntries(dates);
+  const rate = isZeroRate(zero) ? `1/${periodTextOf(zero)}` : undefined;
+  const unit = unitOf(rate);
+  const isByCalendar = unit === 'month' || unit === 'year' || (unit && dates.length > 0);
+  return withFields(
+    { ...periods, rate: isByCalendar ? rate : undefined },
+    periods.anchor ? 'suspended' : 'suspended-undated',
+    { ...(rate ? { rate: zero } : { maxConcurrent }), ...periods },
+  );
 }

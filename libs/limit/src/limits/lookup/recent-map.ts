@@ -21,6 +21,11 @@ export class RecentMap<T> {
     this.recent.set(ownCopy(key), value);
   }
 
+  delete(key: string): void {
+    this.recent.delete(key);
+    this.older.delete(key);
+  }
+
   values(): T[] {
     return [...this.older.values(), ...this.recent.values()];
   }

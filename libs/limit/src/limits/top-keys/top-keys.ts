@@ -3,8 +3,13 @@ import { parse } from '../../config/problems.js';
 import { choice, fields, wholeNumber } from '../../config/values.js';
 import type { Runtime } from '../../runtime.js';
 import type { Timer } from '../../time/timer-heap.js';
-import type { Claim } from '../claim.js';
 import { Sketch } from './sketch.js';
+
+/** A key as its caller gave it, and as it is stored. */
+export interface Keys {
+  readonly clientKey: string;
+  readonly key: string;
+}
 
 /** One key's use of a limit over the last five minutes. */
 export interface TopKey {
@@ -67,7 +72,7 @@ export class TopKeys {
   }
 
   /** A long key goes by the hash that the store already has for it. */
-  record({ clientKey, key }: Pick<Claim, 'clientKey' | 'key'>, isRefused: boolean): void {
+  record({ clientKey, key }: Keys, isRefused: boolean): void {
     const minute = this.current ?? this.beginMinute();
     (isRefused ? minute.refused : minute.allowed).add(clientKey.length > LONGEST_KEY ? key : clientKey);
   }

@@ -5,7 +5,7 @@ import { KeyMap } from '../../storage/key-map.js';
 import { type KeyRef, operationOn } from '../../storage/operation.js';
 import { type Outcome, revised } from '../../storage/outcome.js';
 import { ownRef } from '../../storage/stored-key.js';
-import type { Timer } from '../../time/timer-heap.js';
+import { Wakeup } from '../../time/wakeup.js';
 import type { Claim } from '../claim.js';
 import type { WaitingCaller } from './waiting-caller.js';
 
@@ -24,21 +24,21 @@ type Block = z.infer<typeof messageSchema>['blocks'][number];
 /** One key on which callers wait. */
 interface Watched extends KeyRef {
   readonly callers: Map<WaitingCaller, Claim>;
-  /** When the block that `blockFor` began ends, on the store's time. */
-  automaticUntil: number;
 }
 
 /**
  * Refuses the callers who wait on a key that somebody blocks. Replicas announce their blocks, as a stored one does not
- * say who began it. Polling finds those that came with no word: from release 1.0, or after an outage.
+ * say who began it. Polling finds those whose word an outage has lost.
  */
 export class BlockWatch {
   private readonly keys = new KeyMap<Watched>();
   private readonly unannounced: Block[] = [];
   private isListening = false;
-  private timer?: Timer;
+  private readonly nextPoll: Wakeup;
 
-  constructor(private readonly runtime: Runtime) {}
+  constructor(private readonly runtime: Runtime) {
+    this.nextPoll = new Wakeup(runtime.clock, () => this.poll());
+  }
 
   /** Gives the way to stop. */
   watch(claims: readonly Claim[], caller: WaitingCaller): () => void {
@@ -48,13 +48,11 @@ export class BlockWatch {
       return key;
     });
     this.listen();
-    this.pollLater();
+    if (this.runtime.session.limits.isShared) this.nextPoll.within(POLL_MS);
     return () => {
       for (const key of watched)
         if (key.callers.delete(caller) && key.callers.size === 0) this.keys.delete(key);
-      if (this.keys.size > 0) return;
-      this.runtime.clock.clearTimer(this.timer);
-      this.timer = undefined;
+      if (this.keys.size === 0) this.nextPoll.cancel();
     };
   }
 
@@ -96,36 +94,23 @@ export class BlockWatch {
   }
 
   private add(claim: Claim): Watched {
-    const key = { ...ownRef(claim), callers: new Map(), automaticUntil: 0 };
+    const key = { ...ownRef(claim), callers: new Map() };
     this.keys.set(key, key);
     return key;
   }
 
-  private pollLater(): void {
-    const { clock, session } = this.runtime;
-    if (this.timer || !session.limits.isShared) return;
-    this.timer = clock.setTimer(clock.now() + POLL_MS, () => {
-      this.timer = undefined;
-      this.pollLater();
-      for (const key of this.keys.values()) {
-        void session.limits.run([operationOn(key, 'check')], ([outcome]) => {
-          if (outcome.blocked > 0 && !isAutomatic(key, outcome)) refuseAll(key, outcome);
-        });
-      }
-    });
+  /** A block that `blockFor` may have begun answers a later caller. It spares those who had been given a place. */
+  private poll(): void {
+    this.nextPoll.within(POLL_MS);
+    for (const key of this.keys.values()) {
+      void this.runtime.session.limits.run([operationOn(key, 'check')], ([outcome]) => {
+        if (outcome.blocked > key.rule.blockForMs) refuseAll(key, outcome);
+      });
+    }
   }
 }
 
 /** Last first, since only the last place in a queue can be handed back. */
 function refuseAll({ callers }: Watched, outcome: Outcome): void {
   for (const [caller, claim] of [...callers].reverse()) caller.refuse({ claim, outcome });
-}
-
-/** A block that `blockFor` began answers a later caller. It spares those who had been given a place. */
-function isAutomatic(key: Watched, { blocked, at }: Outcome): boolean {
-  const { blockForMs } = key.rule;
-  const hasJustBegun = blocked <= blockForMs && blocked > blockForMs - 3 * POLL_MS;
-  if (hasJustBegun) key.automaticUntil = at + blocked;
-  // One that began in an outage ends a little later once it has travelled to Redis.
-  return at + blocked <= key.automaticUntil + POLL_MS;
 }

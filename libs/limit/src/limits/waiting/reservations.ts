@@ -1,3 +1,4 @@
+import { StorageUnavailableException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Runtime } from '../../runtime.js';
 import { KeyMap } from '../../storage/key-map.js';
@@ -8,7 +9,8 @@ import { type Answer, type Claim, correctionOf, isRefused } from '../claim.js';
 import { TurnQueue } from './turn-queue.js';
 import type { WaitingCaller } from './waiting-caller.js';
 
-const canReserve = ({ rule, maxWaitMs }: Claim): boolean => maxWaitMs > 0 && rule.algorithm.kind === 'bucket';
+const canReserve = ({ rule, maxWaitMs }: Claim): boolean =>
+  maxWaitMs > 0 && rule.algorithm.reservesTurns === true;
 
 /** Of stacked leaky buckets only one can have the last word. That is one which all callers share, else the fastest. */
 function pacesetterOf(answers: readonly Answer[]): Answer | undefined {
@@ -92,12 +94,10 @@ export class Reservations {
         return () => clock.clearTimer(timer);
       }
       held.delete(answer);
-      return this.queueOf(claim).join(
-        claim.amount,
-        dueAt,
-        outcome,
-        () => (held.set(answer, dueAt), resume()),
-      );
+      return this.queueOf(claim).join(claim.amount, dueAt, outcome, {
+        resume: () => (held.set(answer, dueAt), resume()),
+        deny: () => caller.fail(denialOf(claim)),
+      });
     });
   }
 
@@ -111,6 +111,7 @@ export class Reservations {
     const patient = claim.renewed(Infinity);
     return session.limits.run([patient], ([outcome]) => {
       const answer = { claim: patient, outcome };
+      if (outcome.verdict === 'unavailable') throw denialOf(claim);
       if (isRefused(answer)) caller.refuse(answer);
       else held.set(answer, clock.now() + roundedUp(outcome.delayMs));
       return answer;
@@ -128,6 +129,11 @@ export class Reservations {
     }
     return queue;
   }
+}
+
+function denialOf(claim: Claim): Error {
+  claim.limit.counters.countDenial(claim);
+  return new StorageUnavailableException(claim.limit.name);
 }
 
 /** To a microsecond, so that nobody goes a rounding error early. */

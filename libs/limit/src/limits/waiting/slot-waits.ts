@@ -11,7 +11,7 @@ import type { WaitingCaller } from './waiting-caller.js';
 const MOST_WAITING = 10_000;
 
 const mayWaitForSlots = ({ kind, rule, amount, maxWaitMs }: Claim): boolean =>
-  maxWaitMs > 0 && kind !== 'check' && rule.algorithm.kind === 'slots' && amount > 0 && amount <= rule.limit;
+  maxWaitMs > 0 && kind !== 'check' && rule.algorithm.isHeld === true && amount > 0 && amount <= rule.limit;
 
 const isFinalRefusal = (answer: Answer): boolean =>
   isRefused(answer) && (!mayWaitForSlots(answer.claim) || answer.outcome.blocked > 0);
@@ -59,7 +59,7 @@ export class SlotWaits {
         const isInTime = isDue || (await this.untilPrompted(queue, place, full, deadline, caller));
         if (caller.refusal) return [caller.refusal];
         const renewed = claims.map((claim) =>
-          claim.renewed(isInTime || claim.rule.algorithm.kind !== 'slots' ? claim.maxWaitMs : 0),
+          claim.renewed(isInTime || !claim.rule.algorithm.isHeld ? claim.maxWaitMs : 0),
         );
         const answers = await this.decider.decide(renewed, (decided) => decided);
         const stillFull = slotsToWaitFor(answers);

@@ -1,5 +1,7 @@
-import { describe, expect, it } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
 import { limiterWith } from '../../../../../test/support/limiters.js';
+import { undecided } from '../../storage/decide.js';
+import { revised } from '../../storage/outcome.js';
 import { MemoryStorage } from '../../storage/memory-storage.js';
 import { ManualClock } from '../../testing/manual-clock.js';
 
@@ -62,6 +64,26 @@ describe('callers who give up', () => {
   });
 });
 
+describe('a costly caller who leaves, with a cheap one behind it', () => {
+  it.each([
+    ['token-bucket', 1000, 10_000],
+    ['leaky-bucket', 20, 20_000],
+  ] as const)('gives its permits back to a %s', async (algorithm, first, goesAt) => {
+    const { limiter, clock } = limiterWith({ algorithm, rate: '1000/1000s', maxWait: '1h' });
+    await limiter.take('a', { cost: first });
+    const costly = new AbortController();
+    const left = limiter.take('a', { cost: 900, signal: costly.signal }).catch(() => {});
+    const cheap = limiter.acquire('a', { cost: 10 });
+
+    costly.abort();
+    await left;
+
+    expect((await limiter.peek('a')).used).toBe(first + 10);
+    await clock.advance('1h');
+    expect(await cheap).toBeCloseTo(goesAt);
+  });
+});
+
 describe('after the event loop stalls', () => {
   it.each([
     [{ algorithm: 'leaky-bucket' }, 1],
@@ -83,6 +105,29 @@ describe('after the event loop stalls', () => {
     const spans = left.slice(burst).map((time, i) => time - left[i]);
     expect(Math.min(...spans)).toBeGreaterThanOrEqual(burst > 1 ? 25 : 48);
     expect(left.at(-1)).toBeLessThan(2700);
+  });
+
+  it("callers whose turns cannot be reserved again are denied under 'deny'", async () => {
+    const clock = new StallingClock();
+    const limit = { algorithm: 'leaky-bucket', rate: '20/s', maxWait: '5s', onStorageError: 'deny' } as const;
+    const { limiter, runtime } = limiterWith(limit, { clock });
+    const calls = Array.from({ length: 10 }, () =>
+      limiter.acquire('a').then(
+        () => 'went',
+        ({ code }) => code,
+      ),
+    );
+    await clock.run(1);
+    const { limits } = runtime.session;
+    jest
+      .spyOn(limits, 'run')
+      .mockImplementation(([operation], next) =>
+        next([revised(undecided(operation, clock.now()), { verdict: 'unavailable' })]),
+      );
+    clock.stall(1000);
+    await clock.run(1000);
+
+    expect(await Promise.all(calls)).toEqual(['went', 'went', ...Array(8).fill('STORAGE_UNAVAILABLE')]);
   });
 });
 

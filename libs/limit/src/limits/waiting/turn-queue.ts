@@ -1,9 +1,10 @@
 import type { Runtime } from '../../runtime.js';
 import { type KeyRef, type Operation, operationOn } from '../../storage/operation.js';
-import type { Outcome } from '../../storage/outcome.js';
+import { type Outcome, revised } from '../../storage/outcome.js';
 import type { Rule } from '../../storage/rule.js';
 import type { Timer } from '../../time/timer-heap.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
+import { leakyBucket } from '../algorithms/leaky-bucket.js';
 
 /** Lateness up to this is a timer's ordinary jitter. */
 const JITTER_MS = 20;
@@ -20,9 +21,14 @@ interface Turn extends Listed<Turn> {
   isStuck?: boolean;
 }
 
-interface Waiter extends Listed<Waiter> {
-  readonly cost: number;
+/** How a wait ends: with a turn, or with none for want of the storage. A caller that is denied leaves the queue. */
+interface Endings {
   readonly resume: () => void;
+  readonly deny: () => void;
+}
+
+interface Waiter extends Listed<Waiter>, Endings {
+  readonly cost: number;
 }
 
 /**
@@ -34,6 +40,8 @@ export class TurnQueue implements KeyRef {
   private readonly waiters = new OrderedList<Waiter>();
   /** Permits of turns that have come, for a first caller who needs more. */
   private credit = 0;
+  /** What reserved the last turn that went into the credit. */
+  private lastUsed: Outcome | undefined = undefined;
   /** The permits of the turns and the credit, less those that the callers need. */
   private surplus = 0;
   /** With a burst of one, nobody leaves before this: it spaces the calls as they really leave. */
@@ -60,8 +68,8 @@ export class TurnQueue implements KeyRef {
   }
 
   /** Takes in a turn and its caller. Gives the way to leave. */
-  join(cost: number, at: number, origin: Outcome, resume: () => void): () => void {
-    const waiter = { cost, at, resume };
+  join(cost: number, at: number, origin: Outcome, endings: Endings): () => void {
+    const waiter = { cost, at, ...endings };
     this.turns.add({ amount: cost, at, origin });
     this.waiters.add(waiter);
     this.changeSurplus(0);
@@ -85,22 +93,44 @@ export class TurnQueue implements KeyRef {
     this.schedule();
   }
 
-  /** Only the last turn can be handed back: a refund of any other would give two callers the same instant. */
+  /**
+   * Only the last turn can be handed back: a refund of any other would give two callers the same instant. With no
+   * burst, a turn behind others is not split, as small turns are easily missed. Its surplus serves the next caller.
+   */
   private handBackSurplus(): void {
-    for (
-      let turn = this.turns.last;
-      turn && !turn.isStuck && turn.amount <= this.surplus + DUST;
-      turn = this.turns.last
-    ) {
-      const handedBack = turn;
-      this.turns.remove(turn);
-      this.surplus -= turn.amount;
-      this.ask(operationOn(this, 'cancel', -turn.amount, turn.origin), ({ verdict }) => {
-        if (verdict === 'charged') return this.unstick();
-        this.turns.add(Object.assign(handedBack, { isStuck: true }));
-        this.surplus += handedBack.amount;
-      });
+    for (let turn = this.turns.last; turn && !turn.isStuck; turn = this.turns.last) {
+      const maySplit = this.surplus > DUST && (this.rule.limit > 1 || !turn.previous);
+      if (turn.amount <= this.surplus + DUST) this.handBack(turn, turn.amount);
+      else if (maySplit) this.handBack(turn, this.surplus);
+      else break;
     }
+  }
+
+  private handBack(turn: Turn, amount: number): void {
+    const keep = (kept: Turn): void => {
+      this.turns.add(kept);
+      this.surplus += kept.amount;
+    };
+    this.turns.remove(turn);
+    this.surplus -= turn.amount;
+    // A turn that the store had refused has nothing to correct.
+    if (turn.origin.verdict !== 'charged')
+      return amount < turn.amount ? keep(this.rest(turn, amount)) : undefined;
+    this.ask(operationOn(this, 'cancel', -amount, turn.origin), ({ verdict }) => {
+      if (verdict !== 'charged') keep(Object.assign(turn, { isStuck: true }));
+      else if (amount < turn.amount) keep(this.rest(turn, amount));
+      else this.unstick();
+    });
+  }
+
+  /** What is left of a turn without some of its permits. Where the caller pays first, it comes that much sooner. */
+  private rest({ amount, at, origin }: Turn, less: number): Turn {
+    const savedMs = less * this.gapMs;
+    return {
+      amount: amount - less,
+      at: this.rule.algorithm === leakyBucket ? at : Math.max(at - savedMs, this.runtime.clock.now()),
+      origin: revised(origin, { idleInMs: origin.idleInMs - savedMs }),
+    };
   }
 
   private unstick(): void {
@@ -158,31 +188,48 @@ export class TurnQueue implements KeyRef {
     const isMissed = now - turn.at > graceMs && turn.next !== undefined && turn.next.at <= now;
     this.turns.remove(turn);
     if (isMissed) this.reserveAgain(turn);
-    else this.credit += turn.amount;
+    else {
+      this.credit += turn.amount;
+      this.lastUsed = turn.origin;
+    }
     return true;
   }
 
   private reserveAgain({ amount }: Turn): void {
     this.ask({ ...operationOn(this, 'take', amount), maxWaitMs: Number.MAX_SAFE_INTEGER }, (origin) => {
+      if (origin.verdict === 'unavailable') return this.lose(amount);
       const isCharged = origin.verdict === 'charged';
       this.turns.add({ amount, origin, at: this.runtime.clock.now() + (isCharged ? origin.delayMs : 0) });
     });
   }
 
-  /** A bucket with a burst has room for the permits of a turn that nobody used. */
-  private dropUnused(now: number): void {
-    this.surplus -= this.credit;
-    this.credit = 0;
-    for (let turn = this.turns.first; turn && turn.at <= now; turn = this.turns.first) {
-      this.turns.remove(turn);
-      this.surplus -= turn.amount;
-      if (this.rule.limit > 1) this.ask(operationOn(this, 'settle', -turn.amount, turn.origin), () => {});
+  /** Without a turn's permits, the last callers cannot go. */
+  private lose(amount: number): void {
+    this.surplus -= amount;
+    let lacking = Math.min(amount, -this.surplus);
+    for (let waiter = this.waiters.last; waiter && lacking > DUST; waiter = this.waiters.last) {
+      lacking -= waiter.cost;
+      waiter.deny();
     }
   }
 
+  private dropUnused(now: number): void {
+    if (this.credit > DUST) this.drop(this.credit, this.lastUsed!);
+    this.credit = 0;
+    for (let turn = this.turns.first; turn && turn.at <= now; turn = this.turns.first) {
+      this.turns.remove(turn);
+      this.drop(turn.amount, turn.origin);
+    }
+  }
+
+  /** A bucket with a burst has room for permits that nobody used. */
+  private drop(amount: number, origin: Outcome): void {
+    this.surplus -= amount;
+    if (this.rule.limit > 1 && origin.verdict === 'charged')
+      this.ask(operationOn(this, 'settle', -amount, origin), () => {});
+  }
+
   private ask(operation: Operation, onAnswer: (outcome: Outcome) => void): void {
-    // A turn that the store had refused has nothing to correct.
-    if (operation.origin && operation.origin.verdict !== 'charged') return;
     const pending = this.runtime.session.limits.run([operation], ([outcome]) => onAnswer(outcome));
     if (!pending) return;
     this.unanswered++;

@@ -1,9 +1,10 @@
 import type { Waits } from '../../time/waits.js';
 import type { Answer } from '../claim.js';
 
-/** One caller, through all its waits. They reject if it leaves or the app closes, and end early if it is refused. */
+/** One caller, through all its waits. They reject if it leaves, if it fails or if the app closes, and end early if it is refused. */
 export class WaitingCaller {
   refusal: Answer | undefined = undefined;
+  private failure: Error | undefined = undefined;
   private interrupt: (() => void) | undefined = undefined;
 
   constructor(
@@ -12,8 +13,9 @@ export class WaitingCaller {
   ) {}
 
   /** As `Waits.hold`. `enlist` must not resume at once. */
-  hold(policy: string, durationMs: number, enlist: (resume: () => void) => () => void): Promise<void> {
-    if (this.refusal) return Promise.resolve();
+  async hold(policy: string, durationMs: number, enlist: (resume: () => void) => () => void): Promise<void> {
+    if (this.refusal) return;
+    this.throwIfGone();
     const enlistCaller = (resume: () => void): (() => void) => {
       const end = (then: () => void) => (): void => {
         this.interrupt = undefined;
@@ -23,7 +25,8 @@ export class WaitingCaller {
       this.interrupt = () => (withdraw(), resume());
       return withdraw;
     };
-    return this.waits.hold(policy, this.signal, enlistCaller, durationMs);
+    await this.waits.hold(policy, this.signal, enlistCaller, durationMs);
+    if (this.failure) throw this.failure;
   }
 
   refuse(refusal: Answer): void {
@@ -31,7 +34,13 @@ export class WaitingCaller {
     this.interrupt?.();
   }
 
+  fail(error: Error): void {
+    this.failure ??= error;
+    this.interrupt?.();
+  }
+
   throwIfGone(): void {
+    if (this.failure) throw this.failure;
     this.signal?.throwIfAborted();
   }
 }

@@ -1,15 +1,16 @@
 import type { ExecutionContext } from '@nestjs/common';
-import { LimitException, RateLimitException } from '../../exceptions.js';
+import { LimitException } from '../../exceptions.js';
 import type { Admitted } from '../../limits/admission.js';
 import type { Caller, Claim } from '../../limits/claim.js';
-import { type Receipt, refusalAmong } from '../../limits/receipt.js';
-import { after, type MaybePromise, never } from '../../maybe-async.js';
-import { addToBill } from '../bill.js';
-import { rawOf } from '../transports/http-response.js';
+import { exceptionFor, type Receipt, refusalAmong } from '../../limits/receipt.js';
+import { type MaybePromise, never } from '../../maybe-async.js';
+import { addToBill, refundBill } from '../bill.js';
+import { departureOf } from '../transports/connection.js';
+import { isAnswered, rawOf } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
 import { refuse, transportOf } from '../transports/index.js';
 import type { Transport } from '../transports/transport.js';
-import { departureOf } from '../transports/connection.js';
+import { isAbandoned } from './departure.js';
 import type { GuardScope } from './guard-scope.js';
 import { keepDecisions } from './rate-limit-decision.decorator.js';
 import { refundWhenFinished } from './refund.js';
@@ -21,8 +22,6 @@ import { holdSlots } from './slot-hold.js';
 /** All the guards of one request get the same context, so it carries what the earlier ones admitted. */
 const ADMITTED = Symbol('admitted');
 type Context = ExecutionContext & { [ADMITTED]?: Admitted };
-
-const NONE: readonly Receipt[] = [];
 
 /** One request's way through one guard: choose its limits, decide, answer. */
 export class GuardedRequest implements Caller {
@@ -40,7 +39,7 @@ export class GuardedRequest implements Caller {
     this.args = context.getArgs();
   }
 
-  /** Aborts when the client leaves. */
+  /** Aborts when the client leaves. It is read only if the request is held. */
   get signal(): AbortSignal | undefined {
     const connection = this.transport.connection(this.args);
     return (this.departure = connection && departureOf(connection));
@@ -51,8 +50,9 @@ export class GuardedRequest implements Caller {
     if (!routes.runtime.enabled || !(this.transport.isLimitedByDefault || route.asksFor(scope))) return true;
     try {
       const claims = this.choose();
-      const admitted =
-        claims instanceof Promise ? claims.then((made) => this.decide(made)) : this.decide(claims);
+      if (claims instanceof Promise) return this.answerLater(claims.then((made) => this.decideLater(made)));
+      if (claims.length > 0 && isAbandoned(this.context)) return this.drop();
+      const admitted = routes.admission.admit(claims, this);
       return admitted instanceof Promise ? this.answerLater(admitted) : this.answer(admitted);
     } catch (error) {
       return this.fail(error);
@@ -65,10 +65,8 @@ export class GuardedRequest implements Caller {
     return claims.from(route.choicesFor(this.scope));
   }
 
-  private decide(claims: Claim[]): MaybePromise<Admitted> {
-    const { admission } = this.routes;
-    if (claims.length !== 1 || !claims[0].plan.isPlain) return admission.admit(claims, this);
-    return after(admission.admitAlone(claims[0], this), onlyEnforced);
+  private decideLater(claims: Claim[]): MaybePromise<Admitted> {
+    return this.routes.admission.admit(this.isUnwanted() ? [] : claims, this);
   }
 
   /** Throws a refusal. */
@@ -79,11 +77,10 @@ export class GuardedRequest implements Caller {
     const response = transport.response(args);
     if (response) routes.writeHeaders(response, all.enforced);
     const refusal = refusalAmong(admitted.enforced);
-    if (refusal) throw new RateLimitException(refusal.name, refusal.retryAfterMs);
+    if (refusal) throw exceptionFor(refusal);
 
     context[ADMITTED] = all;
-    const receipts =
-      admitted.dryRuns.length === 0 ? admitted.enforced : [...admitted.enforced, ...admitted.dryRuns];
+    const receipts = receiptsOf(admitted);
     for (const receipt of receipts) if (receipt.claim.rule.algorithm.isBilled) addToBill(context, receipt);
     if (transport === http) refundWhenFinished(routes.runtime, receipts, response!);
     if (receipts.some(holdsSlots)) holdSlots(routes, route, context, receipts.filter(holdsSlots));
@@ -91,34 +88,43 @@ export class GuardedRequest implements Caller {
     return true;
   }
 
-  /** While the guard waited, the client may have left or middleware may have answered it. Nest must not answer then. */
-  private answerLater(pending: Promise<Admitted>): Promise<boolean> {
-    const isHttp = this.transport === http;
-    const isAnswered = (): boolean => isHttp && rawOf(http.response(this.args)!).writableEnded;
-    const fail = (error: unknown): MaybePromise<boolean> => {
-      if (this.departure?.aborted) return isHttp ? never() : false;
-      return isAnswered() ? never() : this.fail(error);
-    };
-    return pending.then((admitted) => {
-      try {
-        this.answer(admitted);
-      } catch (error) {
-        return fail(error);
-      }
-      return isAnswered() ? never() : true;
-    }, fail);
+  private async answerLater(pending: Promise<Admitted>): Promise<boolean> {
+    try {
+      const admitted = await pending;
+      const ending = this.routes.runtime.requests.current()?.abortReason;
+      if (!ending && !this.isUnwanted()) return this.answer(admitted);
+      for (const receipt of receiptsOf(admitted)) receipt.giveUp();
+      throw ending;
+    } catch (error) {
+      return this.isUnwanted() ? this.drop() : this.fail(error);
+    }
+  }
+
+  /** While the guard waited, the client may have left, or middleware such as a timeout may have answered it. */
+  private isUnwanted(): boolean {
+    const response = this.transport.response(this.args);
+    const wasAnswered = response !== undefined && isAnswered(rawOf(response));
+    return wasAnswered || this.departure?.aborted === true || isAbandoned(this.context);
+  }
+
+  /** Keeps the handler from starting, with nobody to tell. Nest must not answer over HTTP. */
+  private drop(): MaybePromise<boolean> {
+    refundBill(this.context);
+    return this.transport === http ? never() : false;
   }
 
   private fail(error: unknown): MaybePromise<boolean> {
-    if (!(error instanceof LimitException)) throw error;
-    return refuse({ exception: error, context: this.context, runtime: this.routes.runtime }, () =>
-      this.pass(),
-    );
+    const { context, routes } = this;
+    if (error instanceof LimitException)
+      return refuse({ exception: error, context, runtime: routes.runtime }, () => this.pass());
+    refundBill(context);
+    throw error;
   }
 }
 
 const holdsSlots = (receipt: Receipt): boolean => receipt.holdsSlots;
-const onlyEnforced = (receipt: Receipt): Admitted => ({ enforced: [receipt], dryRuns: NONE });
+const receiptsOf = ({ enforced, dryRuns }: Admitted): readonly Receipt[] =>
+  dryRuns.length === 0 ? enforced : [...enforced, ...dryRuns];
 const joined = (a: Admitted, b: Admitted): Admitted => ({
   enforced: [...a.enforced, ...b.enforced],
   dryRuns: [...a.dryRuns, ...b.dryRuns],

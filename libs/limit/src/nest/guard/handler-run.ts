@@ -1,137 +1,106 @@
-import type { CallHandler, ExecutionContext } from '@nestjs/common';
-import { EventEmitter } from 'node:events';
-import { Writable } from 'node:stream';
+import type { ExecutionContext } from '@nestjs/common';
 import { setImmediate } from 'node:timers';
-import { isObservable, Observable, type Observer, Subscription } from 'rxjs';
-import { LimitException } from '../../exceptions.js';
-import type { MaybePromise } from '../../maybe-async.js';
-import { onAbort } from '../../time/abort.js';
+import { isObservable, Observable } from 'rxjs';
+import { ClientLeftException, LimitException } from '../../exceptions.js';
+import { after, isThenable, type MaybePromise } from '../../maybe-async.js';
+import { refundBill } from '../bill.js';
+import { type Connection, departureOf, onClosed } from '../transports/connection.js';
+import { operationOf } from '../transports/graphql.js';
 import { refuse, transportOf } from '../transports/index.js';
-import { departureOf } from '../transports/connection.js';
-import { isSse } from '../internals/metadata.js';
-import { returnTypeOf, showsPromise, watchingPromise } from './handler-promise.js';
+import { isEvent, tcpConnectionOf } from '../transports/rpc.js';
+import { announceClose, isAbandoned } from './departure.js';
 import type { SlotHold } from './slot-hold.js';
 
-/** Before its first value, a handler that is not `async` may be a promise at work or a silent stream. */
-const LONGEST_DOUBT_MS = 5 * 60_000;
-
-const isAsyncIterator = (value: unknown): value is AsyncIterableIterator<unknown> =>
+const isAsyncIterable = (value: unknown): value is AsyncIterable<unknown> =>
   typeof (value as Partial<AsyncIterable<unknown>> | undefined)?.[Symbol.asyncIterator] === 'function';
 
-/** One run of a handler. A stream ends when its client leaves; a promise cannot be stopped, and is seen out. */
+/**
+ * Keeps a request's slots for one run of its handler. A promise cannot be stopped, and is seen out. A stream keeps them
+ * until it ends or its client leaves.
+ */
 export class HandlerRun {
-  /** Closes when the run is over. */
-  private readonly run = new Subscription();
-  private readonly departure: AbortSignal | undefined;
-  private readonly returnType: unknown;
-  private isStream: boolean;
-  /** Whether the promise of a handler that shows it has yet to resolve. */
-  private isPending: boolean;
-  private hasLeft = false;
-  /** Whether the handler has handed on something that lasts longer than its Observable. */
-  private isHandedOn = false;
-
   constructor(
     private readonly hold: SlotHold,
     private readonly context: ExecutionContext,
-    private readonly client: Observer<unknown>,
-    /** Called when a wrapped handler's promise resolves. Its stream begins once this one's does. */
-    private readonly onResolved?: () => Promise<void>,
-  ) {
-    const handler = context.getHandler();
-    const connection = transportOf(context).connection(context.getArgs());
-    this.departure = connection && departureOf(connection);
-    const isGrpcStream = context.getType() === 'rpc' && connection?.emitter instanceof Writable;
-    this.returnType = returnTypeOf(context.getClass(), handler.name);
-    this.isPending = showsPromise(handler);
-    this.isStream = isGrpcStream || isSse(handler) || this.returnType === Observable;
-  }
+  ) {}
 
-  /** Gives what to do when the client stops listening. */
-  start(next: CallHandler): () => void {
-    const { client, departure } = this;
-    // Nest binds the handler to the async context of this call.
-    const handled = this.isPending
-      ? watchingPromise(
-          (result) => this.watch(result),
-          () => next.handle(),
-        )
-      : next.handle();
-    const subscribe = (): void => {
-      this.run.add(() => this.hold.end());
-      this.awaitStreamCall();
-      this.run.add(
-        handled.subscribe({
-          next: (value) => this.emit(value),
-          error: (error) => (this.run.unsubscribe(), client.error(error)),
-          complete: () => (this.isHandedOn || this.run.unsubscribe(), client.complete()),
-        }),
-      );
-      if (departure?.aborted || this.hasLeft) this.leave();
-      else if (departure) this.run.add(onAbort(departure, () => this.leave()));
+  /** Gives what Nest is to take for the handler's result. */
+  start(callHandler: () => unknown): unknown {
+    const { hold, context } = this;
+    if (isAbandoned(context)) {
+      refundBill(context);
+      throw new ClientLeftException(context.getHandler().name);
+    }
+    const end = hold.keep();
+    const fail = (error: unknown): never => {
+      end();
+      throw error;
     };
-    const fail = (error: unknown): void => {
-      this.hold.end();
-      client.error(error);
+    const handOn = (value: unknown): unknown => {
+      const followed = this.follow(value);
+      end();
+      return followed;
     };
     try {
-      const pending = this.takeSlots();
-      if (pending) pending.then(subscribe, fail);
-      else subscribe();
+      const result = after(this.takeSlots(), () => this.call(callHandler));
+      return isThenable(result) ? Promise.resolve(result).then(handOn, fail) : handOn(result);
     } catch (error) {
-      fail(error);
+      return fail(error);
     }
-    return () => (this.isHandedOn ? undefined : this.leave());
   }
 
-  private async watch(result: Promise<unknown>): Promise<unknown> {
-    const value = await result;
-    this.isPending = false;
-    this.isStream ||= isObservable(value);
-    if (this.hasLeft) this.leave();
-    await this.onResolved?.();
-    return value;
+  private get connection(): Connection | undefined {
+    return transportOf(this.context).connection(this.context.getArgs());
   }
 
   private takeSlots(): MaybePromise<void> {
     const { hold, context } = this;
-    const refused = (error: unknown): MaybePromise<void> => {
-      if (!(error instanceof LimitException)) throw error;
-      return refuse(
-        { exception: error, context, runtime: hold.runtime },
-        () => (hold.end(), this.takeSlots()),
-      );
-    };
-    try {
-      return (hold.begin(this.departure) as Promise<void> | undefined)?.catch(refused);
-    } catch (error) {
-      return refused(error);
-    }
+    if (hold.begin()) return;
+    const { connection } = this;
+    return hold.takeAgain(connection && departureOf(connection)).catch((error: unknown) => {
+      if (error instanceof LimitException)
+        return refuse({ exception: error, context, runtime: hold.runtime }, () => this.takeSlots());
+      refundBill(context);
+      throw new ClientLeftException(context.getHandler().name);
+    });
   }
 
-  /** A promise ends right after its one value, so whatever goes on is a stream. */
-  private emit(value: unknown): void {
-    this.isStream = true;
-    this.isPending = false;
-    const isSubscription = this.context.getType<string>() === 'graphql' && isAsyncIterator(value);
-    this.client.next(isSubscription ? this.untilDone(value[Symbol.asyncIterator]()) : value);
-    if (this.hasLeft) setImmediate(() => this.run.unsubscribe());
+  private call(callHandler: () => unknown): unknown {
+    const { connection, hold } = this;
+    if (connection) announceClose(connection);
+    if (connection?.isClosed) hold.limitToLease();
+    return callHandler();
   }
 
-  private leave(): void {
-    const { run, hold } = this;
-    this.hasLeft = true;
-    if (this.isPending) return;
-    if (this.isStream || this.isHandedOn) return run.unsubscribe();
-    if (run.closed || this.returnType === Promise) return;
-    const { clock } = hold.runtime;
-    const timer = clock.setTimer(clock.now() + LONGEST_DOUBT_MS, () => run.unsubscribe());
-    run.add(() => clock.clearTimer(timer));
+  /** Goes on keeping the slots for whatever outlasts the handler's result. */
+  private follow(value: unknown): unknown {
+    const { context, connection } = this;
+    if (isObservable(value)) return this.followStream(value);
+    if (
+      context.getType<string>() === 'graphql' &&
+      operationOf(context.getArgs()) === 'subscription' &&
+      isAsyncIterable(value)
+    )
+      return this.followIterator(value[Symbol.asyncIterator]());
+    // A `@GrpcStreamCall` handler is given the call itself, and returns at once.
+    if (context.getType() === 'rpc' && connection && connection.emitter === context.getArgByIndex(0))
+      connection.emitter.once('finish', this.keepWhileConnected());
+    return value;
   }
 
-  private untilDone(iterator: AsyncIterator<unknown>): AsyncIterableIterator<unknown> {
-    const end = (): void => this.run.unsubscribe();
-    this.isHandedOn = true;
+  private followStream(stream: Observable<unknown>): Observable<unknown> {
+    // Nest subscribes within this turn, or never.
+    const endWait = this.hold.keep();
+    setImmediate(endWait);
+    return new Observable((subscriber) => {
+      subscriber.add(this.keepWhileConnected());
+      endWait();
+      return stream.subscribe(subscriber);
+    });
+  }
+
+  private followIterator(iterator: AsyncIterator<unknown>): AsyncIterableIterator<unknown> {
+    const end = this.keepWhileConnected();
     return {
       next: () =>
         Promise.resolve(iterator.next()).then(
@@ -146,11 +115,16 @@ export class HandlerRun {
     };
   }
 
-  /** A `@GrpcStreamCall` handler is given the call itself, and returns at once. */
-  private awaitStreamCall(): void {
-    const [call] = this.context.getArgs();
-    if (this.context.getType() !== 'rpc' || !(call instanceof EventEmitter) || !this.departure) return;
-    this.isHandedOn = true;
-    call.once('finish', () => this.run.unsubscribe());
+  /** Gives the way to end it sooner. The stream of an event has no client. */
+  private keepWhileConnected(): () => void {
+    const { context } = this;
+    const isRequest = context.getType() === 'rpc' && !isEvent(context);
+    const connection = this.connection ?? (isRequest ? tcpConnectionOf(context.getArgs()) : undefined);
+    const end = this.hold.keep();
+    const stopListening = connection && onClosed(connection, end);
+    return () => {
+      stopListening?.();
+      end();
+    };
   }
 }

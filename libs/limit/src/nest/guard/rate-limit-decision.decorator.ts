@@ -2,7 +2,7 @@ import { createParamDecorator, type ExecutionContext, type Type } from '@nestjs/
 import type { Admitted } from '../../limits/admission.js';
 import type { Decision } from '../../limits/rate-limiter.js';
 import type { Receipt } from '../../limits/receipt.js';
-import { transportOf } from '../transports/index.js';
+import { slotHoldOf, tokenOf } from './slot-hold.js';
 
 const WANTED = Symbol('@RateLimitDecision');
 const admittedByToken = new WeakMap<object, Admitted & { readonly hasOwnRate: boolean }>();
@@ -19,32 +19,42 @@ const unlimited = (name = ''): Decision => ({
   resetAfterMs: 0,
   waitedMs: 0,
   degraded: false,
+  signal: new AbortController().signal,
   settle: () => Promise.resolve(),
   release: () => Promise.resolve(),
 });
 
-const tokenOf = (context: ExecutionContext): object | undefined =>
-  transportOf(context).token(context.getArgs());
-
-/**
- * The route's own rates come first: a handler that settles its tokens does not mean the app's quota of calls. Nor does
- * it while its own rate is skipped, or is made a dry run by an override or a lookup.
- */
+/** The route's own rates come first: a handler that settles its tokens does not mean the app's quota of calls. */
 const rankOf = ({ claim: { rule, plan } }: Receipt): number =>
-  rule.algorithm.kind === 'slots' ? 2 : Number(plan.settings.always === true);
+  rule.algorithm.isHeld ? 2 : Number(plan.settings.always === true);
 const tightestOf = (receipts: readonly Receipt[]): Receipt | undefined =>
   receipts.toSorted((a, b) => rankOf(a) - rankOf(b) || a.remaining - b.remaining)[0];
 
+/** The `followers` settle with it. Its signal stands for all the request's slots, which may have been taken anew since. */
+function decisionOf(receipt: Receipt, followers: readonly Receipt[], context: ExecutionContext): Decision {
+  const settle = async (cost: number): Promise<void> =>
+    void (await Promise.all([receipt, ...followers].map((each) => each.settle(cost))));
+  return Object.defineProperties(
+    { ...(receipt as Decision) },
+    {
+      settle: { value: settle },
+      release: { value: receipt.release },
+      signal: { get: () => (slotHoldOf(context) ?? receipt).signal },
+    },
+  );
+}
+
 const decisionParameter = createParamDecorator((name: string | undefined, context): Decision => {
   const { enforced = [], dryRuns = [], hasOwnRate } = admittedByToken.get(tokenOf(context)!) ?? {};
-  if (name !== undefined)
-    return [...enforced, ...dryRuns].find((each) => each.name === name) ?? unlimited(name);
+  if (name !== undefined) {
+    const named = [...enforced, ...dryRuns].find((each) => each.name === name);
+    return named ? decisionOf(named, [], context) : unlimited(name);
+  }
   const mayBeMeant = (receipt: Receipt): boolean => !hasOwnRate || rankOf(receipt) === 0;
   const tightest = tightestOf(enforced.filter(mayBeMeant)) ?? tightestOf(dryRuns.filter(mayBeMeant));
-  return (
-    tightest?.followedBy(dryRuns.filter((each) => each !== tightest && rankOf(each) <= rankOf(tightest))) ??
-    unlimited()
-  );
+  if (!tightest) return unlimited();
+  const followers = dryRuns.filter((each) => each !== tightest && rankOf(each) <= rankOf(tightest));
+  return decisionOf(tightest, followers, context);
 });
 
 /** Gives a handler the `Decision` of the named limit or, with no name, of the enforced rate with the least left. */

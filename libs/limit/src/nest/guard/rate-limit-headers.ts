@@ -9,7 +9,7 @@ export type HeaderWriter = (response: HttpResponse, receipts: readonly Receipt[]
 const integer = (number: number): number => Math.min(Math.floor(number), 1e15 - 1);
 const seconds = (milliseconds: number): number => integer(Math.ceil(milliseconds / 1000));
 
-const isForSlots = ({ outcome }: Receipt): boolean => outcome.rule.algorithm.kind === 'slots';
+const isForSlots = ({ outcome }: Receipt): boolean => outcome.rule.algorithm.isHeld === true;
 
 /** Of two with as little left, the one that holds the client up for longer. Slots give way to a rate, unless they refuse. */
 function tighter(a: Receipt, b: Receipt): Receipt {
@@ -37,7 +37,7 @@ function windowOf({ outcome, allowed, remaining, waitedMs, resetAfterMs }: Recei
   const { rule } = outcome;
   const moreInMs = allowed ? rule.algorithm.delay(outcome, rule, remaining + 1) - waitedMs : outcome.delayMs;
   const untilMoreMs = moreInMs < Infinity ? Math.max(0, moreInMs) : resetAfterMs;
-  const isSmooth = rule.algorithm.kind === 'bucket' || rule.algorithm === slidingWindow || untilMoreMs === 0;
+  const isSmooth = rule.algorithm.reservesTurns || rule.algorithm === slidingWindow || untilMoreMs === 0;
   return isSmooth
     ? Math.max(untilMoreMs, ((remaining * rule.periodMs) / rule.count) * (1 - 1e-12))
     : untilMoreMs;

@@ -129,7 +129,7 @@ export class RequestClaims {
 
   /** A `TypeError` from a limit's function names neither the limit nor the usual cause. */
   private explain(error: unknown): never {
-    if (!(error instanceof TypeError)) throw error;
+    if ((error as Partial<Error> | undefined)?.name !== 'TypeError') throw error;
     const hasUser = (this.request as { user?: unknown } | undefined)?.user !== undefined;
     this.routes.runtime.warnings.once(
       `A selector, key, cost or skipIf failed on ${show(this.route.name)}: such requests get a 500` +

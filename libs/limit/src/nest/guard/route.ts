@@ -115,8 +115,8 @@ export class Route {
 
 function isOwnRate(choice: Choice | undefined): choice is Limit {
   if (typeof choice !== 'object') return false;
-  const { isEnforced, settings } = choice.declared;
-  return isEnforced && !settings.always && settings.algorithm !== 'slots';
+  const { isEnforced, settings, rule } = choice.declared;
+  return isEnforced && !settings.always && !rule.algorithm.isHeld;
 }
 
 /** A skip with no names covers every limit. */

@@ -13,14 +13,14 @@ import { checkLimits } from './check-limits.js';
 import { ClientKeys } from './client-keys.js';
 import { globalsReach, handlersOf, type Reach } from './coverage.js';
 import { type GuardScope, scopesOf } from './guard-scope.js';
-import { showPromise } from './handler-promise.js';
+import { wrapHandler } from './handler-wrapper.js';
 import { LimitCatalogue } from './limit-catalogue.js';
 import { wishesOn } from './rate-limit.decorator.js';
 import { type HeaderWriter, headerWriter } from './rate-limit-headers.js';
 import { Route } from './route.js';
 import { interceptSlots } from './slot.interceptor.js';
 
-const hasSlots = ({ settings }: Limit): boolean => settings.algorithm === 'slots';
+const hasSlots = ({ plan }: Limit): boolean => plan.rule.algorithm.isHeld === true;
 
 /** The routes of one app, and all else that its guards share. Nest makes a guard for each module. */
 export class Routes {
@@ -85,7 +85,7 @@ export class Routes {
       (a, b) => lineageOf(b.type).length - lineageOf(a.type).length,
     )) {
       interceptSlots(handler);
-      this.routes.replace(type, handler, showPromise(type, handler));
+      this.routes.replace(type, handler, wrapHandler(type, handler));
     }
   }
 

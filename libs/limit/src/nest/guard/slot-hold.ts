@@ -1,20 +1,22 @@
 import type { ExecutionContext } from '@nestjs/common';
 import { setImmediate } from 'node:timers';
-import { RateLimitException } from '../../exceptions.js';
-import { type Receipt, refusalAmong } from '../../limits/receipt.js';
+import type { Admission } from '../../limits/admission.js';
+import { exceptionFor, type Receipt, refusalAmong } from '../../limits/receipt.js';
 import { show } from '../../log.js';
-import { after, all, type MaybePromise } from '../../maybe-async.js';
 import type { Runtime } from '../../runtime.js';
-import { onAbort } from '../../time/abort.js';
-import { connectionOf } from '../transports/http-response.js';
+import { kindOf } from '../discovery.js';
+import { connectionOf, onResponseEnd } from '../transports/http-response.js';
 import { transportOf } from '../transports/index.js';
-import { departureOf } from '../transports/connection.js';
-import type { Route } from './route.js';
-import type { Routes } from './routes.js';
+
+/** The parts of an app that a hold needs. */
+interface App {
+  readonly runtime: Runtime;
+  readonly admission: Admission;
+}
 
 const holdsByToken = new WeakMap<object, SlotHold>();
 
-const tokenOf = (context: ExecutionContext): object | undefined =>
+export const tokenOf = (context: ExecutionContext): object | undefined =>
   transportOf(context).token(context.getArgs());
 
 export const slotHoldOf = (context: ExecutionContext): SlotHold | undefined =>
@@ -22,79 +24,101 @@ export const slotHoldOf = (context: ExecutionContext): SlotHold | undefined =>
 
 /** Keeps the slots that a guard has taken until the request is over. */
 export function holdSlots(
-  routes: Routes,
-  route: Route,
+  app: App,
+  route: { readonly name: string; readonly isIntercepted: boolean },
   context: ExecutionContext,
   receipts: readonly Receipt[],
 ): void {
   const token = tokenOf(context);
   if (!route.isIntercepted || !token) {
-    routes.runtime.warnings.once(
+    app.runtime.warnings.once(
       `The end of ${show(route.name)} cannot be seen, so its slots are held only until its HTTP response ends, if it has one. Declare the limit in the module, and name it in @RateLimit`,
     );
   }
   // Another library may pass the same token to every call.
   const earlier = token && holdsByToken.get(token);
-  const hold = earlier?.context === context ? earlier : new SlotHold(routes, context);
+  const hold = earlier?.context === context ? earlier : new SlotHold(app, context, route.isIntercepted);
   if (token) holdsByToken.set(token, hold);
   hold.add(receipts);
 }
 
 /**
- * The slots of one request. They are free once its response has ended and its handler is not running. A later guard
- * may turn the request away unseen, so with no response to watch they are let go if the handler has not begun within
- * a turn of the event loop. A handler that begins after that takes them again.
+ * The slots of one request. They are free once nothing keeps them: neither its handler nor, on a route, its response.
+ * A later guard may turn the request away unseen, so with no response to watch they are let go if the handler has not
+ * begun within a turn of the event loop. A handler that begins after that takes them again.
  */
 export class SlotHold {
   readonly runtime: Runtime;
-  private held: readonly Receipt[] = [];
-  private letGo: readonly Receipt[] = [];
-  private running = 0;
-  private isResponseOpen = false;
+  private receipts: readonly Receipt[] = [];
+  private isLetGo = false;
+  private keepers = 0;
+  /** Each ends what keeps the slots for a handler that has yet to begin. */
+  private readonly expectations: (() => void)[] = [];
+  private lost: AbortSignal | undefined = undefined;
 
   constructor(
-    private readonly routes: Routes,
+    private readonly app: App,
     readonly context: ExecutionContext,
+    private readonly isIntercepted: boolean,
   ) {
-    this.runtime = routes.runtime;
-    const response = transportOf(context).response(context.getArgs());
-    const ended = response && departureOf(connectionOf(response));
-    if (!ended || ended.aborted) return;
-    this.isResponseOpen = true;
-    onAbort(ended, () => {
-      this.isResponseOpen = false;
-      this.releaseIfOver();
-    });
+    this.runtime = app.runtime;
+  }
+
+  /** Aborts if any of the slots is taken back. */
+  get signal(): AbortSignal {
+    return (this.lost ??= AbortSignal.any(this.receipts.map(({ signal }) => signal)));
   }
 
   add(receipts: readonly Receipt[]): void {
-    this.held = [...this.held, ...receipts];
-    if (!this.isResponseOpen) setImmediate(() => this.releaseIfOver());
+    const { context } = this;
+    this.receipts = [...this.receipts, ...receipts];
+    const isRoute = context.getType() === 'http';
+    // Nest may run no interceptor on a field resolver.
+    const mayGoUnseen = !this.isIntercepted || kindOf(context.getHandler()) === 'field';
+    const response = isRoute || mayGoUnseen ? transportOf(context).response(context.getArgs()) : undefined;
+    const end = this.keep();
+    if (response && !connectionOf(response).isClosed) onResponseEnd(response, end);
+    else setImmediate(end);
+    if (!isRoute) this.expectations.push(end);
   }
 
-  /** Call it before the handler runs, and `end` after it, even if this throws a refusal. */
-  begin(signal: AbortSignal | undefined): MaybePromise<void> {
-    this.running++;
-    if (this.letGo.length === 0) return;
-    const claims = all(
-      this.letGo.map(({ claim }) => claim.limit.claim('take', claim.clientKey, claim.amount)),
-    );
-    const admitted = after(claims, (made) => this.routes.admission.admit(made, { signal }));
-    return after(admitted, ({ enforced, dryRuns }) => {
-      const refusal = refusalAmong(enforced);
-      if (refusal) throw new RateLimitException(refusal.name, refusal.retryAfterMs);
-      [this.held, this.letGo] = [[...this.held, ...enforced, ...dryRuns], []];
-    });
+  /** Keeps the slots until the function that it gives is first called. */
+  keep(): () => void {
+    let isKept = true;
+    this.keepers++;
+    return () => {
+      if (!isKept) return;
+      isKept = false;
+      if (--this.keepers > 0) return;
+      this.isLetGo = true;
+      for (const receipt of this.receipts) void receipt.release();
+    };
   }
 
-  end(): void {
-    this.running--;
-    this.releaseIfOver();
+  /** For a handler that is about to begin, and keeps the slots from now on. Gives false if they have been let go. */
+  begin(): boolean {
+    for (const end of this.expectations.splice(0)) end();
+    return !this.isLetGo;
   }
 
-  private releaseIfOver(): void {
-    if (this.running > 0 || this.isResponseOpen) return;
-    for (const receipt of this.held) void receipt.release();
-    [this.held, this.letGo] = [[], [...this.letGo, ...this.held]];
+  /** For a handler that begins after its client has left, and so may wait for what has happened already. */
+  limitToLease(): void {
+    for (const receipt of this.receipts)
+      receipt.takeBackIn(
+        receipt.claim.rule.periodMs,
+        'outlasted its lease on a request whose client had left',
+      );
+  }
+
+  /** Rejects with a refusal. */
+  async takeAgain(signal: AbortSignal | undefined): Promise<void> {
+    const gone = this.receipts.filter(({ holdsSlots }) => !holdsSlots);
+    const claims = gone.map(({ claim }) => claim.renewed(claim.maxWaitMs));
+    const { enforced, dryRuns } = await this.app.admission.admit(claims, { signal });
+    const refusal = refusalAmong(enforced);
+    if (refusal) throw exceptionFor(refusal);
+    this.receipts = [...this.receipts.filter((each) => !gone.includes(each)), ...enforced, ...dryRuns];
+    this.isLetGo = false;
+    this.lost = undefined;
   }
 }

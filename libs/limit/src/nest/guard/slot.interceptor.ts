@@ -1,39 +1,54 @@
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
-import { Observable, Subject } from 'rxjs';
+import { defer, finalize, Observable, Subject } from 'rxjs';
 import type { Handler } from '../discovery.js';
 import { bindLast, isSse } from '../internals/metadata.js';
-import { showsPromise } from './handler-promise.js';
+import { type Watcher, watchingHandler } from './handler-wrapper.js';
 import { HandlerRun } from './handler-run.js';
-import { type SlotHold, slotHoldOf } from './slot-hold.js';
+import { slotHoldOf } from './slot-hold.js';
 
-/** Tells a request's `SlotHold` when its handler begins and ends. A guard cannot see either. */
+/** Leads a request's `SlotHold` through the pipes to its handler, which a guard cannot see. */
 const slotInterceptor: NestInterceptor = {
   intercept(
     context: ExecutionContext,
     next: CallHandler,
   ): Observable<unknown> | Promise<Observable<unknown>> {
-    const [hold, handler] = [slotHoldOf(context), context.getHandler()];
-    if (isSse(handler) && showsPromise(handler) && hold) return runAhead(hold, context, next);
-    return hold
-      ? new Observable((client) => new HandlerRun(hold, context, client).start(next))
-      : next.handle();
+    const hold = slotHoldOf(context);
+    if (!hold) return next.handle();
+    const handle = (watcher: Watcher): Observable<unknown> =>
+      defer(() => {
+        const leavePipes = hold.keep();
+        const start: Watcher = (callHandler) => {
+          try {
+            return new HandlerRun(hold, context).start(callHandler);
+          } finally {
+            leavePipes();
+          }
+        };
+        const handled = watchingHandler(
+          (callHandler) => watcher(() => start(callHandler)),
+          () => next.handle(),
+        );
+        return handled.pipe(finalize(leavePipes));
+      });
+    return isSse(context.getHandler()) ? runAhead(handle) : handle((callHandler) => callHandler());
   },
 };
 
-/** Nest sends a stream's headers as soon as it has an Observable, so an `async` handler must have had its chance to throw. */
-function runAhead(
-  hold: SlotHold,
-  context: ExecutionContext,
-  next: CallHandler,
-): Promise<Observable<unknown>> {
+/** Nest sends a stream's headers as soon as it has an Observable, so the handler must have had its chance to throw. */
+function runAhead(handle: (watcher: Watcher) => Observable<unknown>): Promise<Observable<unknown>> {
   return new Promise((resolve, reject) => {
     const events = new Subject<unknown>();
     events.subscribe({ error: reject, complete: () => resolve(events) });
-    const untilSubscribed = (): Promise<void> =>
-      new Promise((begin) => resolve(new Observable((client) => (events.subscribe(client), begin(), leave))));
-    const leave = new HandlerRun(hold, context, events, untilSubscribed).start(next);
+    const untilSubscribed: Watcher = async (callHandler) => {
+      const stream = await callHandler();
+      await new Promise<void>((begin) =>
+        resolve(new Observable((client) => (events.subscribe(client), begin(), run))),
+      );
+      return stream;
+    };
+    const run = handle(untilSubscribed).subscribe(events);
   });
 }
 
-/** Binds the interceptor as the handler's innermost, so that no other can end the run early. It holds no app's state. */
+/** Binds the interceptor as the handler's innermost. It holds no app's state. */
 export const interceptSlots = (handler: Handler): void => bindLast('interceptors', slotInterceptor, handler);

@@ -48,6 +48,10 @@ class GraphqlLimitError extends QuietError {
 // A reference resolver has no arguments object, so these count from the end.
 const contextOf = (args: unknown[]): Context => args.at(-2) ?? {};
 
+/** `query`, `mutation` or `subscription`. */
+export const operationOf = (args: unknown[]): string | undefined =>
+  (args.at(-1) as { operation?: { operation: string } } | undefined)?.operation?.operation;
+
 function requestOf(args: unknown[]): Request | undefined {
   const { req, extra, request, reply } = contextOf(args);
   return (req?.extra ?? extra)?.request ?? req ?? request ?? reply?.request;

@@ -56,5 +56,7 @@ function carrierOf(raw: ServerResponse | Http2ServerResponse): Connection | unde
  */
 export function onResponseEnd(response: HttpResponse, listener: (wasAnswered: boolean) => void): () => void {
   const raw = rawOf(response);
-  return onClosed(connectionOf(raw), () => listener(isAnswered(raw) && !isCancelled(raw)));
+  // Under a serverless adapter, `finish` comes from within `end()`, before the response counts as ended.
+  const wasAnswered = (): boolean => (isAnswered(raw) ? !isCancelled(raw) : !connectionOf(raw).isClosed);
+  return onClosed(connectionOf(raw), () => listener(wasAnswered()));
 }

@@ -1,7 +1,7 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { after, type MaybePromise } from '../../maybe-async.js';
 import { refundBill } from '../bill.js';
-import { graphql } from './graphql.js';
+import { graphql, operationOf } from './graphql.js';
 import { http } from './http.js';
 import { rpc } from './rpc.js';
 import type { Refusal, Transport } from './transport.js';
@@ -25,6 +25,13 @@ const foreign: Transport = {
 const TRANSPORTS = new Map(Object.entries({ http, graphql, ws: websocket, rpc }));
 
 export const transportOf = (host: ArgumentsHost): Transport => TRANSPORTS.get(host.getType()) ?? foreign;
+
+/** Whether a request is known to change nothing, so that it is of no use once its client has left. */
+export function isRead(host: ArgumentsHost): boolean {
+  const [type, args] = [host.getType<string>(), host.getArgs()];
+  if (type === 'graphql') return operationOf(args) === 'query' || operationOf(args) === 'subscription';
+  return type === 'http' && (args[0].method === 'GET' || args[0].method === 'HEAD');
+}
 
 /**
  * Turns away a request whose handler has not run, by throwing its transport's error. A Kafka event is held

@@ -1,10 +1,15 @@
 import { Logger } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { BreakerRegistry } from '../../libs/limit/src/breakers/breaker-registry.js';
-import { callForPromise } from '../../libs/limit/src/breakers/call/call-for-promise.js';
-import { StreamCall } from '../../libs/limit/src/breakers/call/stream-call.js';
+import { protect } from '../../libs/limit/src/breakers/call/protect.js';
 import { policyOf } from '../../libs/limit/src/breakers/call/work.js';
-import { breakerSchema, hedgeSchema, retrySchema } from '../../libs/limit/src/config/breaker-schema.js';
+import { readDeadline } from '../../libs/limit/src/breakers/execute-options.js';
+import {
+  breakerSchema,
+  hedgeSchema,
+  lastGoodSchema,
+  retrySchema,
+} from '../../libs/limit/src/config/breaker-schema.js';
 import { Runtime } from '../../libs/limit/src/runtime.js';
 import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';
 import { ManualClock } from '../../libs/limit/src/testing/manual-clock.js';
@@ -51,9 +56,37 @@ export function breakerRig(kind: string, fields = {}, { enabled = true, listens 
   if (listens) runtime.events.calls$.subscribe((event) => events.push(event));
 
   /** Starts a call. `onRun` sees each run of its work as it starts; the other options are a method's. */
-  function call({ key, signal, fallback, pace, retry, hedge, onRun, ...own }: any = {}): Caller {
+  function call({
+    key,
+    signal,
+    fallback,
+    pace,
+    deadline,
+    resultKey,
+    retry,
+    hedge,
+    lastGood,
+    onRun,
+    ...own
+  }: any = {}): Caller {
     const caller = newCaller();
-    const policy = policyOf({ ...own, retry: retrySchema.parse(retry), hedge: hedgeSchema.parse(hedge) });
+    const policy = policyOf({
+      ...own,
+      kind,
+      retry: retrySchema.parse(retry),
+      hedge: hedgeSchema.parse(hedge),
+      lastGood: lastGoodSchema.parse(lastGood),
+    });
+    const start = (run): any =>
+      protect(core, policy, {
+        run,
+        key,
+        signal,
+        fallback,
+        pace,
+        resultKey,
+        deadlineMs: readDeadline(deadline),
+      });
     const begin = (attempt, resolve, reject) => {
       const run = {
         at: clock.now(),
@@ -69,10 +102,7 @@ export function breakerRig(kind: string, fields = {}, { enabled = true, listens 
 
     if (kind === 'promise') {
       const run = (attempt) => new Promise((resolve, reject) => begin(attempt, resolve, reject));
-      callForPromise(core, core.circuits.get(key), policy, { signal, run, fallback, pace }).then(
-        onValue,
-        onError,
-      );
+      start(run).then(onValue, onError);
       return caller;
     }
     const run = (attempt) =>
@@ -83,15 +113,7 @@ export function breakerRig(kind: string, fields = {}, { enabled = true, listens 
           (error) => source.error(error),
         ),
       );
-    const subscription = new Observable((subscriber) =>
-      new StreamCall(
-        core,
-        core.circuits.get(key),
-        policy,
-        { signal, run, fallback, pace },
-        subscriber,
-      ).subscribe(),
-    ).subscribe({ next: onValue, error: onError });
+    const subscription = start(run).subscribe({ next: onValue, error: onError });
     caller.unsubscribe = () => subscription.unsubscribe();
     return caller;
   }

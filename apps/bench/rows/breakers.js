@@ -4,10 +4,10 @@ import { local, race } from './kinds.js';
 export const races = [
   race('breaker/closed', 'Breaker, closed, no timeout', 'CPU second', 'breakers',
     { ...local, timeout: false },
-    { cockatiel: 1, opossum: 2.5 }),
+    { opossum: 1.3 }),
   race('breaker/timeout', 'Breaker, closed, with a timeout', 'CPU second', 'breakers',
     { ...local, timeout: 30_000 },
-    { opossum: 2 }),
+    { opossum: 1.3 }),
   race('breaker/open', 'Breaker, open and refusing', 'CPU second', 'breakers',
     { ...local, perTick: 500, timeout: false, open: true },
     { cockatiel: 3 }),

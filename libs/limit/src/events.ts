@@ -34,9 +34,18 @@ export interface BreakerEvent {
 
 /** What can happen to a protected call. */
 export type CallType =
-  'success' | 'failure' | 'timeout' | 'ignored' | 'rejected' | 'retry' | 'hedge' | 'fallback';
+  | 'success'
+  | 'failure'
+  | 'timeout'
+  | 'ignored'
+  | 'rejected'
+  | 'retry'
+  | 'hedge'
+  | 'fallback'
+  | 'merged'
+  | 'stale';
 
-/** An attempt ended or was refused, or a retry, a hedge or a fallback began. */
+/** An attempt ended or was refused, a retry, a hedge or a fallback began, or a call was merged or given a stale result. */
 export interface CallEvent {
   /** Epoch milliseconds. */
   at: number;
@@ -103,7 +112,7 @@ export interface DropEvent {
 
 /** @internal Something that befell one request or call. It is sent in that caller's async context, for its span. */
 export interface TraceEvent {
-  readonly type: 'refusal' | 'wait' | 'retry' | 'hedge' | 'fallback' | 'shed';
+  readonly type: 'refusal' | 'wait' | 'retry' | 'hedge' | 'fallback' | 'merged' | 'stale' | 'shed';
   /** The name of the limit, the breaker or the load group. */
   readonly policy: string;
   /** Never a key, which is personal data. */

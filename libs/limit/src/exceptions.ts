@@ -17,6 +17,8 @@ export abstract class LimitException extends HttpException {
   readonly policy: string;
   /** Milliseconds until the call is worth repeating, where known; `Infinity` if it can never pass. */
   readonly retryAfterMs?: number;
+  /** Whether the protected work was never started, so that it is safe to try again. False after a timeout or an earlier attempt. */
+  readonly neverRan: boolean;
 
   protected constructor(
     statusCode: number,
@@ -36,6 +38,8 @@ export abstract class LimitException extends HttpException {
     this.code = code;
     this.policy = policy;
     this.retryAfterMs = retryAfterMs;
+    // A protected call corrects this, as it knows whether its work began.
+    this.neverRan = code !== 'CALL_TIMEOUT' && code !== 'CLIENT_LEFT';
   }
 
   /** The body that the client receives. */

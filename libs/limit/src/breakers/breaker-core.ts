@@ -11,11 +11,11 @@ import { LiveOverride } from '../live-override.js';
 import type { Runtime } from '../runtime.js';
 import { BreakerCircuits } from './circuit/breaker-circuits.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
-import { BucketClock } from './circuit/bucket-clock.js';
 import { Latency } from './latency/latency.js';
-import type { Outcome } from './call/outcome.js';
+import type { Outcome } from './call/work.js';
 import { Partition } from './circuit/partition.js';
 import { RetryBudget } from './retry/retry-budget.js';
+import { Results } from './wrappers/results.js';
 
 type Details = Pick<CallEvent, 'durationMs' | 'error' | 'attempt' | 'delayMs'>;
 
@@ -26,7 +26,8 @@ export class BreakerCore {
   readonly circuits: BreakerCircuits<Partition>;
   readonly retryBudget = new RetryBudget(this);
   readonly latency = new Latency();
-  readonly bucketClock: BucketClock;
+  /** Of `execute`. A method or a client has its own. */
+  readonly results = new Results();
   readonly calls: Record<CallType, number> = {
     success: 0,
     failure: 0,
@@ -36,6 +37,8 @@ export class BreakerCore {
     retry: 0,
     hedge: 0,
     fallback: 0,
+    merged: 0,
+    stale: 0,
   };
   inFlight = 0;
   fallbacksInFlight = 0;
@@ -51,7 +54,6 @@ export class BreakerCore {
   ) {
     this.settings = { ...BREAKER_DEFAULTS, ...fields };
     this.enforces = runtime.enabled && !passive;
-    this.bucketClock = new BucketClock(this, runtime.clock);
     this.override = new LiveOverride(runtime, 'breaker', this);
     this.circuits = new BreakerCircuits(
       this,
@@ -69,7 +71,7 @@ export class BreakerCore {
   /** The calls that wait for a slot, over all keys. */
   get queued(): number {
     let queued = 0;
-    for (const partition of this.circuits.partitions()) queued += partition.queued;
+    for (const partition of this.circuits.partitions()) queued += partition.bulkhead.queued;
     return queued;
   }
 
@@ -86,16 +88,12 @@ export class BreakerCore {
 
   use(settings: BreakerSettings): void {
     this.settings = settings;
-    for (const { bulkhead, adaptive } of this.circuits.partitions()) {
-      bulkhead.fill();
-      adaptive?.fill();
-    }
+    for (const { bulkhead } of this.circuits.partitions()) bulkhead.fill();
   }
 
   snapshot(): BreakerSnapshot {
     const { circuits, latency, runtime, settings } = this;
-    const { circuit, adaptive } = circuits.own;
-    const limit = adaptive?.limit ?? Infinity;
+    const { circuit, bulkhead } = circuits.own;
     return {
       name: this.name,
       settings,
@@ -108,7 +106,7 @@ export class BreakerCore {
       transitions: { ...circuits.transitions },
       inFlight: this.inFlight,
       queued: this.queued,
-      adaptiveLimit: settings.maxConcurrent === 'auto' && limit < Infinity ? limit : undefined,
+      adaptiveLimit: bulkhead.adaptiveLimit,
       keyed: () => ({ all: circuits.keyCount, open: circuits.openKeys().length }),
       openKeys: () => circuits.openKeys(),
       latency: () => latency.percentiles(runtime.clock.now(), settings),
@@ -119,19 +117,12 @@ export class BreakerCore {
     return !this.enforces || this.retryBudget.trySpend(partition, this.runtime.clock.now());
   }
 
-  /** How many attempts the duration of one that starts now will stand for. 0 if it need not be timed. */
-  weighDuration(isTimedAnyway: boolean): number {
-    if (this.passive) return 0;
-    const isNeeded = isTimedAnyway || this.settings.slowCall > 0 || this.runtime.events.calls.observed;
-    return isNeeded ? 1 : this.latency.sample();
-  }
-
   /** Counts an attempt, and tells those who listen. */
-  count(partition: Partition, { verdict, result, at, durationMs, weight }: Outcome): void {
+  count(partition: Partition, { verdict, result, at, durationMs }: Outcome): void {
     if (this.passive) return;
     this.calls[verdict.event]++;
     if (durationMs !== undefined && verdict.counts !== 'ignored')
-      this.latency.record(at, durationMs, this.settings, verdict.counts === 'success', weight);
+      this.latency.record(at, durationMs, this.settings, verdict.counts === 'success');
     if (!this.runtime.events.calls.observed) return;
     this.emit(partition, verdict.event, at, {
       durationMs,
@@ -140,7 +131,7 @@ export class BreakerCore {
   }
 
   /** The same for something that begins. To be called in the caller's async context, like `refuse` and `trace`. */
-  announce(partition: Partition, type: 'retry' | 'hedge' | 'fallback', details: Details): void {
+  announce(partition: Partition, type: CallType & TraceEvent['type'], details: Details): void {
     this.trace(type, { attempt: details.attempt, delayMs: details.delayMs });
     if (this.passive) return;
     this.calls[type]++;

@@ -1,11 +1,13 @@
+import { throwError } from 'rxjs';
 import type { BreakerOverride } from '../config/breaker-options.js';
+import { asLiteral } from '../config/literal.js';
 import type { Duration } from '../config/value-types.js';
 import type { CircuitState } from '../events.js';
 import type { AttemptContext, Breaker, BreakerStats, ExecuteOptions, FleetStats } from './breaker.js';
 import type { BreakerCore } from './breaker-core.js';
-import { callForPromise } from './call/call-for-promise.js';
-import { policyFor } from './call/execute-options.js';
+import { protect } from './call/protect.js';
 import type { RunningAttempt, Work } from './call/work.js';
+import { policyFor, readDeadline } from './execute-options.js';
 
 class Context implements AttemptContext {
   readonly attempt: number;
@@ -23,11 +25,26 @@ class Context implements AttemptContext {
 
 /** A class for the same reason as `Timer`: some calls are long, and most are short. */
 class FunctionWork implements Work {
+  readonly signal: Work['signal'];
+  readonly fallback: Work['fallback'];
+
   constructor(
     private readonly work: (context: AttemptContext) => unknown,
-    readonly signal: Work['signal'],
-    readonly fallback: Work['fallback'],
-  ) {}
+    readonly key: string | undefined,
+    private readonly options: ExecuteOptions<unknown> | undefined,
+  ) {
+    this.signal = options?.signal || undefined;
+    this.fallback = options?.fallback ? options.fallback.bind(options) : undefined;
+  }
+
+  get deadlineMs(): number | undefined {
+    const deadline = this.options?.deadline;
+    return deadline === undefined ? undefined : readDeadline(deadline, this.options);
+  }
+
+  get resultKey(): unknown {
+    return this.options?.resultKey;
+  }
 
   run(attempt: RunningAttempt): unknown {
     const { work } = this;
@@ -40,8 +57,8 @@ export class BreakerHandle implements Breaker {
   readonly name: string;
 
   constructor(
-    private readonly core: BreakerCore,
-    private readonly key: string | undefined,
+    readonly core: BreakerCore,
+    readonly key: string | undefined,
   ) {
     this.name = core.name;
   }
@@ -50,29 +67,24 @@ export class BreakerHandle implements Breaker {
     return this.core.circuits.peek(this.key).circuit.state;
   }
 
-  execute<T, Fallback = never>(
-    work: (context: AttemptContext) => T | PromiseLike<T>,
-    options?: ExecuteOptions<Fallback>,
-  ): Promise<T | Fallback> {
+  execute(work: (context: AttemptContext) => unknown, given?: ExecuteOptions<unknown>): never {
     try {
       if (typeof work !== 'function') throw new TypeError('execute takes a function that starts the call');
-      const { core } = this;
-      const policy = policyFor(options);
-      const given = new FunctionWork(work, options?.signal || undefined, options?.fallback || undefined);
-      return callForPromise(core, core.circuits.get(this.key), policy, given) as Promise<T | Fallback>;
+      const options = !given || given.constructor === Object ? given : asLiteral(given);
+      return protect(this.core, policyFor(options), new FunctionWork(work, this.key, options)) as never;
     } catch (error) {
-      return Promise.reject(error);
+      return (given?.returns === 'observable' ? throwError(() => error) : Promise.reject(error)) as never;
     }
   }
 
   stats(): BreakerStats {
     const { core } = this;
-    const { circuit, bulkhead, queued } = core.circuits.peek(this.key);
+    const { circuit, bulkhead } = core.circuits.peek(this.key);
     return {
       state: circuit.state,
       ...circuit.totals(),
       inFlight: this.key === undefined ? core.inFlight : bulkhead.inFlight,
-      queued: this.key === undefined ? core.queued : queued,
+      queued: this.key === undefined ? core.queued : bulkhead.queued,
       latency: core.latency.percentiles(core.runtime.clock.now(), core.settings),
     };
   }
@@ -101,4 +113,10 @@ export class BreakerHandle implements Breaker {
   restore(): Promise<void> {
     return this.core.override.restore();
   }
+}
+
+/** What is behind a user's breaker. */
+export function coreOf(breaker: Breaker): { core: BreakerCore; key: string | undefined } {
+  if (breaker instanceof BreakerHandle) return breaker;
+  throw new TypeError('Expected a breaker, as CircuitBreakers.get(name) gives it');
 }

@@ -1,3 +1,4 @@
+import type { Observable } from 'rxjs';
 import type { BreakerOverride, CallOptions } from '../config/breaker-options.js';
 import type { Duration } from '../config/value-types.js';
 import type { CircuitState } from '../events.js';
@@ -10,12 +11,21 @@ export interface AttemptContext {
   readonly attempt: number;
 }
 
+/** A value, or a promise or an Observable of one. */
+export type Eventually<T> = Observable<T> | PromiseLike<Observable<T> | T> | T;
+
 /** The options of one `execute`. */
 export interface ExecuteOptions<Fallback = never> extends CallOptions {
   /** Answers in place of a failure or a refusal. */
-  fallback?: (error: unknown) => Fallback | PromiseLike<Fallback>;
+  fallback?: (error: unknown) => Eventually<Fallback>;
   /** Cancels the call, which then rejects with the signal's reason. */
   signal?: AbortSignal;
+  /** For the whole call, with its waits and retries. What a function gives has passed if it is 0 or less. Default off. */
+  deadline?: Duration | false | (() => Duration | false | undefined);
+  /** Names the result for `merge` and `lastGood`. It must hold all that the result depends on, such as the tenant. */
+  resultKey?: string | number;
+  /** `'observable'` gives every value of the work's Observable, and each subscription is a call. Default `'promise'`. */
+  returns?: 'promise' | 'observable';
 }
 
 /** One process's view of a breaker. The counts are those of the rolling window. */
@@ -45,9 +55,14 @@ export interface Breaker {
   readonly name: string;
   /** The state in force in this process. */
   readonly state: CircuitState;
-  /** Runs one protected call. */
+  /** Protects a stream, as a method's is. Nothing runs until it is subscribed to. */
   execute<T, Fallback = never>(
-    work: (context: AttemptContext) => T | PromiseLike<T>,
+    work: (context: AttemptContext) => Observable<T> | PromiseLike<T>,
+    options: ExecuteOptions<Fallback> & { returns: 'observable' },
+  ): Observable<T | Fallback>;
+  /** Runs one protected call. An Observable is subscribed to, and gives its last value. */
+  execute<T, Fallback = never>(
+    work: (context: AttemptContext) => Eventually<T>,
     options?: ExecuteOptions<Fallback>,
   ): Promise<T | Fallback>;
   /** What this process has seen. */

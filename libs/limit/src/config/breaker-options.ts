@@ -48,7 +48,7 @@ export interface BreakerOverride {
 export interface FailureRules {
   /** Whether an error is a failure. Default: all but the caller's own faults, such as a 404. */
   isFailure?(error: unknown): boolean | PromiseLike<boolean>;
-  /** Whether a value is a failure, such as a `fetch` response with status 500. Default: none is. */
+  /** Whether a value is a failure, though it was not thrown. Default: a `fetch` response is, by its status. */
   isFailureResult?(value: unknown): boolean | PromiseLike<boolean>;
 }
 
@@ -82,12 +82,24 @@ export interface HedgeOptions {
   attempts?: Numeric;
 }
 
+/** How long a key's last good result may stand in for a failure. */
+export interface LastGoodOptions {
+  /** The greatest age of a result that is given. */
+  for: Duration;
+  /** The most results that each process keeps; the oldest goes first. Default 10,000. */
+  maxKeys?: Numeric;
+}
+
 /** The options that a method and an `execute` have in common. */
 export interface CallOptions {
   /** Repeats a failed attempt. Default off. */
   retry?: RetryOptions | false;
   /** Starts another attempt beside a slow one, and takes the first good answer. Default off. */
   hedge?: HedgeOptions | false;
-  /** For the whole call, with its waits and retries; for a stream, until its first value. Default off. */
-  deadline?: Duration | false;
+  /** For the whole call, with its waits and retries; for a stream, until its first value. A function of the arguments may give it, and 0 or less has then passed. Default off. */
+  deadline?: Duration | false | ((...args: never[]) => Duration | false | undefined);
+  /** Calls with one `resultKey` that overlap share one call, and its result. Default `false`. */
+  merge?: Flag;
+  /** Gives the last good result of the `resultKey`, if it is no older than this, in place of a failure. Default off. */
+  lastGood?: Duration | LastGoodOptions | false;
 }

@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import { z } from 'zod';
 import * as v from './values.js';
 
 const MOST_BUCKETS = 1000;
@@ -57,7 +57,15 @@ export const withOrderedOpenTimes = <T extends { openFor?: number; maxOpenFor?: 
 const ON_METHOD = "this belongs to one method: give it to @CircuitBreaker('name', { … }) or to execute";
 
 export const breakerSchema = withOrderedOpenTimes(
-  v.fields(breakerFields, { fallback: ON_METHOD, retry: ON_METHOD, hedge: ON_METHOD, deadline: ON_METHOD }),
+  v.fields(breakerFields, {
+    fallback: ON_METHOD,
+    retry: ON_METHOD,
+    hedge: ON_METHOD,
+    deadline: ON_METHOD,
+    merge: ON_METHOD,
+    lastGood: ON_METHOD,
+    resultKey: ON_METHOD,
+  }),
 );
 export const breakerOverrideSchema = withOrderedOpenTimes(v.fields(v.optional(overridable)));
 
@@ -137,3 +145,13 @@ export const hedgeSchema = v.unlessOff(
 );
 
 export type HedgeSettings = NonNullable<z.output<typeof hedgeSchema>>;
+
+const lastGoodFields = v
+  .fields({ for: v.positiveDuration, maxKeys: v.wholeNumber(1).optional() })
+  .transform((given) => ({ for: given.for, maxKeys: given.maxKeys ?? 10_000 }));
+
+export const lastGoodSchema = v.unlessOff(
+  z.preprocess((input) => (typeof input === 'object' ? input : { for: input }), lastGoodFields),
+);
+
+export type LastGoodSettings = NonNullable<z.output<typeof lastGoodSchema>>;

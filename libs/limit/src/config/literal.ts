@@ -1,7 +1,7 @@
 type Fields = Record<string, unknown>;
 
 /** On a decorator's literal, these are called with the protected method's `this`. */
-const UNBOUND = ['fallback', 'key', 'cost'];
+const UNBOUND = ['fallback', 'key', 'cost', 'deadline', 'resultKey'];
 
 const isFunction = (value: unknown): value is (...args: unknown[]) => unknown =>
   typeof value === 'function' && !String(value).startsWith('class ');

@@ -1,48 +1,119 @@
-import type { BreakerSettings } from '../../config/breaker-schema.js';
+import { BulkheadFullException } from '../../exceptions.js';
+import { type Listed, OrderedList } from '../../ordered-list.js';
+import { Wakeup } from '../../time/wakeup.js';
+import type { BreakerCore } from '../breaker-core.js';
+import { AdaptiveCapacity, rankOf } from './adaptive-capacity.js';
+import type { Applicant, Step, Ticket } from './step.js';
 
-/** Counts the calls in flight, and queues those beyond `maxConcurrent` in order of arrival. */
-export class Bulkhead {
+/** The adaptive limit may write off calls that hang, which frees their slots although no call has ended. */
+const LOOK_AGAIN_MS = 250;
+
+interface Waiter extends Listed<Waiter> {
+  readonly rank: number;
+  /** With no slot if a call of a higher rank has taken its place in the queue. */
+  readonly resume: (slot: Ticket | undefined) => void;
+}
+
+/** A queue over a capacity, which is `maxConcurrent` or is found from latency. A fixed slot is the bulkhead itself. */
+export class Bulkhead implements Ticket {
   inFlight = 0;
-  private readonly queue = new Set<() => void>();
+  /** Made by the first call under `maxConcurrent: 'auto'`. */
+  private adaptive: { readonly capacity: AdaptiveCapacity; readonly wakeup: Wakeup } | undefined = undefined;
+  /** By rank, and then in order of arrival. */
+  private readonly queue = new OrderedList<Waiter>();
 
-  constructor(private readonly breaker: { readonly settings: BreakerSettings }) {}
+  constructor(private readonly breaker: Pick<BreakerCore, 'settings' | 'runtime'>) {}
 
   get queued(): number {
     return this.queue.size;
   }
 
-  get canQueue(): boolean {
-    return this.queue.size < this.breaker.settings.maxQueued;
+  /** What `'auto'` has found. `undefined` while there is no such limit. */
+  get adaptiveLimit(): number | undefined {
+    const limit = this.adaptive?.capacity.limit ?? Infinity;
+    return this.breaker.settings.maxConcurrent === 'auto' && limit < Infinity ? limit : undefined;
   }
 
-  get hasRoom(): boolean {
-    const { maxConcurrent } = this.breaker.settings;
-    return typeof maxConcurrent !== 'number' || this.inFlight < maxConcurrent;
+  tryEnter(rank: number): Ticket | undefined {
+    this.fill();
+    const { first } = this.queue;
+    return first && first.rank >= rank ? undefined : this.take(rank);
   }
 
-  tryEnter(): boolean {
-    if (!this.hasRoom) return false;
-    this.inFlight++;
+  /** Gives whether the queue has a place for a call of this rank, if need be that of a lower one. */
+  makeRoom(rank: number): boolean {
+    const { size, last } = this.queue;
+    if (size < this.breaker.settings.maxQueued) return true;
+    if (!last || last.rank >= rank) return false;
+    this.dequeue(last);
+    last.resume(undefined);
     return true;
   }
 
-  /** Calls `onEntered` once a slot is the caller's. Gives the way to leave the queue before that. */
-  enqueue(onEntered: () => void): () => void {
-    this.queue.add(onEntered);
-    return () => this.queue.delete(onEntered);
+  /** Gives the way to leave the queue. */
+  enqueue(rank: number, resume: Waiter['resume']): () => void {
+    const waiter = { at: -rank, rank, resume };
+    this.queue.add(waiter);
+    this.adaptive?.wakeup.within(LOOK_AGAIN_MS);
+    return () => this.dequeue(waiter);
   }
 
   release(): void {
     this.inFlight--;
-    if (this.queue.size > 0) this.fill();
+    this.fill();
   }
 
   /** Hands free slots to the queue. */
   fill(): void {
-    for (const onEntered of this.queue) {
-      if (!this.tryEnter()) return;
-      this.queue.delete(onEntered);
-      onEntered();
+    for (let waiter = this.queue.first; waiter; waiter = this.queue.first) {
+      const slot = this.take(waiter.rank);
+      if (!slot) return this.adaptive?.wakeup.within(LOOK_AGAIN_MS);
+      this.dequeue(waiter);
+      waiter.resume(slot);
     }
   }
+
+  private take(rank: number): Ticket | undefined {
+    const { maxConcurrent } = this.breaker.settings;
+    let slot: Ticket | undefined;
+    if (maxConcurrent === 'auto') slot = (this.adaptive ??= this.adapt()).capacity.take(rank);
+    else if (this.inFlight < maxConcurrent) slot = this as Ticket;
+    if (slot) this.inFlight++;
+    return slot;
+  }
+
+  private adapt(): NonNullable<Bulkhead['adaptive']> {
+    const { clock } = this.breaker.runtime;
+    return { capacity: new AdaptiveCapacity(clock, this), wakeup: new Wakeup(clock, () => this.fill()) };
+  }
+
+  private dequeue(waiter: Waiter): void {
+    this.queue.remove(waiter);
+    if (this.queue.size === 0) this.adaptive?.wakeup.cancel();
+  }
+}
+
+/** Takes a slot of the bulkhead, or queues for one. Only `'auto'` ranks its callers. */
+export const bulkheadStep: Step = (applicant) => {
+  const { breaker, partition, request } = applicant.call;
+  const { bulkhead } = partition;
+  const rank = breaker.settings.maxConcurrent === 'auto' ? rankOf(request, breaker.name) : 0;
+  return bulkhead.tryEnter(rank) ?? (bulkhead.makeRoom(rank) ? queue(applicant, rank) : refusal(breaker));
+};
+
+const refusal = (breaker: BreakerCore): BulkheadFullException =>
+  breaker.refuse(new BulkheadFullException(breaker.name));
+
+async function queue({ call: { breaker, partition }, signal }: Applicant, rank: number): Promise<Ticket> {
+  const { bulkhead } = partition;
+  let slot: Ticket | undefined;
+  breaker.trace('wait', { queued: bulkhead.queued });
+  await breaker.runtime.waits.hold(breaker.name, signal, (resume) =>
+    bulkhead.enqueue(rank, (given) => {
+      slot = given;
+      resume();
+    }),
+  );
+  if (!slot) throw refusal(breaker);
+  return slot;
 }

@@ -1,10 +1,8 @@
 import { CircuitOpenException } from '../../exceptions.js';
 import type { Timer } from '../../time/timer-heap.js';
 import type { Permit } from '../circuit/permit.js';
-import type { Outcome } from '../call/outcome.js';
-import { type CallSetup, timeoutOf } from '../call/work.js';
-import { paceStep } from './pace-step.js';
-import type { Applicant, Step, Ticket } from './step.js';
+import { type CallSetup, type Outcome, timeoutOf } from '../call/work.js';
+import { type Applicant, paceStep, type Step, type Ticket } from './step.js';
 
 /** How long a probe without a timeout holds its slot, and the margin of one that has a timeout. */
 const [UNTIMED_LEASE_MS, LEASE_MARGIN_MS] = [30_000, 1000];
@@ -17,23 +15,13 @@ export const circuitStep: Step = (applicant) => {
   return permit ? ticketFor(applicant, permit) : refusal(call);
 };
 
-export function leaseOf(call: CallSetup): number {
+function leaseOf(call: CallSetup): number {
   const timeoutMs = timeoutOf(call);
   return timeoutMs > 0 ? timeoutMs + LEASE_MARGIN_MS : UNTIMED_LEASE_MS;
 }
 
-export function refusal({ breaker, partition: { circuit } }: CallSetup): CircuitOpenException {
+function refusal({ breaker, partition: { circuit } }: CallSetup): CircuitOpenException {
   return breaker.refuse(new CircuitOpenException(breaker.name, circuit.retryAfterMs(), circuit.lastFailure));
-}
-
-/** Hands a permit back to the circuit, with no outcome if it was not used. */
-export function recordOutcome(call: CallSetup, permit: Permit, outcome: Outcome | undefined): void {
-  const { circuit } = call.partition;
-  if (!outcome) return circuit.record(permit, 'ignored', false, 0);
-  const { verdict, result, at, durationMs = 0 } = outcome;
-  const { slowCall } = call.breaker.settings;
-  const failure = verdict.counts === 'failure' ? result : undefined;
-  circuit.record(permit, verdict.counts, slowCall > 0 && durationMs > slowCall, at, failure);
 }
 
 async function ticketLater(applicant: Applicant, answer: Promise<Permit | undefined>): Promise<Ticket> {
@@ -57,7 +45,12 @@ class CircuitTicket implements Ticket {
   }
 
   record(outcome: Outcome | undefined): void {
-    recordOutcome(this.call, this.permit, outcome);
+    const { circuit } = this.call.partition;
+    if (!outcome) return circuit.record(this.permit, 'ignored', false, 0);
+    const { verdict, result, at, durationMs = 0 } = outcome;
+    const { slowCall } = this.call.breaker.settings;
+    const failure = verdict.counts === 'failure' ? result : undefined;
+    circuit.record(this.permit, verdict.counts, slowCall > 0 && durationMs > slowCall, at, failure);
   }
 }
 

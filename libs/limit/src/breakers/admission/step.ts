@@ -1,6 +1,5 @@
 import type { LimitException } from '../../exceptions.js';
-import type { Outcome } from '../call/outcome.js';
-import type { CallSetup } from '../call/work.js';
+import type { CallSetup, Outcome, ReleaseSlots } from '../call/work.js';
 
 /** An attempt that asks to start. */
 export interface Applicant {
@@ -19,7 +18,7 @@ export interface Ticket {
   readonly isProbe?: boolean;
   /** Asked after each wait. A ticket that is no longer good is handed back, and its step is taken again. */
   confirm?(): boolean;
-  /** A stream has given its first value, or a handler its first byte. */
+  /** A stream has given its first value. */
   onFirstValue?(): void;
   /** Learns how the attempt counts. A stream may run on. `undefined` if the attempt never had the use of it. */
   record?(outcome: Outcome | undefined): void;
@@ -31,4 +30,11 @@ export interface Ticket {
 export type Step = (applicant: Applicant) => Ticket | Promise<Ticket> | LimitException;
 
 /** The ticket of a step that has nothing to get back. */
-export const FREE: Ticket = {};
+const FREE: Ticket = {};
+const ticketFor = (release: ReleaseSlots): Ticket => (release ? { release } : FREE);
+
+/** Charges the attempt to the limits of its method's `@Pace` decorators, and holds the slots that they give. */
+export const paceStep: Step = (applicant) => {
+  const answer = applicant.call.work.pace?.(applicant);
+  return answer instanceof Promise ? answer.then(ticketFor) : ticketFor(answer);
+};

@@ -1,65 +1,73 @@
 import { CallTimeoutException } from '../../exceptions.js';
+import type { MaybePromise } from '../../maybe-async.js';
 import type { Timer } from '../../time/timer-heap.js';
-import { Admission, type Candidate } from '../admission/admission.js';
-import { AttemptSignal } from './attempt-signal.js';
+import { type Candidate, Tickets } from '../admission/tickets.js';
 import { isTimeout, judgeError, judgeRefusal, judgeValue } from '../failures/judge.js';
-import { IGNORED, Outcome, SUCCESS, TIMEOUT, type Verdict } from './outcome.js';
-import { type RetryPlan, waitForRetry } from '../retry/retry.js';
-import { type CallSetup, type RunningAttempt, timeoutOf } from './work.js';
+import { cancelBody, isResponse } from '../failures/responses.js';
+import { isImpatience } from '../failures/silence.js';
+import { EXCUSED, IGNORED, SUCCESS, TIMEOUT, uncounted, type Verdict } from '../failures/verdict.js';
+import { type RetrySchedule, waitForRetry } from '../retry/retry.js';
+import { buffered, needsBuffering } from '../wrappers/results.js';
+import { AttemptSignal } from './attempt-signal.js';
+import { type CallSetup, deadlineOf, type Outcome, type RunningAttempt, timeoutOf } from './work.js';
+
+/** The result of a retry whose work, by the time that it was due, could not run again. */
+export const UNREPEATABLE = new DOMException('The work cannot be repeated', 'AbortError');
+/** A dependency that was told the caller's deadline reports it about this much earlier, at most. */
+const ECHO_MS = 5;
 
 /** The call that an attempt belongs to. */
-export interface AttemptOwner extends CallSetup {
-  /** Whether something other than a timeout may end an attempt before its work does. */
-  readonly canInterrupt: boolean;
-  /** Whether the deadline has passed. Its timer fires later than that, as answers are read first. */
-  readonly isOverdue: boolean;
+export interface AttemptOwner {
+  readonly call: CallSetup;
   /** Runs the work, and tells the attempt how it goes. */
   onStart(attempt: Attempt): void;
   /** After a value the attempt goes on until the owner ends it. After an error it has ended. */
   onOutcome(attempt: Attempt, outcome: Outcome): void;
 }
 
-/** The subscription of an attempt that gives a stream. */
+/** The subscription of an attempt whose work is an Observable. */
 export interface Feed {
   /** Lets its values through to the caller. */
-  open(): void;
+  open?(verdict: Verdict): void;
   close(reason: unknown): void;
 }
 
-/** Times an attempt to its first value. */
-class Stopwatch {
-  private stoppedAt: number | undefined = undefined;
-
-  constructor(
-    readonly startedAt: number,
-    readonly weight: number,
-  ) {}
-
-  /** Gives the milliseconds until it was first stopped. */
-  stop(now: number): number {
-    return (this.stoppedAt ??= now) - this.startedAt;
-  }
-}
-
-/** One try of a call, from its admission to its end. It is counted exactly once. */
+/** One try of a call, from its first ticket to its end. It is counted exactly once. */
 export class Attempt implements RunningAttempt, Candidate {
+  private readonly call: CallSetup;
   /** A stream is `counted` before its end if its first value already decides how it counts. */
   private phase: 'waiting' | 'running' | 'answered' | 'counted' | 'ended' = 'waiting';
-  private readonly admission: Admission;
-  private stopwatch: Stopwatch | undefined = undefined;
+  private readonly tickets: Tickets;
+  private startedAt: number | undefined = undefined;
+  /** Until the first value. */
+  private durationMs: number | undefined = undefined;
   private timeout: Timer | undefined = undefined;
   private ownSignal: AttemptSignal | undefined = undefined;
   private feed: Feed | undefined = undefined;
+  /** The work's value, until the caller has it. */
+  private held: { value: unknown } | undefined = undefined;
+  /** Gives the error, if any, of the work that goes on after its result. */
+  private rest: Promise<unknown> | undefined = undefined;
 
   constructor(
-    private readonly call: AttemptOwner,
+    private readonly owner: AttemptOwner,
     readonly number: number,
   ) {
-    this.admission = new Admission(call, this);
+    this.call = owner.call;
+    this.tickets = new Tickets(this.call, this);
   }
 
   get signal(): AbortSignal {
-    return (this.ownSignal ??= new AttemptSignal()).joinedWith(this.call.work.signal);
+    return (this.ownSignal ??= new AttemptSignal()).joinedWith(this.call);
+  }
+
+  get remainingMs(): number {
+    const dueAt = Math.min(this.timeout?.dueAt ?? Infinity, deadlineOf(this.call));
+    return Math.max(0, dueAt - this.call.breaker.runtime.clock.now());
+  }
+
+  get hasWaited(): boolean {
+    return this.tickets.waitsFor !== undefined;
   }
 
   get isWaiting(): boolean {
@@ -70,35 +78,36 @@ export class Attempt implements RunningAttempt, Candidate {
     return this.phase === 'ended';
   }
 
-  get isOverdue(): boolean {
-    return this.call.isOverdue;
-  }
-
   get isProbe(): boolean {
-    return this.admission.isProbe;
+    return this.tickets.isProbe;
   }
 
-  /** Asks for admission: a retry when it is due, and any other attempt at once. */
-  begin(retry?: RetryPlan): void {
-    const { admission } = this;
-    if (retry?.delayMs) admission.proceedAfter(waitForRetry(this.call, retry, admission.signal));
-    else admission.proceed();
+  extend(): (error?: unknown) => void {
+    let end!: (error?: unknown) => void;
+    this.rest = new Promise((resolve) => (end = resolve));
+    return end;
+  }
+
+  /** Asks for its tickets: a retry when it is due, and any other attempt at once. */
+  begin(retry?: RetrySchedule): void {
+    const { tickets } = this;
+    if (retry?.delayMs) tickets.collectAfter(waitForRetry(this.call, retry, tickets.signal));
+    else tickets.collect();
   }
 
   onAdmitted(): void {
     const { call } = this;
     const { breaker } = call;
-    const { clock } = breaker.runtime;
+    if (this.number > 1 && call.work.canRepeat?.(false) === false)
+      return this.conclude(EXCUSED, UNREPEATABLE);
+    const now = (this.startedAt = breaker.runtime.clock.now());
     const timeoutMs = timeoutOf(call);
-    const weight = breaker.weighDuration(timeoutMs > 0 || call.canInterrupt);
-    const now = weight > 0 ? clock.now() : undefined;
     this.phase = 'running';
     breaker.inFlight++;
     if (this.number === 1) breaker.retryBudget.earn(now);
-    if (now !== undefined) this.stopwatch = new Stopwatch(now, weight);
-    if (timeoutMs > 0) this.setTimeout(now! + timeoutMs);
+    if (timeoutMs > 0) this.setTimeout(now + timeoutMs);
     try {
-      call.onStart(this);
+      this.owner.onStart(this);
     } catch (error) {
       this.fail(error);
     }
@@ -110,23 +119,14 @@ export class Attempt implements RunningAttempt, Candidate {
 
   /** Takes the work's value, or the first of a stream. */
   answer(value: unknown): void {
-    if (!this.hasEnded) this.conclude(judgeValue(this.call, value), value);
+    if (this.hasEnded) return this.discard(value);
+    this.held = { value };
+    if (needsBuffering(this.call, value)) this.answerWhenRead(value);
+    else this.conclude(judgeValue(this.call, value), value);
   }
 
   fail(error: unknown): void {
     if (!this.hasEnded) this.conclude(judgeError(this.call, error), error);
-  }
-
-  /** The work has begun to answer its client, which is as good as a stream's first value. */
-  respond(isGood: boolean): void {
-    if (this.phase === 'running') this.markAnswered(this.outcome(isGood ? SUCCESS : IGNORED, undefined));
-  }
-
-  /** Like a stream that is left after a value, it is a success, though its work will now fail to write. */
-  onClientLeft(): void {
-    if (this.phase !== 'answered') return;
-    this.phase = 'counted';
-    this.count(this.outcome(SUCCESS, undefined));
   }
 
   attach(feed: Feed): void {
@@ -134,80 +134,125 @@ export class Attempt implements RunningAttempt, Candidate {
     else this.feed = feed;
   }
 
-  openFeed(): void {
-    this.feed?.open();
+  /** Its value is the caller's from now on. */
+  handOver(): void {
+    this.held = undefined;
+  }
+
+  openFeed(verdict: Verdict): void {
+    this.feed?.open?.(verdict);
+  }
+
+  /** The caller has had its result. */
+  complete(outcome = this.outcome(SUCCESS, undefined)): void {
+    if (!this.rest) return this.end(outcome);
+    if (this.phase === 'running') this.markAnswered(outcome);
+    void this.rest.then((error) => (error === undefined ? this.end() : this.fail(error)));
   }
 
   /** Gives the attempt up, and tells its work to stop. */
-  abandon(reason: unknown): void {
-    if (this.hasEnded) return;
+  abandon(reason: unknown, isStrangers = false): void {
+    if (this.hasEnded) return this.held && this.stopWork(reason);
+    const { phase } = this;
+    const isHang = phase === 'running' && isTimeout(reason) && this.showsHang(isStrangers);
     // If it had answered by then, the dependency did its part.
-    const verdict = this.isWaiting ? IGNORED : this.phase === 'running' ? this.blame(reason) : SUCCESS;
+    const verdict = phase === 'answered' ? SUCCESS : isHang ? TIMEOUT : IGNORED;
     this.end(this.outcome(verdict, reason), true);
   }
 
   /** Ends the attempt, by default as a success. */
-  end(outcome = this.outcome(SUCCESS, undefined), abortsWork = false): void {
+  end(outcome = this.outcome(SUCCESS, undefined), stopsWork = false): void {
     const { phase } = this;
     if (phase === 'ended') return;
     this.phase = 'ended';
     const { breaker } = this.call;
     breaker.runtime.clock.clearTimer(this.timeout);
     if (phase !== 'waiting') breaker.inFlight--;
-    this.admission.release();
+    this.tickets.release();
     if (phase !== 'counted') this.count(outcome);
-    if (abortsWork) (this.ownSignal ??= new AttemptSignal()).abort(outcome.result);
-    this.feed?.close(abortsWork ? outcome.result : undefined);
+    if (stopsWork) this.stopWork(outcome.result);
+    this.feed?.close(stopsWork ? outcome.result : undefined);
   }
 
-  /** Someone else's timeout counts, unless it was so short that a healthy dependency would have missed it too. */
-  private blame(reason: unknown): Verdict {
-    if (!this.stopwatch || !isTimeout(reason)) return IGNORED;
-    const { runtime, latency } = this.call.breaker;
-    const ranMs = runtime.clock.now() - this.stopwatch.startedAt;
-    return ranMs < (latency.successes.median ?? 0) ? IGNORED : TIMEOUT;
+  private stopWork(reason: unknown): void {
+    const { held } = this;
+    this.held = undefined;
+    (this.ownSignal ??= new AttemptSignal()).abort(reason);
+    if (held) this.discard(held.value);
   }
 
-  private setTimeout(dueAt: number): void {
-    const { breaker } = this.call;
-    this.timeout = breaker.runtime.clock.setTimeLimit(dueAt, () =>
-      this.conclude(TIMEOUT, new CallTimeoutException(breaker.name)),
+  private discard(value: unknown): void {
+    if (isResponse(value)) cancelBody(value);
+    this.call.work.discard?.(value);
+  }
+
+  private answerWhenRead(response: Response): void {
+    buffered(response).then(
+      (copy) => this.answer(copy),
+      (error) => this.fail(error),
     );
   }
 
+  private showsHang(isStrangers: boolean): boolean {
+    return this.call.partition.silence.showsHang(this.startedAt!, isStrangers);
+  }
+
+  private setTimeout(dueAt: number): void {
+    const { breaker, work } = this.call;
+    this.timeout = breaker.runtime.clock.setTimeLimit(dueAt, () => {
+      const error = new CallTimeoutException(breaker.name);
+      const outcome = this.outcome(work.verdictOn?.(error) ?? TIMEOUT, error);
+      this.end(outcome, true);
+      this.owner.onOutcome(this, outcome);
+    });
+  }
+
   /** The timeout runs on while an async rule judges, as such a rule may be reading the body. */
-  private conclude(verdict: Verdict | Promise<Verdict>, result: unknown): void {
+  private conclude(verdict: MaybePromise<Verdict>, result: unknown): void {
     if (verdict instanceof Promise) return this.concludeLater(verdict, result);
-    const outcome = this.outcome(verdict, result);
-    if (verdict.gives !== 'value') this.end(outcome, verdict === TIMEOUT);
+    const isExcused = verdict.counts === 'failure' && this.isCutShort(result);
+    const outcome = this.outcome(isExcused ? uncounted(verdict) : verdict, result);
+    if (verdict.gives !== 'value') this.end(outcome);
     // The owner ends a promise's success at once. Any other value leaves the attempt running for now.
     else if (this.feed || verdict !== SUCCESS) this.markAnswered(outcome);
-    this.call.onOutcome(this, outcome);
+    this.owner.onOutcome(this, outcome);
   }
 
   private concludeLater(verdict: Promise<Verdict>, result: unknown): void {
     void verdict.then((known) => this.hasEnded || this.conclude(known, result));
   }
 
+  /** Whether a failure is only a caller's deadline, which a call within the work or the dependency itself has met. */
+  private isCutShort(failure: unknown): boolean {
+    const { call } = this;
+    if (this.phase !== 'running') return false;
+    const isDue = deadlineOf(call) - call.breaker.runtime.clock.now() < ECHO_MS;
+    const isStrangers = isDue && call.request?.deadline.isStrangers === true;
+    return (isDue || isImpatience(failure)) && !this.showsHang(isStrangers);
+  }
+
   private markAnswered(outcome: Outcome): void {
-    if (this.hasEnded || this.phase === 'counted') return;
+    if (this.phase !== 'running') return;
+    const { verdict, at } = outcome;
     this.call.breaker.runtime.clock.clearTimer(this.timeout);
-    this.admission.onFirstValue();
-    const { counts } = outcome.verdict;
+    this.tickets.onFirstValue();
+    if (verdict === SUCCESS) this.call.partition.silence.onAnswer(at);
     // A stream may never end, so its first value settles a probe.
-    const isDecided = counts === 'failure' || (counts === 'success' && this.isProbe);
+    const isDecided = verdict !== SUCCESS || this.isProbe;
     this.phase = isDecided ? 'counted' : 'answered';
     if (isDecided) this.count(outcome);
   }
 
   private count(outcome: Outcome): void {
-    this.admission.record(outcome);
-    this.call.breaker.count(this.call.partition, outcome);
+    const { breaker, partition } = this.call;
+    if (outcome.verdict === SUCCESS) partition.silence.onAnswer(this.startedAt! + outcome.durationMs!);
+    this.tickets.record(outcome);
+    breaker.count(partition, outcome);
   }
 
   private outcome(verdict: Verdict, result: unknown): Outcome {
-    const { stopwatch } = this;
-    const now = this.call.breaker.runtime.clock.now();
-    return new Outcome(verdict, result, now, stopwatch?.stop(now), stopwatch?.weight ?? 0);
+    const at = this.call.breaker.runtime.clock.now();
+    if (this.startedAt !== undefined) this.durationMs ??= at - this.startedAt;
+    return { verdict, result, at, durationMs: this.durationMs };
   }
 }

@@ -9,15 +9,11 @@ import {
   Subject,
   Subscription,
 } from 'rxjs';
-import type { BreakerCore } from '../breaker-core.js';
-import type { Partition } from '../circuit/partition.js';
-import { StreamCall } from './stream-call.js';
-import type { CallPolicy, Work } from './work.js';
 
 const isAsyncIterable = (value: unknown): value is AsyncIterable<unknown> =>
   typeof (value as Partial<AsyncIterable<unknown>> | undefined)?.[Symbol.asyncIterator] === 'function';
 
-/** A protected async generator: a `StreamCall` whose source gives a value only when the consumer asks for one. */
+/** A protected async generator: a protected Observable whose source gives a value only when the consumer asks for one. */
 export class IteratorCall {
   /** Each `next()` after the first, with its argument. */
   private readonly demand = new Subject<unknown>();
@@ -29,10 +25,8 @@ export class IteratorCall {
   private cleanUp: Promise<unknown> | undefined;
 
   constructor(
-    private readonly breaker: BreakerCore,
-    private readonly policy: CallPolicy,
-    /** Asked at the first `next()`, as a generator does nothing before that. */
-    private readonly prepare: () => [Partition, Work],
+    /** Protects the work, given the way to make a stream of it. Subscribed to at the first `next()`. */
+    private readonly observe: (streamOf: (source: unknown) => Observable<unknown>) => Observable<unknown>,
   ) {}
 
   iterate(): AsyncGenerator<unknown, unknown, unknown> {
@@ -65,17 +59,7 @@ export class IteratorCall {
 
   private subscribe(): void {
     if (this.subscription.closed) return;
-    const [partition, work] = this.prepare();
-    const streaming: Work = {
-      run: (attempt) => this.streamOf(work.run(attempt)),
-      signal: work.signal,
-      fallback: work.fallback && ((error) => this.streamOf(work.fallback!(error))),
-      pace: work.pace?.bind(work),
-      watchResponse: work.watchResponse,
-    };
-    const stream = new Observable((subscriber) =>
-      new StreamCall(this.breaker, partition, this.policy, streaming, subscriber).subscribe(),
-    );
+    const stream = this.observe((source) => this.streamOf(source));
     this.subscription.add(stream.pipe(materialize()).subscribe((notification) => this.receive(notification)));
   }
 

@@ -1,44 +1,28 @@
+import { isObservable, type Observable } from 'rxjs';
 import type { Attempt } from './attempt.js';
 import { Call } from './call.js';
-import type { Outcome } from './outcome.js';
+import { unsubscribeFor } from './streams.js';
 
-/** A protected call that gives a promise. */
+/** A protected call that gives one value. */
 export class PromiseCall extends Call {
-  private resolve!: (value: unknown) => void;
-  private fail!: (error: unknown) => void;
-  private readonly answer = new Promise((resolve, reject) => {
-    this.resolve = resolve;
-    this.fail = reject;
-  });
-
-  start(): Promise<unknown> {
-    this.begin();
-    return this.answer;
-  }
-
-  /** Goes on from a first attempt that was made directly, and did not succeed. */
-  startAfter(outcome: Outcome): Promise<unknown> {
-    this.beginAfter(outcome);
-    return this.answer;
-  }
-
   protected perform(attempt: Attempt): void {
-    Promise.resolve(this.work.run(attempt)).then(
-      (value) => attempt.answer(value),
+    const { work, policy } = this.call;
+    Promise.resolve(work.run(attempt)).then(
+      (value) =>
+        policy.kind === 'last-value' && isObservable(value) ? read(value, attempt) : attempt.answer(value),
       (error) => attempt.fail(error),
     );
   }
+}
 
-  protected deliver(_attempt: Attempt, outcome: Outcome): void {
-    this.complete(outcome);
-    this.resolve(outcome.result);
-  }
-
-  protected async deliverFallback(answer: unknown): Promise<void> {
-    this.resolve(await answer);
-  }
-
-  protected reject(error: unknown): void {
-    this.fail(error);
-  }
+/** Answers with the last value, as Nest does for a handler. */
+function read(source: Observable<unknown>, attempt: Attempt): void {
+  if (attempt.hasEnded) return;
+  let last: unknown;
+  const subscription = source.subscribe({
+    next: (value) => (last = value),
+    complete: () => attempt.answer(last),
+    error: (error) => attempt.fail(error),
+  });
+  attempt.attach({ close: (reason) => unsubscribeFor(reason, () => subscription.unsubscribe()) });
 }

@@ -15,7 +15,7 @@ import {
   toArray,
 } from 'rxjs';
 import { breakerRig, DOWN, dueForProbe, settled } from '../../../../../test/breakers/rig.js';
-import { StreamCall } from './stream-call.js';
+import { protect as protectWork } from './protect.js';
 import { type CallPolicy, policyOf, type Work } from './work.js';
 
 const RETRY = { attempts: 3, delay: 0, maxDelay: 0 };
@@ -24,10 +24,8 @@ const RETRY = { attempts: 3, delay: 0, maxDelay: 0 };
 function protect({ core }, source, { retry, fallback, signal }: Partial<CallPolicy & Work> = {}) {
   const signals: AbortSignal[] = [];
   const run = (attempt) => (signals.push(attempt.signal), source);
-  const policy = policyOf({ retry, defaultTimeoutMs: 100 });
-  const stream = new Observable((subscriber) =>
-    new StreamCall(core, core.circuits.own, policy, { run, signal, fallback }, subscriber).subscribe(),
-  );
+  const policy = policyOf({ kind: 'observable', retry, defaultTimeoutMs: 100 });
+  const stream = protectWork(core, policy, { run, signal, fallback }) as Observable<unknown>;
   return { stream, signals, all: () => lastValueFrom(stream.pipe(toArray())) };
 }
 

@@ -1,72 +1,27 @@
-import {
-  from,
-  isObservable,
-  materialize,
-  Observable,
-  type ObservableNotification,
-  type Subscriber,
-  takeUntil,
-} from 'rxjs';
+import { materialize, Observable, type ObservableNotification, takeUntil } from 'rxjs';
+import { SUCCESS, type Verdict } from '../failures/verdict.js';
 import type { Attempt } from './attempt.js';
-import type { BreakerCore } from '../breaker-core.js';
 import { Call } from './call.js';
-import { isTimeout, NO_VALUE } from '../failures/judge.js';
-import type { Partition } from '../circuit/partition.js';
-import type { CallPolicy, Work } from './work.js';
+import { unsubscribeFor } from './streams.js';
+import { BEGUN, type Outcome } from './work.js';
 
-/** Every subscription ends by unsubscribing, so the reason is made once. */
-const UNSUBSCRIBED = new DOMException('The subscriber has unsubscribed', 'AbortError');
-
-/** Unsubscribing carries no reason. While one call unsubscribes, this tells the calls within it why. */
-let reasonToUnsubscribe: unknown;
-
-function unsubscribeFor(reason: unknown, unsubscribe: () => void): void {
-  const outer = reasonToUnsubscribe;
-  reasonToUnsubscribe = reason;
-  try {
-    unsubscribe();
-  } finally {
-    reasonToUnsubscribe = outer;
-  }
-}
-
-const streamOf = (source: unknown): Observable<unknown> =>
-  isObservable(source) ? source : from(Promise.resolve(source));
-
-/** One subscription to a protected Observable. The attempt whose first value is accepted feeds the subscriber. */
+/** One subscription to a protected Observable. The attempt whose first value is accepted feeds the receiver. */
 export class StreamCall extends Call {
-  private valuesTaken = 0;
-  private isHandingOver = false;
+  private valuesGiven = 0;
+  private isGiving = false;
 
-  constructor(
-    breaker: BreakerCore,
-    partition: Partition,
-    policy: CallPolicy,
-    work: Work,
-    private readonly subscriber: Subscriber<unknown>,
-  ) {
-    super(breaker, partition, policy, work);
-  }
-
-  override get canInterrupt(): boolean {
-    return true;
-  }
-
-  subscribe(): void {
-    this.subscriber.add(() => {
-      // `firstValueFrom` is a promise's caller: it may yet read the body of its value, so nothing is aborted.
-      if (this.isHandingOver && this.valuesTaken === 1) this.complete();
-      else this.abandon(isTimeout(reasonToUnsubscribe) ? reasonToUnsubscribe : UNSUBSCRIBED);
-    });
-    if (!this.subscriber.closed) this.begin();
+  override leave(reason: unknown, isStrangers?: boolean): void {
+    // `firstValueFrom` is a promise's caller: it may yet read the body of its value, so nothing is aborted.
+    if (this.isGiving && this.valuesGiven === 1) this.complete();
+    else super.leave(reason, isStrangers);
   }
 
   protected perform(attempt: Attempt): void {
-    const source = streamOf(this.work.run(attempt));
+    const source = this.call.streamOf!(this.call.work.run(attempt));
     /** What the source gives until its first value has been judged and accepted. */
     let held: ObservableNotification<unknown>[] | undefined = [];
-    const open = (): void => {
-      for (const notification of held!) this.forward(attempt, notification);
+    const open = (verdict: Verdict): void => {
+      for (const notification of held!) this.forward(attempt, notification, verdict);
       held = undefined;
     };
     // Unlike a kept subscription, this also stops a source that is still emitting from within `subscribe`.
@@ -74,42 +29,27 @@ export class StreamCall extends Call {
       attempt.attach({ open, close: (reason) => unsubscribeFor(reason, () => observer.next()) }),
     );
     source.pipe(materialize(), takeUntil(ended)).subscribe((notification) => {
-      if (!held) return this.forward(attempt, notification);
+      if (!held) return this.forward(attempt, notification, SUCCESS);
       if (held.push(notification) > 1) return;
       if (notification.kind === 'E') attempt.fail(notification.error);
-      else attempt.answer(notification.kind === 'N' ? notification.value : NO_VALUE);
+      else attempt.answer(notification.kind === 'N' ? notification.value : BEGUN);
     });
   }
 
-  protected deliver(attempt: Attempt): void {
-    attempt.openFeed();
+  protected override deliver(attempt: Attempt, { verdict }: Outcome): void {
+    attempt.openFeed(verdict);
   }
 
-  protected deliverFallback(answer: unknown): Promise<void> {
-    return new Promise((resolve) => {
-      this.subscriber.add(() => resolve());
-      streamOf(answer).subscribe(this.subscriber);
-    });
-  }
-
-  protected reject(error: unknown): void {
-    this.subscriber.error(error);
-  }
-
-  private forward(attempt: Attempt, notification: ObservableNotification<unknown>): void {
-    if (attempt.hasEnded) return;
-    if (notification.kind === 'N') this.handOver(notification.value);
-    else if (notification.kind === 'E') attempt.fail(notification.error);
-    else {
+  private forward(attempt: Attempt, notification: ObservableNotification<unknown>, verdict: Verdict): void {
+    if (attempt.hasEnded || this.isOver) return;
+    if (notification.kind === 'E') return attempt.fail(notification.error);
+    if (notification.kind === 'C') {
       this.complete();
-      this.subscriber.complete();
+      return this.receiver.complete();
     }
-  }
-
-  private handOver(value: unknown): void {
-    this.valuesTaken++;
-    this.isHandingOver = true;
-    this.subscriber.next(value);
-    this.isHandingOver = false;
+    this.valuesGiven++;
+    this.isGiving = true;
+    this.receiver.next(notification.value, verdict);
+    this.isGiving = false;
   }
 }

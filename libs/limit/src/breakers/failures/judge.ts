@@ -1,38 +1,46 @@
+import { DEFAULT_TIMEOUT_MS } from '../../config/breaker-schema.js';
 import { CallTimeoutException, ShuttingDownException } from '../../exceptions.js';
 import { show } from '../../log.js';
-import { isRefusal, refusalWithin } from './failures.js';
+import { after, isThenable, type MaybePromise } from '../../maybe-async.js';
+import { BEGUN, type CallSetup, timeoutOf } from '../call/work.js';
+import { isDependencyFault, isHandlerFault, isRefusal, refusalWithin } from './failures.js';
+import { isOwnFault } from './own-faults.js';
+import { isFailedResponse } from './responses.js';
 import {
+  EXCUSED,
   FAILED_VALUE,
   FAILURE,
   IGNORED,
   REFUSED,
-  REFUSED_WITHIN,
   SHUT_OUT,
   SUCCESS,
   type Verdict,
-} from '../call/outcome.js';
-import type { CallSetup } from '../call/work.js';
-
-/** Stands for the first value of a stream that ends without one. */
-export const NO_VALUE = Symbol('no value');
+} from './verdict.js';
 
 /** Whether an abort's reason is a breaker's timeout or deadline, or that of `AbortSignal.timeout()`. */
 export const isTimeout = (reason: unknown): boolean =>
   reason instanceof CallTimeoutException || (reason as Error | undefined)?.name === 'TimeoutError';
 
-export function judgeValue(call: CallSetup, value: unknown): Verdict | Promise<Verdict> {
+const ofValue = (hasFailed: boolean): Verdict => (hasFailed ? FAILED_VALUE : SUCCESS);
+const ofError = (isFailure: boolean): Verdict => (isFailure ? FAILURE : IGNORED);
+
+export function judgeValue(call: CallSetup, value: unknown): MaybePromise<Verdict> {
   const rule = call.policy.isFailureResult ?? call.breaker.settings.isFailureResult;
-  if (!rule || value === NO_VALUE) return SUCCESS;
-  return ask(call, 'isFailureResult', rule, value, FAILED_VALUE, SUCCESS);
+  if (!rule || value === BEGUN) return ofValue(isFailedResponse(value));
+  return after(ask(call, 'isFailureResult', rule, value), ofValue);
 }
 
-export function judgeError(call: CallSetup, error: unknown): Verdict | Promise<Verdict> {
-  const { policy, breaker } = call;
+export function judgeError(call: CallSetup, error: unknown): MaybePromise<Verdict> {
+  const { policy, breaker, work } = call;
+  const known = work.verdictOn?.(error);
+  if (known) return known;
   const ownRule = policy.isFailure ?? breaker.settings.isFailure;
   // Looking into an error is one of the default rules, which `isFailure` replaces.
   const refusal = ownRule ? error : refusalWithin(error);
-  if (isRefusal(refusal)) return refusal instanceof ShuttingDownException ? IGNORED : REFUSED_WITHIN;
-  return ask(call, 'isFailure', ownRule ?? policy.defaultIsFailure, error, FAILURE, IGNORED);
+  if (isRefusal(refusal)) return refusal instanceof ShuttingDownException ? IGNORED : EXCUSED;
+  const rule = ownRule ?? (policy.isHandler ? isHandlerFault : isDependencyFault);
+  const verdict = after(ask(call, 'isFailure', rule, error), ofError);
+  return verdict === FAILURE && rule === isHandlerFault && isOwnFault(error) ? EXCUSED : verdict;
 }
 
 /** For the error that kept an attempt from starting, which may also be that of a bad key or cost. */
@@ -41,24 +49,32 @@ export function judgeRefusal(error: unknown): Verdict {
   return isRefusal(error) ? REFUSED : IGNORED;
 }
 
-/** Asks a user's rule, which may be async. One that throws has said yes. */
-function ask(
-  { breaker }: CallSetup,
-  name: string,
+/** Asks a user's rule, which may be async. If it throws or outlasts a timeout, the failure stands, with no retry. */
+export function ask(
+  call: CallSetup,
+  name: 'isFailure' | 'isFailureResult' | 'retry.onlyIf',
   rule: (result: unknown) => unknown,
   result: unknown,
-  yes: Verdict,
-  no: Verdict,
-): Verdict | Promise<Verdict> {
-  const choose = (answer: unknown): Verdict => (answer ? yes : no);
-  const warn = (): Verdict => {
-    breaker.runtime.warnings.once(`The ${name} of ${show(breaker.name)} threw; such calls are failures`);
-    return yes;
-  };
+): MaybePromise<boolean> {
+  const { runtime } = call.breaker;
+  const { clock } = runtime;
+  function assume(trouble: string): boolean {
+    const isFailure = name !== 'retry.onlyIf';
+    const outcome = isFailure ? 'are failures' : 'are not retried';
+    runtime.warnings.once(`The ${name} of ${show(call.breaker.name)} ${trouble}; such calls ${outcome}`);
+    return isFailure;
+  }
   try {
-    const answer = rule(result) as Partial<PromiseLike<unknown>> | undefined;
-    return typeof answer?.then === 'function' ? Promise.resolve(answer).then(choose, warn) : choose(answer);
+    const answer = rule(result);
+    if (!isThenable(answer)) return Boolean(answer);
+    return new Promise((resolve) => {
+      const dueAt = clock.now() + (timeoutOf(call) || DEFAULT_TIMEOUT_MS);
+      const timer = clock.setTimeLimit(dueAt, () => resolve(assume('did not answer in time')));
+      void Promise.resolve(answer)
+        .then(Boolean, () => assume('threw'))
+        .then((known) => (clock.clearTimer(timer), resolve(known)));
+    });
   } catch {
-    return warn();
+    return assume('threw');
   }
 }

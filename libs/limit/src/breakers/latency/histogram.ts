@@ -33,16 +33,16 @@ export class Histogram {
     });
   }
 
-  add(durationMs: number, calls: number): void {
+  add(durationMs: number): void {
     const ms = Math.max(durationMs, SHORTEST_MS);
     if (ms < this.shortestMs) this.shortestMs = ms;
     if (ms > this.longestMs) this.longestMs = ms;
     const bin = Math.floor(Math.log(ms / SHORTEST_MS) * BINS_PER_E);
     if (bin < this.firstBin || bin >= this.firstBin + this.counts.length) this.widenTo(bin);
     const index = bin - this.firstBin;
-    if (this.counts[index] + calls > LARGEST_COUNT) this.halve();
+    if (this.counts[index] === LARGEST_COUNT) this.halve();
     // Rounding at random keeps a fraction of a count right on average.
-    this.counts[index] += this.scale === 1 ? calls : Math.floor(calls / this.scale + Math.random());
+    if (this.scale === 1 || Math.random() * this.scale < 1) this.counts[index]++;
   }
 
   private widenTo(bin: number): void {

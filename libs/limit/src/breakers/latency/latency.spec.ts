@@ -61,37 +61,6 @@ describe('the percentiles', () => {
   });
 });
 
-describe('sampling', () => {
-  /** Gives how many of the calls were timed. */
-  function run(latency: Latency, now: number, durations: number[]) {
-    let timed = 0;
-    for (const ms of durations) {
-      const weight = latency.sample();
-      if (weight === 0) continue;
-      latency.record(now, ms, SETTINGS, true, weight);
-      timed++;
-    }
-    return timed;
-  }
-
-  it('times every call until they are plentiful, and again soon after', () => {
-    const latency = new Latency();
-    expect(run(latency, 0, Array(20_000).fill(1))).toBe(20_000);
-    expect(run(latency, 0, Array(200_000).fill(1))).toBeLessThan(50_000);
-    expect(run(latency, 10_000, Array(1000).fill(1))).toBeGreaterThan(900);
-  });
-
-  it('favours neither the early calls nor those of a rhythm', () => {
-    const latency = new Latency();
-    const durations = Array.from({ length: 200_000 }, (_, index) => {
-      if (index % 32 === 0) return 900;
-      return index < 80_000 ? 10 : 50;
-    });
-    run(latency, 0, durations);
-    expectWithinOnePercent(latency, 0, durations);
-  });
-});
-
 describe('the recent successes', () => {
   it('are unknown at first, leave failures out, and outlast the window', () => {
     const latency = new Latency();

@@ -4,17 +4,12 @@ import { Histogram } from './histogram.js';
 
 type LatencySettings = Pick<BreakerSettings, 'latencyWindow' | 'latencyBuckets'>;
 
-/** A bucket's first 20,000 calls are all timed, one in two of the next 20,000, then one in three, and so on. */
-const CALLS_PER_STEP = 20_000;
-/** Only a timed call shows that a flood is over, so this is also about how many go untimed after one. */
-const LARGEST_WEIGHT = 32;
 const SUCCESSES_KEPT = 400;
 
 interface Bucket {
   readonly startsAt: number;
   readonly endsAt: number;
   readonly histogram: Histogram;
-  calls: number;
 }
 
 /** How long a breaker's attempts take, in milliseconds. */
@@ -22,24 +17,11 @@ export class Latency {
   readonly successes = new RecentDurations();
   /** Oldest first. A bucket is made by its first call, so an idle breaker holds none. */
   private buckets: Bucket[] = [];
-  private weight = 1;
-  private untilSample = 0;
 
-  /** For an attempt that need not read the clock otherwise: 0 if it can go untimed, or else its `weight`. */
-  sample(): number {
-    if (--this.untilSample > 0) return 0;
-    // The gaps average `weight`. They are random, so that no rhythm in the calls is favoured.
-    this.untilSample = Math.ceil(Math.random() * (2 * this.weight - 1));
-    return this.weight;
-  }
-
-  /** `weight` is the number of attempts that this one stands for. */
-  record(now: number, durationMs: number, settings: LatencySettings, isSuccess = true, weight = 1): void {
+  record(now: number, durationMs: number, settings: LatencySettings, isSuccess = true): void {
     let bucket = this.buckets.at(-1);
     if (!bucket || now >= bucket.endsAt) bucket = this.addBucket(now, settings);
-    bucket.histogram.add(durationMs, weight);
-    bucket.calls += weight;
-    this.weight = Math.min(Math.ceil(bucket.calls / CALLS_PER_STEP), LARGEST_WEIGHT);
+    bucket.histogram.add(durationMs);
     if (isSuccess) this.successes.add(durationMs);
   }
 
@@ -54,7 +36,7 @@ export class Latency {
   private addBucket(now: number, settings: LatencySettings): Bucket {
     const bucketMs = settings.latencyWindow / settings.latencyBuckets;
     const startsAt = Math.floor(now / bucketMs) * bucketMs;
-    const bucket = { startsAt, endsAt: startsAt + bucketMs, histogram: new Histogram(), calls: 0 };
+    const bucket = { startsAt, endsAt: startsAt + bucketMs, histogram: new Histogram() };
     this.dropOldBuckets(now, settings);
     this.buckets.push(bucket);
     return bucket;

@@ -1,5 +1,5 @@
 import type { Timer } from '../../time/timer-heap.js';
-import type { CallSetup } from '../call/work.js';
+import { type CallSetup, isGivenUp } from '../call/work.js';
 
 /** Decides when one call starts another attempt beside those that have not answered. */
 export class Hedging {
@@ -28,7 +28,8 @@ export class Hedging {
   }
 
   private hedge(): void {
-    const { breaker, partition } = this.call;
+    const { breaker, partition, work } = this.call;
+    if (isGivenUp(this.call) || work.canRepeat?.(true) === false) return;
     if (breaker.enforces && partition.circuit.state !== 'closed') return;
     if (!breaker.trySpendRetry(partition)) return;
     this.hedgesMade++;

@@ -15,10 +15,9 @@ export class RetryBudget {
 
   constructor(private readonly breaker: { readonly settings: BreakerSettings }) {}
 
-  /** Counts a first attempt. `now` is left out only while calls are so plentiful that the window has just rolled. */
-  earn(now: number | undefined): void {
-    if (now !== undefined) this.window = this.rolled(this.window, now);
-    this.window.add(FIRST_ATTEMPTS);
+  /** Counts a first attempt. */
+  earn(now: number): void {
+    (this.window = this.rolled(this.window, now)).add(FIRST_ATTEMPTS);
   }
 
   trySpend(partition: Partition, now: number): boolean {

@@ -155,9 +155,10 @@ describe.each(KINDS)('a retry whose circuit opens during its delay (%s)', (kind)
     expect(caller.result).toBe('Busy');
   });
 
-  it('ends with the refusal after a failed value, which has been aborted', async () => {
+  it('ends with a failed value, which is still whole', async () => {
     const options = { isFailureResult: () => true, onRun: (run) => run.succeed(BUSY) };
-    expect((await interrupted({ openFor: '1 min' }, options)).caller.result).toBe('CIRCUIT_OPEN');
+    const { caller } = await interrupted({ openFor: '1 min' }, options);
+    expect([caller.endings, caller.runs[0].signal.aborted]).toEqual([[{ value: BUSY }], false]);
   });
 
   it.each([

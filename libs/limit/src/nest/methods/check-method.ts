@@ -5,6 +5,7 @@ import {
   breakerFields,
   failureRuleFields,
   hedgeSchema,
+  lastGoodSchema,
   retrySchema,
   withOrderedOpenTimes,
 } from '../../config/breaker-schema.js';
@@ -33,7 +34,13 @@ const methodFields = {
     ...fallbackFields,
     retry: retrySchema,
     hedge: hedgeSchema,
-    deadline: v.durationOrOff,
+    deadline: orFunction(
+      "false, a duration such as '250ms' or '1.5s', or a function of the arguments",
+      (input) => v.durationOrOff.safeParse(input).data,
+    ),
+    merge: v.flag,
+    lastGood: lastGoodSchema,
+    resultKey: v.callback<Method>('(...args) => string'),
     timeout: v.durationOrOff,
     key: v.callback<Method>('(...args) => string'),
   }),
@@ -135,7 +142,19 @@ export function checkMethod(
       "make the method async, annotate it as Promise or Observable (not with `import type`), or set returns: 'promise', 'observable' or 'async-iterable'";
     problems.add([label, 'returns'], undefined, ways);
   }
+  for (const field of ['merge', 'lastGood'] as const) {
+    const advice = breaker?.[field] && adviceOnSharing(spec, kind, breaker.resultKey);
+    if (advice) problems.add([label, '@CircuitBreaker', field], Object(use.options)[field], advice);
+  }
   return { label, kind: kind!, breaker, paces };
+}
+
+function adviceOnSharing(spec: MethodSpec, kind: Kind | undefined, resultKey: unknown): string | undefined {
+  if (kind === 'async-iterable') return 'a generator has no one result to share';
+  if (responseParameterOf(spec.prototype, spec.key))
+    return 'a handler that takes @Res() has no result to share: put this on the call that it makes';
+  if (resultKey) return undefined;
+  return 'this needs a resultKey: a function of the arguments that names all that the result depends on, such as the tenant';
 }
 
 const namesOf = (uses: Use[]): unknown[] => uses.map(({ name }) => name);

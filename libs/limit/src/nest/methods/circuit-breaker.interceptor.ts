@@ -6,25 +6,27 @@ import {
   SetMetadata,
   type Type,
 } from '@nestjs/common';
-import { catchError, defer, finalize, mergeAll, Observable } from 'rxjs';
+import { catchError, defer, finalize, mergeAll, type Observable, tap } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
-import { isHandlerFault } from '../../breakers/failures/failures.js';
-import { StreamCall } from '../../breakers/call/stream-call.js';
+import { protect } from '../../breakers/call/protect.js';
 import { policyOf, type Work } from '../../breakers/call/work.js';
 import { BulkheadFullException, LimitException } from '../../exceptions.js';
+import { confirmBill } from '../bill.js';
+import { isSse } from '../internals/metadata.js';
 import { HANDLER_BREAKERS } from '../tokens.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { variantsOf } from '../variants.js';
+import { verdictOnClient } from './client-faults.js';
 import {
   HandlerBreakers,
   INTERCEPTOR_SCOPE,
   type InterceptorScope,
   interceptorScopesOf,
 } from './handler-breakers.js';
-import { isEventStream, watchResponse } from './handler-response.js';
+import { HandlerResponse } from './handler-response.js';
 
 /** A timeout cannot stop a handler, which may be an upload or a long poll, so there is none unless it is set. */
-const POLICY = policyOf({ defaultTimeoutMs: 0, defaultIsFailure: isHandlerFault });
+const POLICY = policyOf({ kind: 'observable', defaultTimeoutMs: 0, isHandler: true });
 
 /** All the interceptors of one request get the same context, so it carries what they must know of each other. */
 const PROGRESS = Symbol('progress');
@@ -71,10 +73,15 @@ export class CircuitBreakerInterceptor implements NestInterceptor {
       return next.handle();
     };
     progress.mayHaveRun = false;
-    const answer = breaker && !applied.includes(breaker) ? protect(breaker, context, handle) : handle();
+    const answer = breaker && !applied.includes(breaker) ? guard(breaker, context, handle) : handle();
     const depth = applied.push(breaker) - 1;
     // Another interceptor further out may retry, and so come through here again.
-    const tidied = answer.pipe(finalize(() => applied.splice(depth)));
+    const tidied = answer.pipe(
+      finalize(() => {
+        applied.splice(depth);
+        if (depth === 0 && progress.mayHaveRun) confirmBill(context);
+      }),
+    );
     // Only the outermost translates, so that the others still know a refusal for what it is.
     if (depth > 0) return tidied;
 
@@ -90,26 +97,23 @@ export class CircuitBreakerInterceptor implements NestInterceptor {
   }
 }
 
-function protect(
+function guard(
   breaker: BreakerCore,
   context: ExecutionContext,
   handle: () => Observable<unknown>,
 ): Observable<unknown> {
-  const mayWrite = context.getType() === 'http' && !isEventStream(context.getHandler());
-  return new Observable((subscriber) => {
-    let hasWaited = false;
-    const work: Work = {
-      // Only the queue heeds a client's leaving. A running handler cannot be stopped, so it keeps its slot.
-      run() {
-        if (hasWaited && transportOf(context).connection(context.getArgs())?.isClosed)
-          throw new BulkheadFullException(breaker.name);
-        return handle();
-      },
-      watchResponse: mayWrite ? (onBegun) => watchResponse(context.getArgByIndex(1), onBegun) : undefined,
-    };
-    new StreamCall(breaker, breaker.circuits.own, POLICY, work, subscriber).subscribe();
-    hasWaited = true;
-  });
+  const mayWrite = context.getType() === 'http' && !isSse(context.getHandler());
+  const response = mayWrite ? new HandlerResponse(context.getArgByIndex(1)) : undefined;
+  const work: Work = {
+    // Only the queue heeds a client's leaving. A running handler cannot be stopped, so it keeps its slot.
+    run(attempt) {
+      if (attempt.hasWaited && transportOf(context).connection(context.getArgs())?.isClosed)
+        throw new BulkheadFullException(breaker.name);
+      return response?.watch(handle).pipe(tap((value) => response.holdForBody(value, attempt))) ?? handle();
+    },
+    verdictOn: (error) => response?.verdictOn(error) ?? verdictOnClient(context.getArgs(), error),
+  };
+  return protect(breaker, POLICY, work) as Observable<unknown>;
 }
 
 const namedInterceptor = variantsOf(CircuitBreakerInterceptor, INTERCEPTOR_SCOPE);

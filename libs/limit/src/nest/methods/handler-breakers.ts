@@ -6,7 +6,7 @@ import { boundOn, type Handler, kindOf, labelOf, methodsOf } from '../discovery.
 import { isExempt } from '../exempt.js';
 import { MemberCache } from '../member-cache.js';
 import type { Names } from '../names.js';
-import { specsIn } from './method-spec.js';
+import { specsOn } from './method-spec.js';
 
 /** The breaker that an interceptor uses: the one named in `.for`, or each handler's own. */
 export interface InterceptorScope {
@@ -19,11 +19,11 @@ export const INTERCEPTOR_SCOPE = Symbol('CircuitBreakerInterceptor');
 export const interceptorScopesOf = (types: readonly Type[]): InterceptorScope[] =>
   types.flatMap((type) => Reflect.getMetadata(INTERCEPTOR_SCOPE, type) ?? []);
 
-type Plan = (scope: InterceptorScope) => BreakerCore | undefined;
+type Finder = (scope: InterceptorScope) => BreakerCore | undefined;
 
 /** Finds the breaker that an interceptor puts around a handler of one app. */
 export class HandlerBreakers {
-  private readonly plans = new MemberCache((type, handler: Handler) => this.plan(type, handler));
+  private readonly finders = new MemberCache((type, handler: Handler) => this.finderFor(type, handler));
 
   constructor(
     readonly runtime: Runtime,
@@ -32,7 +32,7 @@ export class HandlerBreakers {
   ) {}
 
   get(type: Type, handler: Handler, scope: InterceptorScope): BreakerCore | undefined {
-    return this.plans.get(type, handler)(scope);
+    return this.finders.get(type, handler)(scope);
   }
 
   /** Makes the breakers before any request does, so that they can be looked up, and replicas name them alike. */
@@ -46,11 +46,9 @@ export class HandlerBreakers {
     }
   }
 
-  private plan(type: Type, handler: Handler): Plan {
-    const isProtected = specsIn(type).some(
-      ({ prototype, key, breakers }) => breakers.length > 0 && Reflect.get(prototype, key) === handler,
-    );
-    if (isProtected || isExempt(type)) return () => undefined;
+  private finderFor(type: Type, handler: Handler): Finder {
+    if (specsOn(type, handler).some(({ breakers }) => breakers.length > 0) || isExempt(type))
+      return () => undefined;
     const hasNamed = localScopes(type, handler).some(({ name }) => name !== undefined);
     let own: BreakerCore | undefined;
     return ({ name }) => {

@@ -1,17 +1,26 @@
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
-import type { OnResponseBegun } from '../../breakers/call/work.js';
+import type { Readable } from 'node:stream';
+import { Observable } from 'rxjs';
+import { streamOf } from '../../breakers/call/streams.js';
+import { BEGUN, type RunningAttempt } from '../../breakers/call/work.js';
+import { IGNORED, LEFT_MIDWAY, type Verdict } from '../../breakers/failures/verdict.js';
 import { type Handler, kindOf } from '../discovery.js';
 import { isSse, resParameterOf } from '../internals/metadata.js';
-import { type HttpResponse, isCancelled, rawOf } from '../transports/http-response.js';
+import {
+  connectionOf,
+  type HttpResponse,
+  isAnswered,
+  isCancelled,
+  onResponseEnd,
+  rawOf,
+} from '../transports/http-response.js';
+import { isAbort, verdictOnClient } from './client-faults.js';
 
 const HEAD_WRITERS = ['writeHead'] as const;
 const BODY_WRITERS = ['write', 'end'] as const;
 
-/** Nest sends its headers before the handler has given anything, so they say nothing of the handler. */
-export const isEventStream = (handler: Handler): boolean => isSse(handler);
-
-/** Where a route's handler takes `@Res()`, if it does and could write to it. */
+/** Where a route's handler takes `@Res()`, if it could write to it. Under `@Sse()` Nest sends the headers by itself. */
 export function responseParameterOf(
   prototype: object,
   key: string | symbol,
@@ -20,29 +29,62 @@ export function responseParameterOf(
   return kindOf(handler) === 'route' && !isSse(handler) ? resParameterOf(prototype, key) : undefined;
 }
 
-/** Calls back once, when the response's first byte is written. Node has no event for that. */
-export function watchResponse(response: HttpResponse | undefined, onBegun: OnResponseBegun): void {
-  const raw = response && rawOf(response);
-  if (!raw) return;
-  let hasBegun = false;
-  // Every way to send the headers goes through `writeHead`. Middleware may have sent them already.
-  for (const name of raw.headersSent ? BODY_WRITERS : HEAD_WRITERS) {
-    const original = (raw as Partial<ServerResponse>)[name];
-    // A unit test may call the handler with a stub.
-    if (!original) continue;
-    raw[name] = function (this: ServerResponse, ...args: unknown[]) {
-      const result = Reflect.apply(original, this, args);
-      if (hasBegun) return result;
-      hasBegun = true;
-      const onLeft = onBegun(this.statusCode < 400);
-      if (onLeft) raw.once?.('close', () => isLeftByClient(raw) && onLeft());
-      return result;
-    };
+/** Shows a breaker a handler's HTTP response as a stream, whose first value is the first byte. */
+export class HandlerResponse {
+  hasBegun = false;
+  private wasLeftMidway = false;
+  /** A unit test may call the handler with a stub, or with none. */
+  private readonly raw: ServerResponse | undefined;
+
+  constructor(response: HttpResponse | undefined) {
+    const raw = response && rawOf(response);
+    this.raw = typeof raw?.writeHead === 'function' && raw.req ? raw : undefined;
+  }
+
+  /** Runs the handler, and gives what it does. A bad status is no first value: how the handler ends decides. */
+  watch(handle: () => unknown): Observable<unknown> {
+    return new Observable((subscriber) => {
+      if (this.raw) this.onFirstByte(this.raw, (status) => status < 400 && subscriber.next(BEGUN));
+      return streamOf(handle()).subscribe(subscriber);
+    });
+  }
+
+  /** Nest sends a `StreamableFile` after the handler has ended, so the attempt lasts as long as the response. */
+  holdForBody(value: unknown, attempt: RunningAttempt): void {
+    const file = value as { getStream?(): Readable } | undefined;
+    if (!this.raw || typeof file?.getStream !== 'function') return;
+    const [body, end] = [file.getStream(), attempt.extend()];
+    onResponseEnd(this.raw, () => end(body.errored && !isAbort(body.errored) ? body.errored : undefined));
+  }
+
+  verdictOn(error: unknown): Verdict | undefined {
+    const { raw } = this;
+    if (!raw) return undefined;
+    if (this.wasLeftMidway) return LEFT_MIDWAY;
+    const hasLeft = !this.hasBegun && connectionOf(raw).isClosed && isLeftByClient(raw);
+    return hasLeft && isAbort(error) ? IGNORED : verdictOnClient([raw.req], error);
+  }
+
+  /** Node has no event for it. Every way to send the headers goes through `writeHead`, but middleware may have sent them. */
+  private onFirstByte(raw: ServerResponse, listener: (status: number) => void): void {
+    let isFirst = true;
+    for (const name of raw.headersSent ? BODY_WRITERS : HEAD_WRITERS) {
+      const original = raw[name];
+      raw[name] = ((...args: unknown[]) => {
+        const result: unknown = Reflect.apply(original, raw, args);
+        if (!isFirst) return result;
+        isFirst = false;
+        this.hasBegun = true;
+        onResponseEnd(raw, () => (this.wasLeftMidway = isLeftByClient(raw)));
+        listener(raw.statusCode);
+        return result;
+      }) as never;
+    }
   }
 }
 
 /** For a response that has closed. One that the handler or its pipeline broke off has their error. */
 function isLeftByClient(raw: ServerResponse | Http2ServerResponse): boolean {
   const { errored } = 'stream' in raw ? raw.stream : raw;
-  return !errored && (isCancelled(raw) || !raw.writableFinished);
+  return !errored && (isCancelled(raw) || !isAnswered(raw as ServerResponse));
 }

@@ -1,8 +1,8 @@
 import type { Type } from '@nestjs/common';
 import { BreakerCore } from '../../breakers/breaker-core.js';
 import type { BreakerRegistry } from '../../breakers/breaker-registry.js';
-import { isHandlerFault } from '../../breakers/failures/failures.js';
 import { policyOf } from '../../breakers/call/work.js';
+import { Results } from '../../breakers/wrappers/results.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
 import { Problems } from '../../config/problems.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
@@ -66,7 +66,10 @@ export class MethodBinder {
     const {
       retry,
       hedge,
-      deadline,
+      merge,
+      lastGood,
+      deadline: _deadline,
+      resultKey: _resultKey,
       key: _key,
       fallback: _fallback,
       returns: _returns,
@@ -76,15 +79,16 @@ export class MethodBinder {
     const isOwn = name === undefined;
     const breaker = isOwn ? this.breakers.declare(this.names.claim(label), fields) : this.breakers.core(name);
     const { timeout, isFailure, isFailureResult } = isOwn ? ({} as typeof fields) : fields;
-    const defaultIsFailure = kindOf(Reflect.get(spec.prototype, spec.key)) && isHandlerFault;
     const policy = policyOf({
       timeout,
       isFailure,
       isFailureResult,
       retry,
       hedge,
-      deadline,
-      defaultIsFailure,
+      merge,
+      lastGood,
+      results: merge || lastGood ? new Results() : undefined,
+      isHandler: Boolean(kindOf(Reflect.get(spec.prototype, spec.key))),
     });
     return new ProtectedMethod(spec, settings, breaker, policy, pacer);
   }

@@ -43,6 +43,8 @@ export interface MethodOptions extends FallbackOptions, CallOptions, FailureRule
   timeout?: Duration | false;
   /** A separate circuit and bulkhead for each key, such as a host or a tenant. Default: one for all calls. */
   key?: ArgumentsReader<string | number | undefined>;
+  /** Names the result for `merge` and `lastGood`. It must hold all that the result depends on, such as the tenant. */
+  resultKey?: ArgumentsReader<string | number | undefined>;
 }
 
 /** The options of a `@CircuitBreaker` that has a breaker of its own. */

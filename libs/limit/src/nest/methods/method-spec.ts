@@ -38,3 +38,7 @@ export function specOf(prototype: object, key: string | symbol): MethodSpec {
 /** Those of a class and of its parents, nearest first. */
 export const specsIn = (type: Type | undefined): MethodSpec[] =>
   lineageOf(type).flatMap(({ prototype }) => specsByPrototype.get(prototype) ?? []);
+
+/** Those of the `@CircuitBreaker` and `@Pace` decorators on a handler itself. */
+export const specsOn = (type: Type, handler: object): MethodSpec[] =>
+  specsIn(type).filter(({ prototype, key }) => Reflect.get(prototype, key) === handler);

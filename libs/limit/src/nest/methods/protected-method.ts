@@ -1,29 +1,18 @@
-import { Observable } from 'rxjs';
+import { lastValueFrom, type Observable } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
-import { callForPromise } from '../../breakers/call/call-for-promise.js';
-import { readCircuitKey } from '../../breakers/circuit/circuit-key.js';
-import { IteratorCall } from '../../breakers/call/iterator-call.js';
-import type { Partition } from '../../breakers/circuit/partition.js';
-import { StreamCall } from '../../breakers/call/stream-call.js';
+import { protect } from '../../breakers/call/protect.js';
 import type { CallPolicy, RunningAttempt, Work } from '../../breakers/call/work.js';
+import { readCircuitKey } from '../../breakers/circuit/circuit-key.js';
+import { isSignal, readDeadline } from '../../breakers/execute-options.js';
+import type { Verdict } from '../../breakers/failures/verdict.js';
+import { StreamArguments } from '../../breakers/retry/stream-arguments.js';
 import { PaceExceededException } from '../../exceptions.js';
 import type { Pacer } from '../../limits/pacer.js';
 import type { HttpResponse } from '../transports/http-response.js';
 import type { MethodSettings } from './check-method.js';
-import { responseParameterOf, watchResponse } from './handler-response.js';
+import { verdictOnClient } from './client-faults.js';
+import { HandlerResponse, responseParameterOf } from './handler-response.js';
 import type { Method, MethodSpec } from './method-spec.js';
-
-/** What a method does with each call's arguments, worked out once. */
-interface Plan {
-  readonly original: Method;
-  readonly settings: MethodSettings;
-  readonly signalAt: number | undefined;
-  readonly responseAt: number | undefined;
-  readonly hasFallback: boolean;
-  readonly pacer: Pacer | undefined;
-  readonly paceKeys: PerLimit;
-  readonly paceCosts: PerLimit;
-}
 
 /** Gives a key or a cost for each of the method's limits. */
 type PerLimit = (self: object, args: unknown[]) => readonly unknown[];
@@ -34,56 +23,40 @@ function perLimit(fields: unknown[]): PerLimit {
     fields.map((field) => (typeof field === 'function' ? field.apply(self, args) : field));
 }
 
-/** A decorated method, tied to the breaker and the limits of one app. */
+/** A decorated method, tied to the breaker and the limits of one app. All that its calls share is worked out once. */
 export class ProtectedMethod {
-  private readonly plan: Plan;
+  readonly original: Method;
+  readonly signalAt: number | undefined;
+  readonly responseAt: number | undefined;
+  readonly hasFallback: boolean;
+  readonly paceKeys: PerLimit;
+  readonly paceCosts: PerLimit;
+  readonly policy: CallPolicy;
 
   constructor(
     spec: MethodSpec,
-    settings: MethodSettings,
+    readonly settings: MethodSettings,
     private readonly breaker: BreakerCore,
-    private readonly policy: CallPolicy,
-    pacer: Pacer | undefined,
+    policy: CallPolicy,
+    readonly pacer: Pacer | undefined,
   ) {
-    const { paces } = settings;
-    this.plan = {
-      original: spec.original!,
-      settings,
-      signalAt: spec.signals.at(0),
-      responseAt: responseParameterOf(spec.prototype, spec.key)?.index,
-      hasFallback: [settings.breaker, ...paces].some((options) => options?.fallback),
-      pacer,
-      paceKeys: perLimit(paces.map(({ key = 'global' }) => key)),
-      paceCosts: perLimit(paces.map(({ cost = 1 }) => cost)),
-    };
+    const { paces, kind } = settings;
+    this.original = spec.original!;
+    this.signalAt = spec.signals.at(0);
+    this.responseAt =
+      kind === 'async-iterable' ? undefined : responseParameterOf(spec.prototype, spec.key)?.index;
+    this.hasFallback = [settings.breaker, ...paces].some((options) => options?.fallback);
+    this.paceKeys = perLimit(paces.map(({ key = 'global' }) => key));
+    this.paceCosts = perLimit(paces.map(({ cost = 1 }) => cost));
+    // A handler that writes its own response is a stream, whatever it returns.
+    this.policy = { ...policy, kind: this.responseAt === undefined ? kind : 'observable' };
   }
 
   call(self: object, args: unknown[]): unknown {
-    const { breaker, policy, plan } = this;
-    if (plan.settings.kind !== 'promise') return this.stream(self, args);
-    try {
-      return callForPromise(breaker, this.partitionFor(self, args), policy, new Invocation(plan, self, args));
-    } catch (error) {
-      return Promise.reject(error);
-    }
-  }
-
-  private stream(self: object, args: unknown[]): Observable<unknown> | AsyncIterable<unknown> {
-    const { breaker, policy, plan } = this;
-    const prepare = (): [Partition, Work] => [
-      this.partitionFor(self, args),
-      new Invocation(plan, self, args),
-    ];
-    if (plan.settings.kind === 'async-iterable') return new IteratorCall(breaker, policy, prepare).iterate();
-    return new Observable((subscriber) => {
-      const [partition, work] = prepare();
-      new StreamCall(breaker, partition, policy, work, subscriber).subscribe();
-    });
-  }
-
-  private partitionFor(self: object, args: unknown[]): Partition {
-    const key = this.plan.settings.breaker?.key;
-    return this.breaker.circuits.get(key && readCircuitKey(key.apply(self, args)));
+    const { policy } = this;
+    const answer = protect(this.breaker, policy, new Invocation(this, self, args));
+    if (policy.kind === this.settings.kind) return answer;
+    return lastValueFrom(answer as Observable<unknown>, { defaultValue: undefined });
   }
 }
 
@@ -92,27 +65,60 @@ class Invocation implements Work {
   readonly signal: Work['signal'];
   readonly fallback: Work['fallback'];
   readonly pace: Work['pace'];
-  readonly watchResponse: Work['watchResponse'];
+  private readonly response: HandlerResponse | undefined;
+  private streams: StreamArguments | undefined = undefined;
 
   constructor(
-    private readonly plan: Plan,
+    private readonly method: ProtectedMethod,
     private readonly self: object,
     private readonly args: unknown[],
   ) {
-    const { signalAt, responseAt, hasFallback, pacer } = plan;
+    const { signalAt, responseAt, hasFallback, pacer } = method;
     const given = signalAt === undefined ? undefined : args[signalAt];
-    this.signal = given !== undefined && given instanceof AbortSignal ? given : undefined;
-    this.fallback = hasFallback ? (error) => this.fallBack(error) : undefined;
-    this.pace =
-      pacer && ((waiter) => pacer.take(plan.paceKeys(self, args), plan.paceCosts(self, args), waiter));
-    this.watchResponse =
-      responseAt === undefined
-        ? undefined
-        : (onBegun) => watchResponse(args[responseAt] as HttpResponse, onBegun);
+    this.signal = isSignal(given) ? given : undefined;
+    this.fallback = hasFallback ? this.fallBack.bind(this) : undefined;
+    this.pace = pacer && this.takePace.bind(this);
+    this.response =
+      responseAt === undefined ? undefined : new HandlerResponse(args[responseAt] as HttpResponse);
+  }
+
+  get key(): string | undefined {
+    const key = this.method.settings.breaker?.key;
+    return key && readCircuitKey(key.apply(this.self, this.args));
+  }
+
+  get deadlineMs(): number | undefined {
+    const deadline = this.method.settings.breaker?.deadline;
+    return typeof deadline === 'function'
+      ? readDeadline(deadline, this.self, this.args)
+      : deadline || undefined;
+  }
+
+  get resultKey(): unknown {
+    return this.method.settings.breaker!.resultKey!.apply(this.self, this.args);
   }
 
   run(attempt: RunningAttempt): unknown {
-    const { original, signalAt } = this.plan;
+    const { policy, responseAt } = this.method;
+    if (policy.retry || policy.hedge)
+      this.streams ??= new StreamArguments(this.args.filter((_, i) => i !== responseAt));
+    return this.response ? this.response.watch(this.apply.bind(this, attempt)) : this.apply(attempt);
+  }
+
+  canRepeat(mayOverlap: boolean): boolean {
+    return this.canFallBack() && this.streams?.canRepeat(mayOverlap) !== false;
+  }
+
+  canFallBack(): boolean {
+    return !this.response?.hasBegun;
+  }
+
+  verdictOn(error: unknown): Verdict | undefined {
+    return this.response?.verdictOn(error) ?? verdictOnClient(this.args, error);
+  }
+
+  private apply(attempt: RunningAttempt): unknown {
+    const { original, signalAt } = this.method;
     if (signalAt === undefined) return original.apply(this.self, this.args);
     // A copy, as the fallback and the next attempt get the caller's own arguments.
     const args = [...this.args];
@@ -120,10 +126,15 @@ class Invocation implements Work {
     return original.apply(this.self, args);
   }
 
+  private takePace(waiter: Parameters<NonNullable<Work['pace']>>[0]): ReturnType<Pacer['take']> {
+    const { method, self, args } = this;
+    return method.pacer!.take(method.paceKeys(self, args), method.paceCosts(self, args), waiter);
+  }
+
   /** Where several decorators have a fallback, each answers for its own. */
   private fallBack(error: unknown): unknown {
     const { self, args } = this;
-    const { breaker, paces } = this.plan.settings;
+    const { breaker, paces } = this.method.settings;
     const refusedBy = error instanceof PaceExceededException ? error.policy : undefined;
     const candidates = [...paces.filter(({ name }) => name === refusedBy), breaker, ...paces];
     const fallback = candidates.find((options) => options?.fallback)!.fallback!;

@@ -2,16 +2,15 @@ import { describe, expect, it } from '@jest/globals';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { eventually } from '../../../../../test/support/eventually.js';
-import { followSignal } from './follow-signal.js';
+import { AttemptSignal } from './attempt-signal.js';
 
 setFlagsFromString('--expose-gc');
 const collectGarbage = runInNewContext('gc');
 
 function follower(source: AbortSignal): AbortSignal {
-  const controller = new AbortController();
-  followSignal(source, controller);
-  controller.signal.addEventListener('abort', () => {});
-  return controller.signal;
+  const signal = new AttemptSignal().joinedWith({ signal: source, request: undefined });
+  signal.addEventListener('abort', () => {});
+  return signal;
 }
 
 describe('a signal that follows another', () => {

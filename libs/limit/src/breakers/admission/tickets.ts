@@ -1,26 +1,21 @@
 import { LimitException } from '../../exceptions.js';
-import type { Outcome } from '../call/outcome.js';
-import type { CallSetup } from '../call/work.js';
-import { adaptiveStep } from './adaptive-step.js';
-import { bulkheadStep } from './bulkhead-step.js';
+import { type CallSetup, isGivenUp, type Outcome } from '../call/work.js';
+import { bulkheadStep } from './bulkhead.js';
 import { circuitStep } from './circuit-step.js';
-import { paceStep } from './pace-step.js';
-import type { Applicant, Step, Ticket } from './step.js';
+import { type Applicant, paceStep, type Step, type Ticket } from './step.js';
 
 /** In order. The pace comes last, so that an attempt which another step refuses spends nothing. */
-const STEPS: readonly Step[] = [circuitStep, adaptiveStep, bulkheadStep, paceStep];
+const STEPS: readonly Step[] = [circuitStep, bulkheadStep, paceStep];
 const PACE_ALONE: readonly Step[] = [paceStep];
 
-/** Who is told how an admission ends. */
+/** Who is told whether an attempt may start. */
 export interface Candidate {
-  /** Its deadline has passed, and is about to end it. */
-  readonly isOverdue: boolean;
   onAdmitted(): void;
   onRefused(error: unknown): void;
 }
 
 /** Takes one attempt through the steps, keeps its tickets, and hands them back. */
-export class Admission implements Applicant {
+export class Tickets implements Applicant {
   isWaiting = true;
   waitsFor: Step | undefined = undefined;
   private readonly steps: readonly Step[];
@@ -47,14 +42,14 @@ export class Admission implements Applicant {
   }
 
   /** Goes as far as it can. After a wait it starts from the top, as a circuit may have opened meanwhile. */
-  proceed(): void {
-    if (this.candidate.isOverdue) return;
+  collect(): void {
+    if (isGivenUp(this.call)) return;
     const { steps, tickets } = this;
     for (let i = 0; i < steps.length && this.isWaiting; i++) {
       if (tickets[i] && this.confirm(i)) continue;
       try {
         const answer = steps[i](this);
-        if (answer instanceof Promise) return this.proceedAfter(answer, i);
+        if (answer instanceof Promise) return this.collectAfter(answer, i);
         if (answer instanceof LimitException) return this.candidate.onRefused(answer);
         this.keep(i, answer);
       } catch (error) {
@@ -68,12 +63,12 @@ export class Admission implements Applicant {
   }
 
   /** A promise, unlike a callback, carries the caller's async context across the wait. */
-  proceedAfter(wait: Promise<Ticket | void>, step?: number): void {
+  collectAfter(wait: Promise<Ticket | void>, step?: number): void {
     this.waitsFor = step === undefined ? undefined : this.steps[step];
     wait.then(
       (ticket) => {
         if (ticket) this.keep(step!, ticket);
-        this.proceed();
+        this.collect();
       },
       (error) => this.candidate.onRefused(error),
     );

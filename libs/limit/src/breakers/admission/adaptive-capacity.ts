@@ -1,0 +1,96 @@
+import { AdaptiveLimit, type Slot, type Workload } from '../../adaptive/adaptive-limit.js';
+import type { RequestContext } from '../../context/request-context.js';
+import type { Clock } from '../../time/clock.js';
+import type { Outcome } from '../call/work.js';
+import type { Ticket } from './step.js';
+
+const RANKS = { low: 0, normal: 2, critical: 4 };
+/** The share of the limit by which each rank may go further than the one below it. */
+const HEADROOM = 0.25;
+/** A rank that has not called for this long leaves the limit to those above it. */
+const ABSENT_MS = 2000;
+
+/** By priority. Within one, a request's later calls come first, since to refuse them wastes its earlier ones. */
+export const rankOf = (request: RequestContext | undefined, breaker: string): number =>
+  RANKS[request?.priority ?? 'normal'] + (request?.continues(breaker) ? 1 : 0);
+
+/** Who is told when a slot is free, and when its attempt is over. */
+interface Owner {
+  fill(): void;
+  release(): void;
+}
+
+/**
+ * The capacity of `maxConcurrent: 'auto'`. The lowest rank that calls is held to the limit. Higher ones may go a little
+ * beyond it, and what they take keeps the lower ones out, so that no queue is needed to put them first.
+ */
+export class AdaptiveCapacity {
+  private readonly slots: AdaptiveLimit;
+  private readonly workload: Workload;
+  /** When each rank last asked. */
+  private readonly seenAt: number[] = [];
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly owner: Owner,
+  ) {
+    this.slots = new AdaptiveLimit(clock);
+    this.workload = this.slots.addWorkload();
+  }
+
+  /** `Infinity` while the dependency keeps up. */
+  get limit(): number {
+    return this.slots.limit;
+  }
+
+  take(rank: number): Ticket | undefined {
+    const { slots, workload } = this;
+    this.seenAt[rank] = this.clock.now();
+    const slot = slots.tryEnter(workload) ?? (this.hasHeadroom(rank) ? slots.enter(workload) : undefined);
+    return slot && new AdaptiveTicket(slots, workload, slot, this.owner);
+  }
+
+  private hasHeadroom(rank: number): boolean {
+    const { limit, inFlight } = this.slots;
+    const steps = rank - this.seenAt.findIndex((at) => at > this.seenAt[rank] - ABSENT_MS);
+    return steps > 0 && limit < Infinity && inFlight < limit + steps * Math.max(HEADROOM * limit, 2);
+  }
+}
+
+/** The limit goes by latency, so a stream holds its slot only until its first value. */
+class AdaptiveTicket implements Ticket {
+  constructor(
+    private readonly slots: AdaptiveLimit,
+    private readonly workload: Workload,
+    private slot: Slot | undefined,
+    private readonly owner: Owner,
+  ) {}
+
+  /** The slot is timed anew, as a wait for the pace must not look like a queue at the dependency. */
+  confirm(): boolean {
+    this.slots.cancel(this.slot!);
+    this.slot = this.slots.enter(this.workload);
+    return true;
+  }
+
+  onFirstValue(): void {
+    this.free(true);
+  }
+
+  record(outcome: Outcome | undefined): void {
+    this.free(outcome !== undefined && outcome.verdict.counts !== 'ignored');
+  }
+
+  release(): void {
+    this.owner.release();
+  }
+
+  private free(showsLatency: boolean): void {
+    const { slot } = this;
+    if (!slot) return;
+    this.slot = undefined;
+    if (showsLatency) this.slots.leave(slot);
+    else this.slots.cancel(slot);
+    this.owner.fill();
+  }
+}

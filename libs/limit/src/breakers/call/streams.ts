@@ -1,0 +1,23 @@
+import { from, isObservable, type Observable } from 'rxjs';
+import { isTimeout } from '../failures/judge.js';
+
+export const streamOf = (source: unknown): Observable<unknown> =>
+  isObservable(source) ? source : from(Promise.resolve(source));
+
+/** Every subscription ends by unsubscribing, so the reason is made once. */
+const UNSUBSCRIBED = new DOMException('The subscriber has unsubscribed', 'AbortError');
+
+/** Unsubscribing carries no reason. While one call unsubscribes, this tells the calls within it why. */
+let outerReason: unknown;
+
+export const reasonToUnsubscribe = (): unknown => (isTimeout(outerReason) ? outerReason : UNSUBSCRIBED);
+
+export function unsubscribeFor(reason: unknown, unsubscribe: () => void): void {
+  const before = outerReason;
+  outerReason = reason;
+  try {
+    unsubscribe();
+  } finally {
+    outerReason = before;
+  }
+}

@@ -1,0 +1,27 @@
+import { fieldsOf } from './error-chain.js';
+
+/** What the language throws at bad code or bad data, and what assertions, validators and token parsers throw. */
+const OWN_NAMES =
+  /^((Type|Range|Reference|Syntax|URI|Assertion|InvalidCharacter|\$?Zod|Vali|Validation|JsonWebToken|TokenExpired|NotBefore)Error)$/;
+/** Node's codes for a bad argument, and zlib's for bad data. */
+const OWN_CODES =
+  /^(ERR_(INVALID_(ARG|URL|URI|CHAR|HTTP_TOKEN)|OUT_OF_RANGE|ASSERTION|UNESCAPED|BUFFER|ENCODING|UNKNOWN_ENCODING|CRYPTO_|HTTP_INVALID|HTTP_HEADERS_SENT)|Z_(DATA|BUF)_ERROR)/;
+/** `fetch` reports the network's trouble as a `TypeError`, and a garbled answer as a `SyntaxError`. */
+const FROM_FETCH =
+  /^TypeError: (fetch failed|failed to fetch|terminated|network ?(request|error))|at parseJSONFromBytes/i;
+
+/**
+ * Whether an error shows a fault in a handler's own code, which one client can bring about at will.
+ * One that has a cause, a status or a driver's code comes from further away, whatever its class. Never throws.
+ */
+export function isOwnFault(error: unknown): boolean {
+  try {
+    const { name, code, stack, cause, status, statusCode, response, $metadata } = fieldsOf(error);
+    if ((cause ?? status ?? statusCode ?? response ?? $metadata) !== undefined) return false;
+    if (typeof code === 'string' && OWN_CODES.test(code)) return true;
+    const hasForeignCode = code !== undefined && name !== 'InvalidCharacterError';
+    return !hasForeignCode && OWN_NAMES.test(String(name)) && !FROM_FETCH.test(String(stack));
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,70 @@
+import type { IncomingMessage } from 'node:http';
+import { Readable } from 'node:stream';
+import { isPlainObject } from '../../config/values.js';
+import { type Fields, isObject } from '../failures/error-chain.js';
+
+/** Far enough for `upload({ files: [{ stream }] })`. */
+const DEEPEST = 4;
+
+const isNodeStream = (value: Fields): boolean =>
+  typeof value.pipe === 'function' && typeof value.on === 'function';
+
+/** A stream of Node or of the web, a `fetch` request with a body, or a generator. */
+const isStream = (value: Fields): boolean =>
+  isNodeStream(value) ||
+  (typeof value.next === 'function' && (Symbol.iterator in value || Symbol.asyncIterator in value)) ||
+  typeof value.getReader === 'function' ||
+  typeof value.getWriter === 'function' ||
+  (typeof value.arrayBuffer === 'function' && isObject(value.body));
+
+/** A connection, a request with no body or one that a parser has read: a second attempt finds it as the first did. */
+const isInert = (stream: Fields): boolean =>
+  'remoteAddress' in stream ||
+  stream.readableEnded === true ||
+  ('httpVersion' in stream && ['GET', 'HEAD'].includes((stream as Partial<IncomingMessage>).method!));
+
+function collect(value: unknown, depth: number, found: Fields[]): Fields[] {
+  if (!isObject(value) || ArrayBuffer.isView(value)) return found;
+  if (isStream(value)) {
+    if (!isInert(value)) found.push(value);
+    return found;
+  }
+  // A class's instance may be a client or a transaction, whose streams deep within are not the call's data.
+  const isData = Array.isArray(value) || isPlainObject(value);
+  if (depth < DEEPEST)
+    for (const field of Object.values(value)) collect(field, isData ? depth + 1 : DEEPEST, found);
+  return found;
+}
+
+/** Where a stream cannot tell, as a generator cannot, it has been touched. */
+function isTouched(stream: Fields): boolean {
+  if ('headersSent' in stream) return stream.headersSent === true;
+  if ('readableFlowing' in stream)
+    return stream.readableFlowing !== null || stream.readableDidRead === true || stream.destroyed === true;
+  if ('bytesWritten' in stream)
+    return Boolean(stream.bytesWritten || stream.writableLength || !stream.writable);
+  if ('bodyUsed' in stream) return isTouched(stream.body as Fields);
+  return !('getReader' in stream) || stream.locked === true || Readable.isDisturbed(stream as never);
+}
+
+/** The streams among a call's arguments, which a second attempt would find spent. */
+export class StreamArguments {
+  private readonly streams: Fields[] = [];
+
+  constructor(args: readonly unknown[]) {
+    for (const arg of args) collect(arg, 0, this.streams);
+  }
+
+  /** An attempt that may still be at work could yet read what the next one needs. */
+  canRepeat(mayOverlap: boolean): boolean {
+    return this.streams.every((stream) => !mayOverlap && !isTouched(stream));
+  }
+}
+
+/** Whether a result is a stream that can be read, or carries one in a field, as a `StreamableFile` does. */
+export function holdsStream(result: unknown): boolean {
+  if (!isObject(result) || Array.isArray(result) || ArrayBuffer.isView(result)) return false;
+  const isReadable = (value: unknown): boolean =>
+    isObject(value) && Symbol.asyncIterator in value && isStream(value) && !('remoteAddress' in value);
+  return Symbol.asyncIterator in result || Object.values(result).some(isReadable);
+}

@@ -1,5 +1,9 @@
+import vm from 'node:vm';
+
 // Fastify's plugins `require` these ES modules.
 const REQUIRED_ESM = '(middie/node_modules/path-to-regexp|static/node_modules/content-disposition)/';
+// Jest loads them as they are on a Node that has this method, and would run the transform's CommonJS as an ES module.
+const canRequireEsm = Boolean(vm.SourceTextModule?.prototype.hasAsyncGraph);
 
 export default {
   roots: ['<rootDir>/libs', '<rootDir>/test'],
@@ -8,7 +12,7 @@ export default {
   extensionsToTreatAsEsm: ['.ts'],
   transform: {
     '\\.ts$': ['ts-jest', { useESM: true, tsconfig: 'test/tsconfig.json' }],
-    [REQUIRED_ESM]: '<rootDir>/test/support/to-commonjs.js',
+    ...(!canRequireEsm && { [REQUIRED_ESM]: '<rootDir>/test/support/to-commonjs.js' }),
   },
   transformIgnorePatterns: [`^(?!.*${REQUIRED_ESM}).*/node_modules/`],
   moduleNameMapper: {

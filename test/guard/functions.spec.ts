@@ -63,7 +63,7 @@ describe('a function that goes wrong', () => {
   it.each<[string, string, () => unknown, RegExp]>([
     ['key', 'throws', boom, /boom/],
     ['key', 'rejects', async () => boom(), /boom/],
-    ['key', 'gives an object', () => ({ id: 1 }), /TypeError.*key must be.*\{ id: 1 \}/],
+    ['key', 'gives an object', () => ({ id: 1 }), /TypeError.*key must be.*an object/],
     ['key', 'gives NaN', () => NaN, /TypeError.*key must be.*NaN/],
     ['cost', 'throws', boom, /boom/],
     ['cost', 'gives -1', () => -1, /RangeError.*cost must be.*-1/],

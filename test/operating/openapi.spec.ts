@@ -17,7 +17,14 @@ import {
   DocumentBuilder,
   SwaggerModule,
 } from '@nestjs/swagger';
-import { type LimitModuleOptions, RateLimit, RateLimiters, SkipRateLimit, Throttle } from 'nestjs-limit';
+import {
+  AssumeCovered,
+  type LimitModuleOptions,
+  RateLimit,
+  RateLimiters,
+  SkipRateLimit,
+  Throttle,
+} from 'nestjs-limit';
 import { LimitDashboardModule } from 'nestjs-limit/dashboard';
 import { addRateLimits } from 'nestjs-limit/swagger';
 import { assemble, GLOBAL_GUARD, later, type Platform, PLATFORMS, serve, type Setup } from '../guard/rig.js';
@@ -141,7 +148,7 @@ describe('addRateLimits', () => {
     @ApiOperation({ description: 'Signs in.' })
     login() {}
 
-    @Get('unguarded') @RateLimit('login') unguarded() {}
+    @Get('unguarded') @RateLimit('login') @AssumeCovered() unguarded() {}
 
     @Get('own')
     @UseGuards(Throttle.for('login'))

@@ -28,6 +28,10 @@ export function show(value: unknown): string {
   }).split('\n')[0];
 }
 
+/** Shows a value that was meant to be a client's key. Of an object, which may hold one, it shows only the kind. */
+export const showBadKey = (value: unknown): string =>
+  typeof value === 'object' && value !== null ? (Array.isArray(value) ? 'a list' : 'an object') : show(value);
+
 /** Stands for a client's key in the log, such as `#2c26b46b`: the start of its SHA-256. */
 export const hashKey = (key: string): string =>
   `#${createHash('sha256').update(key).digest('hex').slice(0, 8)}`;

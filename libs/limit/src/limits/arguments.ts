@@ -1,12 +1,14 @@
 import { isOff, isUnset, millisecondsOf, numberOf } from '../config/values.js';
-import { show } from '../log.js';
+import { show, showBadKey } from '../log.js';
 
 // Checks of what callers pass with each call. They skip the schemas, which would cost more than the decision.
 
 export function readKey(key: unknown): string {
   if (typeof key === 'string' && key !== '') return key;
   if (Number.isFinite(key) || typeof key === 'bigint') return String(key);
-  throw new TypeError(`A limit's key must be a number or a string that is not empty, but is ${show(key)}`);
+  throw new TypeError(
+    `A limit's key must be a number or a string that is not empty, but is ${showBadKey(key)}`,
+  );
 }
 
 export function readCost(cost: unknown): number {

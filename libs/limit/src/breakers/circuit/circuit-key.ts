@@ -1,4 +1,4 @@
-import { show } from '../../log.js';
+import { showBadKey } from '../../log.js';
 import { storedKey, wellFormed } from '../../storage/stored-key.js';
 
 const LONGEST_BYTES = 128;
@@ -12,5 +12,5 @@ export function readCircuitKey(key: unknown): string | undefined {
   if (typeof key === 'number') return String(key);
   if (typeof key === 'string')
     return Buffer.byteLength(key) > LONGEST_BYTES ? storedKey(key) : wellFormed(key);
-  throw new TypeError(`A circuit's key must be a string or a number, but is ${show(key)}`);
+  throw new TypeError(`A circuit's key must be a string or a number, but is ${showBadKey(key)}`);
 }

@@ -34,7 +34,7 @@ function judgesStatements(run) {
     ['an unknown column', /1054/, () => run('select id from users order by colour')],
     ['a malformed regular expression', /3691|1139/, () => run("select 'a' regexp '('")],
     ['a negative limit', /1064/, () => run('select id from users limit -1')],
-    ["a procedure's own error", /1644/, () => run('call refuse()')],
+    ["a trigger's own error", /1644/, () => run('delete from notes')],
   ]);
   counts([
     ['a missing table', /1146/, () => run('select id from orders')],
@@ -53,8 +53,9 @@ for (const [name, { port }] of Object.entries(servers)) {
       id int primary key, name varchar(5), age int check (age >= 0), boss int, role enum('staff'),
       foreign key (boss) references users (id)
     );
-    create procedure refuse() signal sqlstate '45000';
     create table notes (text text);
+    create trigger refuse before delete on notes for each row signal sqlstate '45000';
+    insert into notes values ('kept');
     insert into users (id) values (1), (2);
   `);
   const options = { ...address, database: 'shop', connectionLimit: 2 };

@@ -60,7 +60,7 @@ describe('the README and the manual', () => {
   });
 
   it('link only to files and headings that the package holds', () => {
-    expect(brokenLinksAmong(['README.md', 'LICENSE', ...manual])).toEqual([]);
+    expect(brokenLinksAmong(['README.md', 'CHANGELOG.md', 'LICENSE', ...manual])).toEqual([]);
   });
 
   it('leave no page or picture without a link to it', () => {

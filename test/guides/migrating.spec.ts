@@ -13,6 +13,9 @@ import { Clock, RateLimit, SkipRateLimit } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
 import { compileSamples, loadSamples } from './samples.js';
 
+// The rules of start-up are strictest there.
+process.env.NODE_ENV = 'production';
+
 // Throttler `require`s Nest's ES modules, which Jest cannot do, so it is handed the ones that are loaded already.
 for (const name of ['@nestjs/common', '@nestjs/core']) {
   const loaded = await import(name);
@@ -186,7 +189,7 @@ describe('the recipe for named throttlers, beside the real throttler', () => {
     expect([countOf(theirs), countOf(ours)]).toEqual([count, count]);
   });
 
-  it('warns at start-up if always is left out, and only then', async () => {
+  it('stops start-up if always is left out, and only then', async () => {
     const careless = samples[1].replace(/js$/, 'careless.js');
     writeFileSync(careless, readFileSync(samples[1], 'utf8').replaceAll('always: true', ''));
     const warningsOf = async (file: string) => {
@@ -195,6 +198,6 @@ describe('the recipe for named throttlers, beside the real throttler', () => {
       return warnings.splice(0);
     };
     expect(await warningsOf(samples[1])).toEqual([]);
-    expect(await warningsOf(careless)).toEqual([expect.stringMatching(/no limit to apply.*always: true/)]);
+    await expect(warningsOf(careless)).rejects.toThrow(/no limit to apply.*always: true/);
   });
 });

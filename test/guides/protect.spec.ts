@@ -8,6 +8,9 @@ import { RedisStorage } from 'nestjs-limit/redis';
 import { startRedis } from '../support/redis.js';
 import { compileSamples, loadSamples } from './samples.js';
 
+// The rules of start-up are strictest there.
+process.env.NODE_ENV = 'production';
+
 class AuthGuard {
   canActivate(context: ExecutionContext) {
     const request = context.switchToHttp().getRequest();

@@ -11,6 +11,9 @@ import { startProxy } from '../support/proxy.js';
 import { startRedis } from '../support/redis.js';
 import { compileSamples, loadSamples } from './samples.js';
 
+// The rules of start-up are strictest there.
+process.env.NODE_ENV = 'production';
+
 const DAY = 86_400_000;
 const database = { plans: new Map<string, { calls: number; billedFrom: Date }>(), reads: 0, isDown: false };
 

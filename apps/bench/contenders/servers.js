@@ -15,7 +15,11 @@ const guards = {
   async 'nestjs-limit'({ limit, byAddress, onRedis, redisUrl }) {
     const limits = { default: { ...allowance(limit), key: byAddress ? 'ip' : apiKey } };
     const storage = onRedis ? await redisStorage(redisUrl) : undefined;
-    return { guard: Throttle, imports: [LimitModule.forRoot({ limits, storage })], counts: true };
+    return {
+      guard: Throttle,
+      imports: [LimitModule.forRoot({ limits, storage, trustProxy: 0 })],
+      counts: true,
+    };
   },
 
   async '@nestjs/throttler'(load) {

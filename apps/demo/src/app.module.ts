@@ -13,7 +13,7 @@ import { WarehouseService } from './warehouse.service.js';
 @Module({
   imports: [
     LimitModule.forRootAsync({ imports: [PlansModule], inject: [PlansService], useFactory: withPlans }),
-    // The demo listens on loopback alone. A real app gives `guards` here.
+    // The demo listens on loopback alone. A real app gives `authorize` here.
     LimitDashboardModule.register({ path: 'limits', unprotected: true, showKeys: true }),
   ],
   controllers: [OrdersController, AccountsController, CatalogController],

@@ -25,7 +25,7 @@ const limits = (algorithm) =>
  * A calendar window also has another anchor when it is faster, and an unknown one when it is slower.
  */
 function ruleFor(name, { algorithm, rate, burst, blockGaps, warmUpGaps }, speed = 1) {
-  const isBucket = ALGORITHMS[algorithm].kind === 'bucket';
+  const isBucket = ALGORITHMS[algorithm].reservesTurns;
   const calendar = algorithm === 'calendar-window' && {
     timeZone: 'America/New_York',
     anchor: speed > 1 ? '2026-01-31T09:30' : undefined,

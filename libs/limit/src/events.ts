@@ -1,6 +1,7 @@
 import { type Observable, Subject } from 'rxjs';
 import { EventStream } from './event-stream.js';
 import { describeError, Warnings } from './log.js';
+import type { UnsentEvent } from './storage/unsent-event.js';
 
 /** The states of a circuit. */
 export type CircuitState = 'closed' | 'open' | 'half-open';
@@ -131,6 +132,8 @@ export abstract class LimitEvents {
   abstract readonly drops$: Observable<DropEvent>;
   /** The start and the end of each storage outage. */
   abstract readonly storage$: Observable<StorageEvent>;
+  /** Calendar windows' usage that the storage will never get, as when the app closes in an outage. */
+  abstract readonly unsent$: Observable<UnsentEvent>;
   /** The start and the end of each spell of load shedding. */
   abstract readonly shedding$: Observable<SheddingEvent>;
 }
@@ -149,6 +152,7 @@ export class EventHub extends LimitEvents {
   readonly refusals = new Subject<RefusalEvent>();
   readonly drops = new Subject<DropEvent>();
   readonly storage = new Subject<StorageEvent>();
+  readonly unsent = new Subject<UnsentEvent>();
   readonly shedding = new Subject<SheddingEvent>();
   readonly traces = new Subject<TraceEvent>();
 
@@ -157,10 +161,12 @@ export class EventHub extends LimitEvents {
   readonly refusals$ = streamOf('refusals$', this.refusals);
   readonly drops$ = streamOf('drops$', this.drops);
   readonly storage$ = streamOf('storage$', this.storage);
+  readonly unsent$ = streamOf('unsent$', this.unsent);
   readonly shedding$ = streamOf('shedding$', this.shedding);
 
   complete(): void {
-    const { breakers, calls, refusals, drops, storage, shedding, traces } = this;
-    for (const subject of [breakers, calls, refusals, drops, storage, shedding, traces]) subject.complete();
+    const { breakers, calls, refusals, drops, storage, unsent, shedding, traces } = this;
+    for (const subject of [breakers, calls, refusals, drops, storage, unsent, shedding, traces])
+      subject.complete();
   }
 }

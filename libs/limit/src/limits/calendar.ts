@@ -1,6 +1,5 @@
 import type { Anchor, CalendarUnit } from '../config/calendar-values.js';
-import type { Period } from '../storage/key-state.js';
-import type { Periods } from '../storage/rule.js';
+import type { CalendarPeriod, Periods } from '../storage/rule.js';
 
 // A wall time is what a zone's clocks show, held as the instant at which UTC's clocks show the same.
 
@@ -31,7 +30,7 @@ function instantOf(wallTime: number, timeZone: string): number {
 /** The periods of one unit, in one zone, from one anchor. */
 export class Calendar implements Periods {
   private readonly anchor: Date;
-  private latest: Period = { startsAt: 0, endsAt: 0 };
+  private latest: CalendarPeriod = { priorStartsAt: 0, startsAt: 0, endsAt: 0 };
 
   constructor(
     private readonly unit: CalendarUnit,
@@ -41,19 +40,23 @@ export class Calendar implements Periods {
     this.anchor = new Date(isLocal ? time : time + offsetAt(time, timeZone));
   }
 
-  at(instant: number): Period {
+  at(instant: number): CalendarPeriod {
     const { latest } = this;
     return instant >= latest.startsAt && instant < latest.endsAt
       ? latest
       : (this.latest = this.find(instant));
   }
 
-  private find(instant: number): Period {
+  private find(instant: number): CalendarPeriod {
     const days = { day: 1, week: 7, month: 30.436875, year: 365.2425 }[this.unit];
     let number = Math.floor((instant - this.anchor.getTime()) / (days * DAY_MS));
     while (this.turn(number) > instant) number--;
     while (this.turn(number + 1) <= instant) number++;
-    return { startsAt: this.turn(number), endsAt: this.turn(number + 1) };
+    return {
+      priorStartsAt: this.turn(number - 1),
+      startsAt: this.turn(number),
+      endsAt: this.turn(number + 1),
+    };
   }
 
   /** The instant of the turn that comes `number` periods after the anchor. */

@@ -1,4 +1,5 @@
 import { undecided } from '../storage/decide.js';
+import { chargeTimeOf } from '../storage/key-state.js';
 import { operationOn } from '../storage/operation.js';
 import type { Outcome } from '../storage/outcome.js';
 import { storedKey } from '../storage/stored-key.js';
@@ -54,7 +55,7 @@ export class PlainDecision implements Decision {
     this.#charged = allowed ? limit : undefined;
     this.#plan = plan;
     this.#cost = cost;
-    this.#at = outcome.at;
+    this.#at = chargeTimeOf(outcome);
   }
 
   get signal(): AbortSignal {

@@ -1,6 +1,7 @@
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
 import { fields, flag, isUnset, positiveDuration, value } from '../config/values.js';
+import { LayeredStore } from '../storage/layers/layered-store.js';
 import { LimitStorage } from '../storage/limit-storage.js';
 import type { LimitStore } from '../storage/limit-store.js';
 import type { Clock } from '../time/clock.js';
@@ -10,7 +11,7 @@ import { readSettings, type RedisConnection } from './connection/settings.js';
 import { SingleConnection } from './connection/single-connection.js';
 import { RedisFleet } from './fleet/redis-fleet.js';
 import { prefixOf } from './keys.js';
-import { RedisLimitStore } from './limits/redis-limit-store.js';
+import { ScriptDecider } from './limits/script-decider.js';
 
 /** The options of `RedisStorage`. */
 export interface RedisStorageOptions {
@@ -52,7 +53,7 @@ export class RedisStorage extends LimitStorage {
   readonly #target: RedisConnection | undefined;
   readonly #options: { namespace: string; timeout: number; heartbeat: boolean };
   #connection!: Connection;
-  #limits!: RedisLimitStore;
+  #limits!: LayeredStore;
 
   /** Connects only when an app starts with it. A missing `connection` is an error then. */
   constructor(connection: RedisConnection | undefined, options: RedisStorageOptions) {
@@ -82,17 +83,22 @@ export class RedisStorage extends LimitStorage {
       ? new ClusterConnection(settings, options)
       : new SingleConnection(settings, options);
     this.#connection = connection;
-    this.#limits = new RedisLimitStore(connection, clock, this.testClock);
+    this.#limits = new LayeredStore(
+      new ScriptDecider(connection, this.testClock),
+      this.status,
+      clock,
+      this.testClock,
+    );
     connection.failed$.subscribe(() => this.status.errors++);
     return this.fleet.open(connection, this.#reportOutages(connection));
   }
 
   /** @internal */
-  close(): Promise<void> {
-    const limits = this.#limits;
-    limits.close();
+  async close(): Promise<void> {
+    const connection = this.#connection;
     this.fleet.close();
-    return this.#connection.close().then(() => limits.finishClosing());
+    await this.#limits.close();
+    await connection.close();
   }
 
   /** A Redis that comes within the wait at start-up was never down. */

@@ -1,18 +1,22 @@
 // The Redis storage has a Lua twin of this file.
-import { KeyState } from './key-state.js';
+import { chargeTimeOf, KeyState } from './key-state.js';
 import { isQuestion, type KeyRef, type Operation, operationOn } from './operation.js';
 import { Outcome, type Source, type Ruling } from './outcome.js';
 import type { Rule } from './rule.js';
 
-/** Carries out operations on their keys' states as one step: every take is charged, or none is. */
+/**
+ * Carries out operations on their keys' states as one step: every take is charged, or none is.
+ * What is billed goes by `wallNow`.
+ */
 export function decide(
   operations: readonly Operation[],
   states: readonly KeyState[],
   now: number,
   source: Source = 'storage',
+  wallNow = now,
 ): Outcome[] {
   const delays = operations.map((operation, i) => {
-    advance(operation.rule, states[i], now);
+    advance(operation.rule, states[i], operation.rule.algorithm.isBilled ? wallNow : now);
     return isQuestion(operation) ? delayOf(operation, states[i]) : 0;
   });
   const isVetoed = operations.some((operation, i) => refuses(operation, states[i], delays[i]));
@@ -36,7 +40,11 @@ export function advance(rule: Rule, state: KeyState, now: number): void {
     state.changed = true;
   }
   rule.algorithm.advance(state, rule, now);
-  if (state.blocked > 0) state.blocked = Math.max(0, state.blocked - (now - state.at));
+  if (state.blocked > 0) {
+    state.blocked = Math.max(0, state.blocked - (now - state.at));
+    // Or a clock that steps back would bring the block back.
+    state.changed ||= state.blocked === 0;
+  }
   state.at = now;
 }
 
@@ -60,11 +68,14 @@ function conclude(
   const { kind, rule } = operation;
   let verdict: Ruling = 'passed';
   if (refuses(operation, state, delayMs)) {
-    if (rule.blockForMs > 0) startBlock(operation, state);
+    if (state.blocked === 0 && mayStartBlock(operation)) {
+      state.blocked = rule.blockForMs;
+      state.changed = true;
+    }
     verdict = 'refused';
     delayMs = Math.max(delayMs - patienceOf(operation), state.blocked);
   } else if (kind === 'take' && !isVetoed) {
-    rule.algorithm.charge(state, rule, operation.amount, state.at);
+    rule.algorithm.charge(state, rule, operation.amount, Infinity);
     state.changed = true;
     verdict = 'charged';
   } else if (!isQuestion(operation)) {
@@ -80,12 +91,9 @@ function conclude(
   );
 }
 
-/** A caller that goes on to wait for a slot has not been turned away yet. */
-function startBlock({ kind, rule, maxWaitMs }: Operation, state: KeyState): void {
-  if (kind !== 'take' || state.blocked > 0 || (rule.algorithm.isHeld && maxWaitMs > 0)) return;
-  state.blocked = rule.blockForMs;
-  state.changed = true;
-}
+/** Whether its refusal would. A caller that goes on to wait for a slot has not been turned away yet. */
+export const mayStartBlock = ({ kind, rule, maxWaitMs }: Operation): boolean =>
+  rule.blockForMs > 0 && kind === 'take' && !(rule.algorithm.isHeld && maxWaitMs > 0);
 
 function amend({ kind, rule, amount, origin }: Operation, state: KeyState): Ruling {
   const { algorithm } = rule;
@@ -99,6 +107,6 @@ function amend({ kind, rule, amount, origin }: Operation, state: KeyState): Ruli
   // Any later reservation would have put off the moment at which the key is idle.
   const idleInMs = state.at - origin.at + algorithm.idleIn(state, rule);
   if (kind === 'cancel' && idleInMs > origin.idleInMs * (1 + 1e-12) + 1e-6) return 'passed';
-  algorithm.charge(state, rule, amount, origin.at);
+  algorithm.charge(state, rule, amount, chargeTimeOf(origin));
   return 'charged';
 }

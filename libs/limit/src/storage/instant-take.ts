@@ -20,7 +20,7 @@ export class InstantTake extends KeyState implements Outcome {
     advance(rule, this, now);
     const delayMs = rule.limit === 0 ? Infinity : algorithm.delay(this, rule, amount);
     if (delayMs === 0 && this.blocked === 0) {
-      algorithm.charge(this, rule, amount, now);
+      algorithm.charge(this, rule, amount, Infinity);
       this.changed = true;
       this.verdict = 'charged';
     } else if (mayWait || (rule.blockForMs > 0 && this.blocked === 0)) return false;

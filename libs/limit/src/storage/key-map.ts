@@ -27,6 +27,6 @@ export class KeyMap<T> {
   }
 
   values(): T[] {
-    return [...this.byRule.values()].flatMap((values) => [...values.values()]);
+    return Array<T>().concat(...Array.from(this.byRule.values(), (values) => [...values.values()]));
   }
 }

@@ -4,6 +4,12 @@ export interface Period {
   readonly endsAt: number;
 }
 
+/** The period that a key is counted in. */
+export interface KeyPeriod extends Period {
+  /** Of the key's latest reset, for as long as a late correction could be for a call before it. */
+  readonly resetAt?: number | undefined;
+}
+
 /** What is stored for one key. All zero is an idle key, which need not be stored at all. */
 export interface StoredState {
   /** Permits spent as of `at`. An amount and a time, unlike a "next free" instant, survive a change of rate. */
@@ -15,7 +21,7 @@ export interface StoredState {
   /** Milliseconds of a block that were left at `at`. */
   readonly blocked: number;
   /** The period that a calendar window's `spent` belongs to. */
-  readonly period: Period | undefined;
+  readonly period: KeyPeriod | undefined;
 }
 
 /** A key's state while a store works on it. */
@@ -24,8 +30,8 @@ export class KeyState implements StoredState {
   extra = 0;
   at = 0;
   blocked = 0;
-  period: Period | undefined = undefined;
-  /** Whether it must be written back. The mere passing of time changes nothing. */
+  period: KeyPeriod | undefined = undefined;
+  /** Whether it must be written back. The mere refilling of an allowance changes nothing. */
   changed = false;
 
   load(from: StoredState): this {
@@ -40,3 +46,19 @@ export class KeyState implements StoredState {
 }
 
 export const IDLE: StoredState = new KeyState();
+
+/** When a charge that left this state counts as made. A clock that steps back does not take it out of its count. */
+export const chargeTimeOf = ({ at, period }: StoredState): number =>
+  period ? Math.max(at, period.startsAt, period.resetAt ?? at) : at;
+
+/** Which of a calendar window's counts holds a charge of that time: none, if it is too old or was reset. */
+export function countOf(
+  period: KeyPeriod,
+  periodMs: number,
+  chargedAt: number,
+): 'spent' | 'extra' | undefined {
+  const { startsAt, resetAt = -Infinity } = period;
+  if (chargedAt >= startsAt) return chargedAt >= resetAt ? 'spent' : undefined;
+  const wasReset = chargedAt < resetAt && resetAt < startsAt;
+  return chargedAt >= startsAt - periodMs && !wasReset ? 'extra' : undefined;
+}

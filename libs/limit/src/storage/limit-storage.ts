@@ -1,4 +1,5 @@
-import { BehaviorSubject } from 'rxjs';
+import { BehaviorSubject, Subject } from 'rxjs';
+import type { UnsentUsage } from './unsent-event.js';
 import type { Clock } from '../time/clock.js';
 import type { ChangeStore } from './change-store.js';
 import type { Fleet } from './fleet.js';
@@ -9,6 +10,8 @@ import type { MessageBus } from './message-bus.js';
 export class StorageStatus {
   /** The cause of the present outage, or `undefined` while all is well. */
   readonly outage$ = new BehaviorSubject<Error | undefined>(undefined);
+  /** Usage that the storage will never get. */
+  readonly unsent$ = new Subject<UnsentUsage[]>();
   /** Commands that failed so far. */
   errors = 0;
 }

@@ -38,5 +38,7 @@ export const operationOn = (
 export const isQuestion = ({ kind }: Operation): boolean =>
   kind === 'take' || kind === 'peek' || kind === 'check';
 
+export const isLift = ({ kind }: Operation): boolean => kind === 'reset' || kind === 'unblock';
+
 export const isRelease = ({ kind, rule }: Operation): boolean =>
   kind === 'settle' && rule.algorithm.isHeld === true;

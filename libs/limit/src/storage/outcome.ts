@@ -1,4 +1,4 @@
-import type { Period, StoredState } from './key-state.js';
+import type { KeyPeriod, StoredState } from './key-state.js';
 import type { Rule } from './rule.js';
 
 /**
@@ -17,7 +17,7 @@ export class Outcome implements StoredState {
   declare readonly extra: number;
   declare readonly at: number;
   declare readonly blocked: number;
-  declare readonly period: Period | undefined;
+  declare readonly period: KeyPeriod | undefined;
 
   constructor(
     readonly verdict: Ruling,

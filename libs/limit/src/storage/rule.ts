@@ -3,7 +3,6 @@ import type { KeyState, Period, StoredState } from './key-state.js';
 
 /** The arithmetic of a limit. It knows neither storage nor clock. */
 export interface Algorithm {
-  readonly kind: 'bucket' | 'window' | 'slots';
   /** It knows when a caller's turn will come, and lets the caller reserve it: a bucket. */
   readonly reservesTurns?: true;
   /** Its permits are held, under a lease, until they are released: slots. */
@@ -16,7 +15,7 @@ export interface Algorithm {
   advance(state: KeyState, rule: Rule, now: number): void;
   /** Milliseconds until a call of this cost can go: 0 for now, `Infinity` for never. */
   delay(state: StoredState, rule: Rule, cost: number): number;
-  /** Spends `amount`, or, if it is negative, gives back that much of what was spent at `chargedAt`. */
+  /** Spends `amount`, or, if it is negative, gives back that much of what was spent at `chargedAt`: `Infinity` for a take. */
   charge(state: KeyState, rule: Rule, amount: number, chargedAt: number): void;
   /** Permits that count against the limit now. */
   used(state: StoredState, rule: Rule): number;
@@ -30,9 +29,14 @@ export interface Algorithm {
   readonly lua: string;
 }
 
+/** A period, and the start of the one before it. */
+export interface CalendarPeriod extends Period {
+  readonly priorStartsAt: number;
+}
+
 /** Finds the periods of a calendar window. */
 export interface Periods {
-  at(instant: number): Period;
+  at(instant: number): CalendarPeriod;
 }
 
 /** The numbers of one limit, for one key or for all. */
@@ -50,9 +54,11 @@ export interface Rule {
   readonly warmUpMs: number;
   readonly blockForMs: number;
   readonly periods: Periods | undefined;
-  /** The key's own periods are unknown, as after a failed lookup, so these must not move its next turn. */
+  /** These may not be the key's own periods, as when a suspension names no anchor, and must not move its next turn. */
   readonly isProvisional: boolean;
   readonly onStorageError: StorageErrorPolicy;
   /** The part of the limit that one replica enforces during an outage, above 0 and up to 1. */
   readonly localShare: number;
 }
+
+export const limitNameOf = ({ id }: Rule): string => decodeURIComponent(id.slice(id.indexOf(':') + 1));

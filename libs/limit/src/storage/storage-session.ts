@@ -23,6 +23,8 @@ export class StorageSession {
   private state: 'new' | 'starting' | 'ready' | 'stopped' = 'new';
   private starting?: Promise<void>;
   private readonly subscriptions = new Subscription();
+  /** It outlasts the others, as the storage gives up on its outbox only as it closes. */
+  private handOver?: Subscription;
 
   constructor(
     readonly storage: LimitStorage,
@@ -45,6 +47,9 @@ export class StorageSession {
     this.state = this.starting ? 'starting' : 'ready';
     if (!this.starting) this.limits = this.storage.limits;
     this.reportOutages();
+    this.handOver = this.storage.status.unsent$.subscribe((usage) =>
+      this.events.unsent.next({ at: this.clock.now(), usage }),
+    );
     return this.starting;
   }
 
@@ -63,6 +68,7 @@ export class StorageSession {
     this.state = 'stopped';
     this.subscriptions.unsubscribe();
     if (wasStarted) await release(this.storage);
+    this.handOver?.unsubscribe();
   }
 
   private reportOutages(): void {

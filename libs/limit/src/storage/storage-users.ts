@@ -13,11 +13,11 @@ export function retain(storage: LimitStorage, clock: Clock): Promise<void> | und
   return use.opening;
 }
 
-export function release(storage: LimitStorage): Promise<void> | undefined {
-  if (--uses.get(storage)!.users > 0) return undefined;
+export async function release(storage: LimitStorage): Promise<void> {
+  if (--uses.get(storage)!.users > 0) return;
   uses.delete(storage);
   const closing = storage.close();
-  storage.status.outage$.next(undefined);
   storage.changes.inForce$.next(new Map());
-  return closing;
+  await closing;
+  if (!uses.has(storage)) storage.status.outage$.next(undefined);
 }

@@ -32,6 +32,11 @@ export class Clock {
     return isFaked() ? Date.now() : timeOrigin + performance.now();
   }
 
+  /** @internal What a calendar goes by. Unlike `now`, it counts a machine's sleep and follows a clock that is set. */
+  wallNow(): number {
+    return this.now === Clock.prototype.now ? Date.now() : this.now();
+  }
+
   /** @internal Calls back at `dueAt`, in no caller's async context. Any number of timers share one of Node's. */
   setTimer(dueAt: number, callback: () => void, keepAlive = false): Timer {
     const timer = this.timers.add(dueAt, callback, keepAlive);

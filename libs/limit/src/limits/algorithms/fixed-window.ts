@@ -3,7 +3,6 @@ import { timeLeft, turns, WINDOWS_LUA } from './windows.js';
 
 /** A quota that starts afresh with each window. */
 export const fixedWindow: Algorithm = {
-  kind: 'window',
   tag: (periodMs) => `f${periodMs}`,
 
   advance(state, rule, now) {

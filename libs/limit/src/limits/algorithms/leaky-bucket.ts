@@ -17,7 +17,6 @@ function surcharge(warmth: number, full: number): number {
  * That counts on beyond full until the bucket is empty, so that a refund undoes exactly what its charge did.
  */
 export const leakyBucket: Algorithm = {
-  kind: 'bucket',
   reservesTurns: true,
   tag: () => 'l',
 

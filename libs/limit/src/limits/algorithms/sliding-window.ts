@@ -3,7 +3,6 @@ import { timeLeft, turns, WINDOWS_LUA } from './windows.js';
 
 /** This window's count plus the previous one's, `extra`, weighted by how much of it still overlaps. */
 export const slidingWindow: Algorithm = {
-  kind: 'window',
   tag: (periodMs) => `s${periodMs}`,
 
   advance(state, rule, now) {

@@ -7,7 +7,6 @@ const DUST = 1e-9;
 
 /** `spent` is the slots that are held, and `extra` those that are kept for replicas which have waited longer. */
 export const slots: Algorithm = {
-  kind: 'slots',
   isHeld: true,
   tag: () => 'n',
 

@@ -2,7 +2,6 @@ import type { Algorithm } from '../../storage/rule.js';
 
 /** Starts full and refills smoothly. The caller pays first. */
 export const tokenBucket: Algorithm = {
-  kind: 'bucket',
   reservesTurns: true,
   tag: () => 't',
 

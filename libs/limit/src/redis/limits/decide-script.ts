@@ -1,8 +1,10 @@
 import { ALGORITHMS } from '../../limits/algorithms/index.js';
+import { CENTURY_MS, STATE_BYTES, TEST_SLACK_MS } from '../../storage/backend/value-layout.js';
+import { chargeTimeOf } from '../../storage/key-state.js';
 import type { Operation } from '../../storage/operation.js';
 import type { Rule } from '../../storage/rule.js';
 import { Script } from '../connection/script.js';
-import { CALENDAR_FORMAT, SLOTS_FORMAT, STATE_BYTES } from './value-formats.js';
+import { AMEND, CALENDAR_FORMAT, PLAIN_FORMAT, SLOTS_FORMAT } from './value-formats.js';
 
 const algorithms = Object.values(ALGORITHMS);
 /** Questions come first. */
@@ -27,64 +29,30 @@ const RULE_FIELDS = [
   'blockForMs',
   'isProvisional',
 ] as const;
-const ACTION_FIELDS = ['kind', 'amount', 'maxWaitMs', 'originAt', 'originIdleIn', 'startsAt', 'endsAt'];
-const CENTURY_MS = 36_500 * 86_400_000;
-/** A test's time stands still while Redis's runs on. */
-const TEST_SLACK_MS = 600_000;
-
-const PREAMBLE = `local max, min, floor, huge = math.max, math.min, math.floor, math.huge
-local KEYS, call, pack, unpackState = KEYS, redis.call, struct.pack, struct.unpack
-local input = cjson.decode(ARGV[1])
-local now, slack = input[1], ${TEST_SLACK_MS}
-if not now then
-  local time = call('TIME')
-  now, slack = time[1] * 1000 + time[2] / 1000, 1
-end`;
-
-// These parts are pasted in and not called, as a script makes its functions anew on every run.
+const ACTION_FIELDS = [
+  'kind',
+  'amount',
+  'maxWaitMs',
+  'originAt',
+  'originIdleIn',
+  'priorStartsAt',
+  'startsAt',
+  'endsAt',
+];
 
 /** An action has the fields of its rule too, and stands in for it. */
 const ACTION_AT_CURSOR = [...RULE_FIELDS, ...ACTION_FIELDS]
   .map((field, i) => `${field} = input[cursor + ${i + 1}]`)
   .join(', ');
 
-/** Reads `value` into `state`, and says in `readable` whether it was one of ours. */
-const read = (fits: string): string => `local spent, extra, at, blocked = -1, 0, 0, 0
-  if value and ${fits} then spent, extra, at, blocked = unpackState('<dddd', value) end
-  local readable = spent >= 0 and extra >= 0 and spent + extra < 1e30
-    and blocked >= 0 and blocked <= ${CENTURY_MS} and at > -1e16 and at < 1e16
-  if not readable then
-    spent, extra, at, blocked = 0, 0, 0, 0
-    if value then foreign = foreign .. pack('<d', i) end
-  end
-  local state = { spent = spent, extra = extra, at = at, blocked = blocked,
-    found = value, changed = value and not readable, action = false, format = false }`;
-
+/** It is pasted in and not called, as a script makes its functions anew on every run. */
 const ADVANCE = `if now < state.at then state.at, state.changed = now, true end
   action.algorithm.advance(state, action, now)
-  if state.blocked > 0 then state.blocked = max(0, state.blocked - (now - state.at)) end
+  if state.blocked > 0 then
+    state.blocked = max(0, state.blocked - (now - state.at))
+    state.changed = state.changed or state.blocked == 0
+  end
   state.at, state.action = now, action`;
-
-/** Stores `state`, followed by `tail`, under `key`. */
-const WRITE = `local idleIn = state.action.algorithm.idleIn(state, state.action)
-  if idleIn < state.blocked then idleIn = state.blocked end
-  if idleIn > ${CENTURY_MS} then idleIn = ${CENTURY_MS} end
-  local expiry = idleIn - idleIn % 1 + 1 + slack
-  -- A number costs less than text, but early releases of Redis 7.2 would send a round one on as 1e+8.
-  if expiry % 100 == 0 then expiry = string.format('%d', expiry) end
-  if idleIn <= 0 then
-    if state.found or state.changed then call('DEL', key) end
-  elseif not state.changed then
-    -- The rate may have been lowered since the expiry was set.
-    call('PEXPIRE', key, expiry)
-  else
-    local value = pack('<dddd', state.spent, state.extra, now, state.blocked) .. tail
-    -- MGET shows a key of another type as missing, and NX tells the two apart.
-    if state.found or not call('SET', key, value, 'PX', expiry, 'NX') then
-      call('SET', key, value, 'PX', expiry)
-      if not state.found then foreign = foreign .. pack('<d', i) end
-    end
-  end`;
 
 const IDLE_VALUE = `'${'\\0'.repeat(STATE_BYTES)}'`;
 
@@ -94,14 +62,22 @@ const IDLE_VALUE = `'${'\\0'.repeat(STATE_BYTES)}'`;
  * ARGV[1] is one flat JSON list, as most of a script's time goes into making tables: `now` or false, the number of
  * actions, the actions, then the steps. A step is `times, size`, then `size` pairs of places in KEYS and among the
  * actions. ARGV[2], if any key needs a note, lists the writer, the batch's sequence number, the channel for freed
- * slots, and the notes. Each of those begins with the places of its key and of an action.
+ * slots, and the notes. Each of those begins with the places of its key, of an action and of its format, and
+ * then its late amendments or false.
  *
- * The reply is the time, each key's state before the first step, and the places of keys that held something else,
+ * The reply is the time, each key's state after its note and before the first step, and the places of keys that held something else,
  * all as doubles. From these the caller works out each answer itself. The time alone means that nothing was done,
  * and that the batch is to be sent afresh.
  */
 export const DECIDE = new Script(
-  `${PREAMBLE}
+  `local max, min, floor, huge = math.max, math.min, math.floor, math.huge
+local KEYS, call, pack, unpackState = KEYS, redis.call, struct.pack, struct.unpack
+local input = cjson.decode(ARGV[1])
+local now, slack = input[1], ${TEST_SLACK_MS}
+if not now then
+  local time = call('TIME')
+  now, slack = time[1] * 1000 + time[2] / 1000, 1
+end
 
 local function algorithmAt(place)
   ${algorithms.map(({ lua }, place) => `if place == ${place} then ${lua} end`).join('\n')}
@@ -116,24 +92,34 @@ for i = 1, input[2] do
   cursor = cursor + ${1 + RULE_FIELDS.length + ACTION_FIELDS.length}
 end
 
-local notes, calendar, slots
+local notes, formats
 if ARGV[2] then
   local list = cjson.decode(ARGV[2])
   local writer, sequence, channel = list[1], list[2], list[3]
   local function advance(state, action) ${ADVANCE} end
-  calendar, slots = ${CALENDAR_FORMAT}, ${SLOTS_FORMAT}
-  notes = {}
+  ${AMEND}
+  notes, formats = {}, { ${PLAIN_FORMAT}, ${CALENDAR_FORMAT}, ${SLOTS_FORMAT} }
   for i = 4, #list do notes[list[i][1]] = list[i] end
 end
 
 local states, reply, foreign = call('MGET', unpack(KEYS)), { pack('<d', now), false }, ''
 for i = 1, #KEYS do
   local value, note = states[i], notes and notes[i]
-  local format = note and (actions[note[2]].endsAt == 0 and slots or calendar)
-  ${read(`(note and format.fits(#value) or not note and #value == ${STATE_BYTES})`)}
+  local format = note and formats[note[3]]
+  local spent, extra, at, blocked = -1, 0, 0, 0
+  if value and (note and format.fits(#value) or not note and #value == ${STATE_BYTES}) then
+    spent, extra, at, blocked = unpackState('<dddd', value)
+  end
+  local readable = spent >= 0 and extra >= 0 and spent + extra < 1e30
+    and blocked >= 0 and blocked <= ${CENTURY_MS} and at > -1e16 and at < 1e16
+  if not readable then
+    spent, extra, at, blocked = 0, 0, 0, 0
+    if value then foreign = foreign .. pack('<d', i) end
+  end
+  local state = { spent = spent, extra = extra, at = at, blocked = blocked,
+    found = value, changed = value and not readable, action = false, format = format }
   states[i] = state
   if note then
-    state.format = format
     reply[i + 1], states[i] = format.load(state, readable and value, note, actions[note[2]])
     if not reply[i + 1] then return reply[1] end
   else
@@ -155,7 +141,7 @@ while cursor < inputEnd do
   if first == last and action.kind == ${KINDS.take} and state.blocked == 0 and action.limit > 0 then
     local delay, charge, amount, maxWaitMs = action.algorithm.delay, action.algorithm.charge, action.amount, action.maxWaitMs
     while times > 0 and delay(state, action, amount) <= maxWaitMs do
-      charge(state, action, amount, now)
+      charge(state, action, amount, huge)
       times, state.changed = times - 1, true
     end
   end
@@ -197,7 +183,7 @@ while cursor < inputEnd do
       local state = states[input[i]]
       local action = state.action
       if action.kind == ${KINDS.take} then
-        action.algorithm.charge(state, action, action.amount, now)
+        action.algorithm.charge(state, action, action.amount, huge)
         state.changed = true
       end
     end
@@ -206,35 +192,31 @@ end
 
 for i = 1, #KEYS do
   local key, state = KEYS[i], states[i]
-  local tail = state.format and state.format.tail(state, key) or ''
-  ${WRITE}
+  local tail, idleIn = '', 0
+  if state.format then tail, idleIn = state.format.tail(state, key) end
+  local countsFor = state.action.algorithm.idleIn(state, state.action)
+  if idleIn < countsFor then idleIn = countsFor end
+  if idleIn < state.blocked then idleIn = state.blocked end
+  if idleIn > ${CENTURY_MS} then idleIn = ${CENTURY_MS} end
+  local expiry = idleIn - idleIn % 1 + 1 + slack
+  -- A number costs less than text, but early releases of Redis 7.2 would send a round one on as 1e+8.
+  if expiry % 100 == 0 then expiry = string.format('%d', expiry) end
+  if idleIn <= 0 then
+    if state.found or state.changed then call('DEL', key) end
+  elseif not state.changed then
+    -- The rate may have been lowered since the expiry was set.
+    call('PEXPIRE', key, expiry)
+  else
+    local value = pack('<dddd', state.spent, state.extra, now, state.blocked) .. tail
+    -- MGET shows a key of another type as missing, and NX tells the two apart.
+    if state.found or not call('SET', key, value, 'PX', expiry, 'NX') then
+      call('SET', key, value, 'PX', expiry)
+      if not state.found then foreign = foreign .. pack('<d', i) end
+    end
+  end
 end
 return table.concat(reply) .. foreign`,
   'binary',
-);
-
-/** For each algorithm, `DECIDE` cut down to one take from a key that needs no note. It has the same input and reply. */
-export const TAKE_ALONE = new Map(
-  algorithms.map((algorithm) => [
-    algorithm,
-    new Script(
-      `${PREAMBLE}
-local algorithm = (function() ${algorithm.lua} end)()
-local cursor, i, key, foreign, tail = 3, 1, KEYS[1], '', ''
-local action, value = { algorithm = algorithm, ${ACTION_AT_CURSOR} }, call('MGET', key)[1]
-${read(`#value == ${STATE_BYTES}`)}
-${ADVANCE}
-if state.blocked == 0 and action.limit > 0 and algorithm.delay(state, action, action.amount) <= action.maxWaitMs then
-  algorithm.charge(state, action, action.amount, now)
-  state.changed = true
-elseif state.blocked == 0 and action.blockForMs > 0 then
-  state.blocked, state.changed = action.blockForMs, true
-end
-${WRITE}
-return pack('<d', now) .. (readable and value or ${IDLE_VALUE}) .. foreign`,
-      'binary',
-    ),
-  ]),
 );
 
 const ruleTexts = new WeakMap<Rule, string>();
@@ -246,8 +228,9 @@ export function actionText({ rule, kind, amount, maxWaitMs, origin }: Operation,
     text = [algorithms.indexOf(rule.algorithm), ...RULE_FIELDS.map((field) => rule[field])].join();
     ruleTexts.set(rule, text);
   }
-  const patienceMs = rule.algorithm.kind === 'window' ? 0 : maxWaitMs;
+  const patienceMs = rule.algorithm.reservesTurns || rule.algorithm.isHeld ? maxWaitMs : 0;
   const period = rule.periods?.at(now);
-  const originText = origin && origin.idleInMs < Infinity ? `${origin.at},${origin.idleInMs}` : '0,0';
-  return `,${text},${KINDS[kind]},${amount},${patienceMs},${originText},${period ? `${period.startsAt},${period.endsAt}` : '0,0'}`;
+  const originText =
+    origin && origin.idleInMs < Infinity ? `${chargeTimeOf(origin)},${origin.idleInMs}` : '0,0';
+  return `,${text},${KINDS[kind]},${amount},${patienceMs},${originText},${period ? `${period.priorStartsAt},${period.startsAt},${period.endsAt}` : '0,0,0'}`;
 }

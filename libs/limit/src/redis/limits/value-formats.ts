@@ -1,69 +1,138 @@
-// How a key's state is stored. Every number is a little-endian double.
-import type { KeyState } from '../../storage/key-state.js';
-import type { Rule } from '../../storage/rule.js';
+// The Lua twins of the values in storage/backend/, which say how a key is stored and what its notes mean.
+// `load` applies a key's note, and gives the key's part of the reply and its state, or nothing if the batch is stale.
+// `tail` gives what follows the state in the value, and the least time for which that must be kept.
+import {
+  ENTRY_KEPT_MS,
+  FEWEST_ENTRIES,
+  MOST_ENTRIES,
+  RESET_MARK,
+  STATE_BYTES,
+} from '../../storage/backend/value-layout.js';
+import type { Cell } from '../../storage/layers/batch.js';
+import type { LateAmendments } from '../../storage/layers/notes.js';
+import { WAITING_MARK_MS } from '../../storage/layers/slot-hints.js';
 
-/** Every value begins with `spent`, `extra`, `at` and `blocked`. That is all of a bucket or a fixed or sliding window. */
-export const STATE_BYTES = 32;
-const PERIOD_BYTES = 16;
-const MOST_WRITERS = 64;
-const WRITER_KEPT_MS = 86_400_000;
-/** A replica that waits for a slot renews its mark more often than this. */
-export const WAITING_MARK_MS = 750;
+const amendmentsText = ({ resetAt, liftedAt, known, blockMs }: LateAmendments): string =>
+  `[${[resetAt ?? false, liftedAt ?? false, known.spent, known.extra, known.at, known.blockedUntil, blockMs]}]`;
 
-/** A calendar window and slots also store something for each writer, and a batch has a note for each such key. */
-export const needsNote = ({ periods, algorithm }: Rule): boolean =>
-  periods !== undefined || algorithm.kind === 'slots';
-
-/** Reads one key's part of the script's reply. Gives the offset of the next. */
-export function readState(bytes: DataView, offset: number, rule: Rule, to: KeyState): number {
-  to.spent = bytes.getFloat64(offset, true);
-  to.extra = bytes.getFloat64(offset + 8, true);
-  to.at = bytes.getFloat64(offset + 16, true);
-  to.blocked = bytes.getFloat64(offset + 24, true);
-  if (!rule.periods) return offset + STATE_BYTES;
-  to.period = { startsAt: bytes.getFloat64(offset + 32, true), endsAt: bytes.getFloat64(offset + 40, true) };
-  return offset + STATE_BYTES + PERIOD_BYTES;
+/** A cell's notes as the script reads them, from the place of the format on. */
+export function noteText({ amendments, bill, slots }: Cell): string | undefined {
+  const late = amendments ? amendmentsText(amendments) : 'false';
+  if (slots) return `3,${late},${slots.released},${slots.least},${slots.most}`;
+  if (!bill) return amendments && `1,${late}`;
+  let text = `2,${late},${bill.oldestOpen},${bill.voided.length}`;
+  for (const { from, to } of bill.voided) text += `,${from},${to}`;
+  for (const { amount, chargedAt } of bill.usage) text += `,${amount},${chargedAt}`;
+  return text;
 }
 
-/**
- * After the state come the period's bounds, then `writer, last, fence, at` for each recent writer: the last of its
- * batches that was stored, and the last that it has made up for. Usage from an outage is thus added only once.
- * The note lists `sequence, amount, chargedAt` for each part of that usage. `load` gives the key's part of the reply
- * and its state, or nothing if the batch is too late.
- */
+/** Reads one key's part of the script's reply. Gives the offset of the next. */
+export function readState(bytes: DataView, offset: number, { state, bill }: Cell): number {
+  state.spent = bytes.getFloat64(offset, true);
+  state.extra = bytes.getFloat64(offset + 8, true);
+  state.at = bytes.getFloat64(offset + 16, true);
+  state.blocked = bytes.getFloat64(offset + 24, true);
+  if (!bill) return offset + STATE_BYTES;
+  const [startsAt, endsAt] = [bytes.getFloat64(offset + 32, true), bytes.getFloat64(offset + 40, true)];
+  const resetAt = bytes.getFloat64(offset + 48, true);
+  state.period = resetAt === -Infinity ? { startsAt, endsAt } : { startsAt, endsAt, resetAt };
+  return offset + STATE_BYTES + 24;
+}
+
+export const AMEND = `local function amend(state, late, writtenAt)
+  local resetAt, liftedAt, spent, extra, knownAt, knownUntil, blockMs = unpack(late)
+  if liftedAt and (writtenAt <= liftedAt or now + state.blocked <= knownUntil + 1) then state.blocked = 0 end
+  state.blocked, state.changed = max(state.blocked, blockMs), true
+  if not resetAt or state.held then return end
+  if writtenAt <= resetAt then spent, extra, knownAt = state.spent, state.extra, huge end
+  if not state.resetAt then
+    state.spent, state.extra = max(0, state.spent - spent), max(0, state.extra - extra)
+  elseif resetAt >= state.startsAt and resetAt > state.resetAt then
+    if knownAt >= state.resetAt then state.spent = max(0, state.spent - spent) end
+    state.resetAt = resetAt
+  end
+end`;
+
+export const PLAIN_FORMAT = `{
+  fits = function(size) return size == ${STATE_BYTES} end,
+  load = function(state, value, note, action)
+    local writtenAt = state.at
+    advance(state, action)
+    amend(state, note[4], writtenAt)
+    return pack('<dddd', state.spent, state.extra, now, state.blocked), state
+  end,
+  tail = function() return '', 0 end,
+}`;
+
 export const CALENDAR_FORMAT = `{
   fits = function(size) return size >= 48 and size % 32 == 16 end,
-  load = function(state, value, note, action)
-    local others, last, fence = '', 0, 0
-    state.startsAt, state.endsAt = 0, 0
+  load = function(found, value, note, action)
+    if now < action.startsAt or now >= action.endsAt then return nil end
+    local late, usageFrom, countOf = note[4], 7 + 2 * note[6], action.algorithm.countOf
+    -- A table that is made whole need not grow.
+    local state = { spent = found.spent, extra = found.extra, at = found.at, blocked = found.blocked, found = found.found,
+      changed = found.changed or #note > 6, action = action, format = found.format, startsAt = 0, endsAt = 0,
+      resetAt = -huge, spentBefore = 0, extraBefore = 0, entries = '' }
+    local first = 49
     if value then
       local startsAt, endsAt = unpackState('<dd', value, 33)
       if startsAt > -1e16 and startsAt < endsAt and endsAt < 1e16 then state.startsAt, state.endsAt = startsAt, endsAt end
-      local own = value:find(pack('<d', writer), 49, true)
-      if own and own % 32 == 17 then
-        last, fence = unpackState('<dd', value, own + 8)
-        others = value:sub(49, own - 1) .. value:sub(own + 32)
-      else
-        others = value:sub(49):sub(-32 * ${MOST_WRITERS - 1})
+      if #value > 48 and unpackState('<d', value, 49) == ${RESET_MARK} then
+        state.resetAt, first = unpackState('<d', value, 57), 81
       end
-      while others ~= '' and unpackState('<d', others, 25) < now - ${WRITER_KEPT_MS} do others = others:sub(33) end
     end
-    if sequence <= fence or now < action.startsAt or now >= action.endsAt then return nil end
     advance(state, action)
-    for i = 3, #note, 3 do
-      if note[i] > last then action.algorithm.charge(state, action, note[i + 1], note[i + 2]) end
-      fence, state.changed = max(fence, note[i]), true
+
+    if value then
+      local own = value:find(pack('<d', writer), first, true)
+      if not own or own % 32 ~= 17 then own = #value + 1 end
+      local after, open = own, ''
+      while after < #value do
+        local id, signed, amount, at = unpackState('<dddd', value, after)
+        local number = max(signed, -signed)
+        if id ~= writer then break end
+        if number >= sequence then return nil end
+        local isVoid = false
+        for i = 7, usageFrom - 1, 2 do isVoid = isVoid or number >= note[i] and number <= note[i + 1] end
+        if isVoid then
+          local count = signed > 0 and countOf(state, action, at) or signed < 0 and at >= state.startsAt and 'extra'
+          if count then state[count] = state[count] - amount end
+        elseif number >= note[5] then
+          open = open .. value:sub(after, after + 31)
+        end
+        after = after + 32
+      end
+      local others = value:sub(first, own - 1) .. value:sub(after)
+      local from = max(1, #others - 32 * ${MOST_ENTRIES} + 1)
+      while #others - from > 32 * ${FEWEST_ENTRIES} and unpackState('<d', others, from + 24) < now - ${ENTRY_KEPT_MS} do
+        from = from + 32
+      end
+      state.entries = others:sub(from) .. open
     end
-    state.writers = others .. pack('<dddd', writer, max(last, sequence), fence, now)
-    return pack('<dddddd', state.spent, state.extra, now, state.blocked, state.startsAt, state.endsAt), state
+
+    if late then amend(state, late, found.at) end
+    state.spentBefore, state.extraBefore = state.spent, state.extra
+    for i = usageFrom, #note, 2 do
+      local followsReset = late and late[1] and note[i + 1] >= max(late[1], state.startsAt)
+      local count = followsReset and 'spent' or countOf(state, action, note[i + 1])
+      if count then state[count] = state[count] + note[i] end
+    end
+    state.spent, state.extra = max(0, state.spent), max(0, state.extra)
+    return pack('<ddddddd', state.spent, state.extra, now, state.blocked, state.startsAt, state.endsAt, state.resetAt), state
   end,
-  tail = function(state) return pack('<dd', state.startsAt, state.endsAt) .. state.writers end,
+  tail = function(state)
+    if not state.changed then return '', state.found and unpackState('<d', state.found, 17) + ${ENTRY_KEPT_MS} - now or 0 end
+    local tail = pack('<dd', state.startsAt, state.endsAt)
+    if state.resetAt > -huge then tail = tail .. pack('<dddd', ${RESET_MARK}, state.resetAt, 0, now) end
+    tail = tail .. state.entries
+      .. pack('<dddd', writer, sequence, state.spent - state.spentBefore, max(now, state.startsAt, state.resetAt))
+    if state.extra ~= state.extraBefore then
+      tail = tail .. pack('<dddd', writer, -sequence, state.extra - state.extraBefore, max(now, state.startsAt))
+    end
+    return tail, ${ENTRY_KEPT_MS}
+  end,
 }`;
 
-/**
- * After the state comes `writer, held, expiresAt, wanted, since, waitsUntil` for each replica that holds or awaits
- * slots. The note is what this one has released, then the least and the most that it can hold by its own count.
- */
 export const SLOTS_FORMAT = `{
   fits = function(size) return size % 48 == 32 end,
   load = function(state, value, note, action)
@@ -86,12 +155,13 @@ export const SLOTS_FORMAT = `{
       if wanted == 0 or other[3] < since or (other[3] == since and other[1] < writer) then kept = kept + other[2] end
       other = other[4]
     end
-    local mine = min(max(held - note[3], note[4]), note[5])
+    local mine = min(max(held - note[5], note[6]), note[7])
     if mine < 1e-9 then mine = 0 end
-    -- A table that is made whole need not grow.
+    local writtenAt = state.at
     state = { spent = spent + mine, extra = kept, at = now, blocked = max(0, state.blocked - max(0, now - state.at)),
       found = state.found, changed = true, action = action, format = state.format, held = mine, heldBefore = held,
       wanted = wanted, since = since, waitsUntil = waitsUntil, others = others, lastsUntil = lastsUntil, isAwaited = waiting }
+    if note[4] then amend(state, note[4], writtenAt) end
     return pack('<dddd', state.spent, kept, now, state.blocked), state
   end,
   tail = function(state, key)
@@ -99,7 +169,7 @@ export const SLOTS_FORMAT = `{
     local waitsUntil = state.wanted == 0 and now or state.asked and now + ${WAITING_MARK_MS} or state.waitsUntil
     if state.isAwaited and (state.held < state.heldBefore or state.hasWithdrawn) then redis.pcall('PUBLISH', channel, key) end
     state.spent, state.extra, state.lastsUntil = 0, 0, max(state.lastsUntil, expiresAt, waitsUntil)
-    if state.held == 0 and state.wanted == 0 then return state.others end
-    return state.others .. pack('<dddddd', writer, state.held, expiresAt, state.wanted, state.since, waitsUntil)
+    if state.held == 0 and state.wanted == 0 then return state.others, 0 end
+    return state.others .. pack('<dddddd', writer, state.held, expiresAt, state.wanted, state.since, waitsUntil), 0
   end,
 }`;

@@ -29,7 +29,8 @@ export class MemoryLimitStore implements LimitStore {
     const { keys } = this;
     const now = this.clock.now();
     const states = operations.map((operation) => keys.stateOf(operation));
-    const outcomes = decide(operations, states, now);
+    const isBilled = operations.some(({ rule }) => rule.algorithm.isBilled);
+    const outcomes = decide(operations, states, now, 'storage', isBilled ? this.clock.wallNow() : now);
     operations.forEach((operation, i) => keys.put(operation, outcomes[i], states[i].changed, now));
     for (const operation of operations) if (isRelease(operation)) this.watchers.notify(operation);
     return next(outcomes);
@@ -45,7 +46,8 @@ export class MemoryLimitStore implements LimitStore {
     const { keys, instant } = this;
     const table = keys.tableOf(rule);
     const row = keys.load(table, key, instant);
-    if (!instant.decide(rule, amount, mayWait, now)) return undefined;
+    if (!instant.decide(rule, amount, mayWait, rule.algorithm.isBilled ? this.clock.wallNow() : now))
+      return undefined;
     keys.save(table, key, row, instant, instant.changed, now);
     return instant;
   }

@@ -1,5 +1,5 @@
 import type { Clock } from '../../time/clock.js';
-import type { Timer } from '../../time/timer-heap.js';
+import { Wakeup } from '../../time/wakeup.js';
 import type { KeyTable } from './key-table.js';
 
 /** Rows that one turn of the sweep looks at: little work, even before V8 has compiled it. */
@@ -8,8 +8,7 @@ const LEAST_PAUSE_MS = 1000;
 
 /** Removes idle keys from all tables, on one timer. */
 export class Sweeper {
-  private timer?: Timer;
-  private isStopped = false;
+  private readonly wakeup: Wakeup;
   /** No key is idle before this, except those that the sweep in progress has yet to see. */
   private earliest = Infinity;
   /** The tables that await the sweep in progress, each with how many of its rows do. */
@@ -18,30 +17,24 @@ export class Sweeper {
   constructor(
     private readonly tables: readonly KeyTable[],
     private readonly clock: Clock,
-  ) {}
+  ) {
+    this.wakeup = new Wakeup(clock, () => this.sweep());
+  }
 
   /** Makes sure that a sweep follows `idleAt`. */
   expect(idleAt: number, now: number): void {
     if (idleAt >= this.earliest) return;
     this.earliest = idleAt;
-    if (this.unswept.length === 0) this.wakeBy(Math.max(idleAt, now + LEAST_PAUSE_MS));
+    if (this.unswept.length === 0) this.wakeup.by(Math.max(idleAt, now + LEAST_PAUSE_MS));
   }
 
   stop(): void {
-    this.isStopped = true;
-    this.clock.clearTimer(this.timer);
-  }
-
-  private wakeBy(dueAt: number): void {
-    if (this.isStopped || (this.timer && this.timer.dueAt <= dueAt)) return;
-    this.clock.clearTimer(this.timer);
-    this.timer = this.clock.setTimer(dueAt, () => this.sweep());
+    this.wakeup.stop();
   }
 
   /** Goes from the last row down, so that the row which fills a freed one has been seen already. */
   private sweep(): void {
     const now = this.clock.now();
-    this.timer = undefined;
     if (this.unswept.length === 0) {
       this.unswept = this.tables.map((table) => ({ table, rows: table.size }));
       this.earliest = Infinity;
@@ -58,7 +51,7 @@ export class Sweeper {
       if (work.rows === 0) this.unswept.pop();
     }
 
-    if (this.unswept.length > 0) this.wakeBy(now + 1);
-    else if (this.earliest < Infinity) this.wakeBy(Math.max(this.earliest, now + LEAST_PAUSE_MS));
+    if (this.unswept.length > 0) this.wakeup.by(now + 1);
+    else if (this.earliest < Infinity) this.wakeup.by(Math.max(this.earliest, now + LEAST_PAUSE_MS));
   }
 }

@@ -1,19 +1,19 @@
-import { decide } from '../../storage/decide.js';
-import { InstantTake } from '../../storage/instant-take.js';
-import { KeyMap } from '../../storage/key-map.js';
-import { KeyState } from '../../storage/key-state.js';
-import { isQuestion, type Operation } from '../../storage/operation.js';
-import { isRefusal, type Outcome } from '../../storage/outcome.js';
-import type { Rule } from '../../storage/rule.js';
-import { ownRef } from '../../storage/stored-key.js';
+import { decide } from '../decide.js';
+import { InstantTake } from '../instant-take.js';
+import { KeyMap } from '../key-map.js';
+import { KeyState } from '../key-state.js';
+import { isQuestion, type Operation } from '../operation.js';
+import { isRefusal, type Outcome } from '../outcome.js';
+import type { Rule } from '../rule.js';
+import { ownRef } from '../stored-key.js';
 import type { Clock } from '../../time/clock.js';
-import type { Call } from './batch.js';
 
 const LONGEST_MS = 250;
 const MOST_KEYS = 10_000;
 
-/** What Redis last said of one key of a refused call. Times are the local clock's. */
+/** What the storage last said of one key of a refused call. Times are the local clock's. */
 interface Memo {
+  readonly rule: Rule;
   readonly outcome: Outcome;
   readonly amount: number;
   readonly maxWaitMs: number;
@@ -22,16 +22,15 @@ interface Memo {
 }
 
 /** A slot may be freed at any moment, so its refusal says nothing of the next. */
-const isRepeatable = ({ kind, rule }: Operation): boolean =>
-  kind === 'take' && rule.algorithm.kind !== 'slots';
+const isRepeatable = ({ kind, rule }: Operation): boolean => kind === 'take' && !rule.algorithm.isHeld;
 
 const repeatsRefusal = (memo: Memo, amount: number, maxWaitMs: number): boolean =>
   isRefusal(memo.outcome) && memo.amount === amount && memo.maxWaitMs === maxWaitMs;
 
 const holds = (memo: Memo, rule: Rule, localNow: number): boolean =>
-  memo.outcome.rule === rule && localNow < memo.endsAt && localNow >= memo.heardAt;
+  memo.rule === rule && localNow < memo.endsAt && localNow >= memo.heardAt;
 
-/** Repeats a refusal for a moment, so that a flood does not reach Redis. It never admits. */
+/** Repeats a refusal for a moment, so that a flood does not reach the storage. It never admits. */
 export class RefusalCache {
   private readonly memos = new KeyMap<Memo>();
   /** The latest amendment of each key that is on its way. Refusals that were decided before it are out of date. */
@@ -40,7 +39,7 @@ export class RefusalCache {
 
   constructor(private readonly clock: Clock) {}
 
-  /** Gives the outcomes if the step is sure to be refused. A charge, or the start of a block, is for Redis to make. */
+  /** Gives the outcomes if the step is sure to be refused. A charge, or the start of a block, is for the storage to make. */
   recall(operations: readonly Operation[]): Outcome[] | undefined {
     if (!isQuestion(operations[0])) {
       for (const operation of operations) {
@@ -74,38 +73,23 @@ export class RefusalCache {
     return isDecided && !instant.changed ? instant : undefined;
   }
 
-  /** Takes note of calls that Redis has answered. It decided them no sooner than `sentAt`. */
-  learn(calls: readonly Call[], sentAt: number): void {
+  /** Takes note of a step that was decided no sooner than `askedAt`. */
+  learn(operations: readonly Operation[], outcomes: readonly Outcome[], askedAt: number): void {
     const { memos, amendments } = this;
-    const heardAt = this.clock.now();
-    for (const { operations, outcomes } of calls) {
-      const isRefused = outcomes.some(isRefusal) && isRepeatable(operations[0]);
-      if (!isRefused && memos.size + amendments.size === 0) continue;
-      operations.forEach((operation, i) => {
-        if (this.isOutdated(operation) || operation.rule.algorithm.kind === 'slots') return;
-        // A key that a flood shares with admitted calls, such as a global limit's, keeps its memo until that ends.
-        const latestEnd = isRefused ? sentAt + LONGEST_MS : (memos.get(operation)?.endsAt ?? sentAt);
-        if (latestEnd <= sentAt) return memos.delete(operation);
-        const [outcome, { amount, maxWaitMs }] = [outcomes[i], operation];
-        const endsAt = isRefusal(outcome) ? Math.min(latestEnd, sentAt + outcome.delayMs) : latestEnd;
-        if (memos.size >= MOST_KEYS) memos.clear();
-        memos.set(memos.get(operation) ? operation : ownRef(operation), {
-          outcome,
-          amount,
-          maxWaitMs,
-          heardAt,
-          endsAt,
-        });
-      });
-    }
-  }
-
-  /** Takes note of calls that Redis has not answered. */
-  forget(calls: readonly Call[]): void {
-    for (const operation of calls.flatMap(({ operations }) => operations)) {
-      this.isOutdated(operation);
-      this.memos.delete(operation);
-    }
+    const isRefused = outcomes.some(isRefusal) && isRepeatable(operations[0]);
+    if (!isRefused && memos.size + amendments.size === 0) return;
+    operations.forEach((operation, i) => {
+      const { rule, amount, maxWaitMs } = operation;
+      if (this.isOutdated(operation) || rule.algorithm.isHeld) return;
+      const [outcome, earlier] = [outcomes[i], memos.get(operation)];
+      // A key that a flood shares with admitted calls, such as a global limit's, keeps its memo until that ends.
+      const latestEnd = isRefused ? askedAt + LONGEST_MS : (earlier?.endsAt ?? askedAt);
+      if (latestEnd <= askedAt || outcome.source !== 'storage') return memos.delete(operation);
+      const endsAt = isRefusal(outcome) ? Math.min(latestEnd, askedAt + outcome.delayMs) : latestEnd;
+      if (memos.size >= MOST_KEYS) memos.clear();
+      const memo = { rule, outcome, amount, maxWaitMs, heardAt: this.clock.now(), endsAt };
+      memos.set(earlier ? operation : ownRef(operation), memo);
+    });
   }
 
   clear(): void {

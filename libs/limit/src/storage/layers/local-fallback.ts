@@ -1,9 +1,9 @@
-import { decide, decideAlone } from '../../storage/decide.js';
-import { KeyState } from '../../storage/key-state.js';
-import { KeyStates } from '../../storage/memory/key-states.js';
-import { isQuestion, type KeyRef, type Operation, operationOn } from '../../storage/operation.js';
-import { type Outcome, revised } from '../../storage/outcome.js';
-import type { Rule } from '../../storage/rule.js';
+import { decide, decideAlone } from '../decide.js';
+import { IDLE, KeyState, type StoredState } from '../key-state.js';
+import { KeyStates } from '../memory/key-states.js';
+import { isQuestion, type KeyRef, type Operation, operationOn } from '../operation.js';
+import { type Outcome, revised } from '../outcome.js';
+import type { Rule } from '../rule.js';
 import type { Clock } from '../../time/clock.js';
 import type { Cell } from './batch.js';
 
@@ -27,7 +27,7 @@ function localOf({ kind, key, rule, amount, maxWaitMs, origin }: Operation): Ope
   if (rule.onStorageError !== 'local')
     return { kind, key, rule, amount: kind === 'block' ? amount : 0, maxWaitMs, origin };
   const share = shareOf(rule);
-  // What Redis charged counts here at the size of the share, and so does its correction.
+  // What the storage charged counts here at the size of the share, and so does its correction.
   if (origin?.source === 'storage')
     return { kind, key, rule: share, amount: amount * rule.localShare, maxWaitMs, origin };
   // A cost that the whole limit has room for must not be told that it can never pass.
@@ -37,18 +37,18 @@ function localOf({ kind, key, rule, amount, maxWaitMs, origin }: Operation): Ope
 
 /** Slots are counted by their holder, so only a block is kept of them here. */
 const keptOf = (outcome: Outcome): Outcome =>
-  outcome.rule.algorithm.kind === 'slots'
+  outcome.rule.algorithm.isHeld
     ? revised(outcome, { spent: 0, extra: 0, idleInMs: outcome.blocked })
     : outcome;
 
 /**
- * Decides in this process while Redis is unavailable. A key starts from the more spent of two states: the last that
- * Redis told of, and the one that earlier local decisions left. So no outage hands out a fresh allowance.
+ * Decides in this process while the storage is unavailable. A key starts from the more spent of two states: the last that
+ * the storage told of, and the one that earlier local decisions left. So no outage hands out a fresh allowance.
  */
 export class LocalFallback {
   private readonly heard: KeyStates;
   private readonly own: KeyStates;
-  /** By how much Redis's clock, which the states go by, is ahead of the app's. */
+  /** By how much the storage's clock, which the states go by, is ahead of the app's. */
   private skewMs = 0;
 
   constructor(
@@ -59,18 +59,23 @@ export class LocalFallback {
     this.own = new KeyStates(clock, MOST_OWN);
   }
 
-  remember(cells: readonly Cell[]): void {
+  storageTimeAt(localTime: number): number {
+    return localTime + this.skewMs;
+  }
+
+  /** Takes in what the storage has answered to a batch that left at `sentAt`, on the app's clock. */
+  remember(cells: readonly Cell[], sentAt: number): void {
     const now = this.clock.now();
-    this.skewMs = cells[0].outcome.at - now;
-    for (const { operation, outcome } of cells) {
-      if (operation.rule.onStorageError === 'local') this.heard.put(operation, keptOf(outcome), true, now);
-    }
+    const { at } = cells[0].outcome;
+    // The storage read its clock at some time between the two, so a skew that fits that stays.
+    this.skewMs = Math.min(Math.max(this.skewMs, at - now), at - sentAt);
+    for (const { operation, outcome } of cells) this.heard.put(operation, keptOf(outcome), true, now);
   }
 
   /** Applies each limit's `onStorageError`. Under `'allow'` nothing is counted, and only a block made here refuses. */
   decide(operations: readonly Operation[]): Outcome[] {
     const localNow = this.clock.now();
-    const now = localNow + this.skewMs;
+    const now = this.storageTimeAt(localNow);
     const isDenied = operations.some(
       (operation) => isQuestion(operation) && operation.rule.onStorageError === 'deny',
     );
@@ -90,20 +95,23 @@ export class LocalFallback {
     });
   }
 
-  /** A `reset` or an `unblock` holds for both states, wherever it is decided. */
-  lift(operation: Operation): void {
+  /** For a `reset` or an `unblock` that the storage does not get now. Gives what it had last said of the key. */
+  lift(operation: Operation): StoredState {
+    const known = this.heard.stateOf(operation);
     this.amend(this.heard, operation);
+    this.liftOwn(operation);
+    return known;
+  }
+
+  /** For one that is on its way to the storage, whose answer will tell the rest. */
+  liftOwn(operation: Operation): void {
     this.amend(this.own, operation);
   }
 
-  /** Redis has a block that was made here, and will tell if it is lifted. */
-  forgetBlock(ref: KeyRef): void {
-    this.amend(this.own, operationOn(ref, 'unblock'));
-  }
-
-  /** Redis has all the usage that was counted here. */
+  /** The storage has what was done here and is its to keep: a block, and usage that is billed. */
   forget(ref: KeyRef): void {
-    this.own.delete(ref);
+    if (ref.rule.algorithm.isBilled) this.own.delete(ref);
+    else this.liftOwn(operationOn(ref, 'unblock'));
   }
 
   stop(): void {
@@ -115,13 +123,14 @@ export class LocalFallback {
     if (!keys.has(operation)) return;
     const now = this.clock.now();
     const rule = keys === this.own ? shareOf(operation.rule) : operation.rule;
-    const outcome = decideAlone({ ...operation, rule }, keys.stateOf(operation), now + this.skewMs);
+    const outcome = decideAlone({ ...operation, rule }, keys.stateOf(operation), this.storageTimeAt(now));
     keys.put(operation, outcome, true, now);
   }
 
   private stateOf(ref: KeyRef, now: number): KeyState {
     const { rule } = ref;
     const [heard, own] = [this.heard.stateOf(ref), this.own.stateOf(ref)];
+    if (rule.onStorageError !== 'local') heard.load({ ...IDLE, period: heard.period });
     heard.spent *= rule.localShare;
     heard.extra *= rule.localShare;
     for (const state of [heard, own]) decideAlone(operationOn(ref, 'check'), state, now);
@@ -129,7 +138,7 @@ export class LocalFallback {
       rule.algorithm.used(own, rule) > rule.algorithm.used(heard, rule) ? own : heard,
     );
     state.blocked = Math.max(heard.blocked, own.blocked);
-    if (rule.algorithm.kind === 'slots' && rule.onStorageError === 'local') state.spent = this.slotsHeld(ref);
+    if (rule.algorithm.isHeld && rule.onStorageError === 'local') state.spent = this.slotsHeld(ref);
     return state;
   }
 }

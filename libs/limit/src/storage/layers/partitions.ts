@@ -1,0 +1,100 @@
+import { after, all, type MaybePromise } from '../../maybe-async.js';
+import { mayStartBlock } from '../decide.js';
+import { type Operation, operationOn } from '../operation.js';
+import { isRefusal, type Outcome, revised } from '../outcome.js';
+import type { Rule } from '../rule.js';
+import type { BatchDecider } from './batch-decider.js';
+import type { Failover } from './failover.js';
+
+const unblocking = new WeakMap<Rule, Rule>();
+
+function withoutBlock(take: Operation): Operation {
+  const { kind, key, amount, maxWaitMs, origin } = take;
+  if (!unblocking.has(take.rule)) unblocking.set(take.rule, { ...take.rule, blockForMs: 0 });
+  return { kind, rule: unblocking.get(take.rule)!, key, amount, maxWaitMs, origin };
+}
+
+/** A caller that would wait for a slot is given its place only by a take. */
+function questionFor({ kind, rule, key, amount, maxWaitMs, origin }: Operation): Operation {
+  const isCheck = kind === 'check' || (rule.algorithm.isHeld && maxWaitMs > 0);
+  return { kind: isCheck ? 'check' : 'peek', rule, key, amount, maxWaitMs, origin };
+}
+
+const stops = ({ verdict }: Outcome): boolean => verdict === 'refused' || verdict === 'unavailable';
+const roomIn = (outcome: Outcome): number =>
+  outcome.rule.limit - outcome.rule.algorithm.used(outcome, outcome.rule);
+const earnsBlock = (operation: Operation, outcome: Outcome): boolean =>
+  mayStartBlock(operation) && isRefusal(outcome) && outcome.blocked === 0;
+
+/**
+ * Decides a step whose keys the storage cannot take together, as in the hash slots of a Cluster. Each key is then
+ * charged alone, and the caller refunds the charges beside a refusal. No block may come of such a passing charge.
+ */
+export class Partitions {
+  /** The steps that may yet refund a charge to a key with `blockFor`. */
+  private readonly attempts = new Set<Promise<unknown>>();
+
+  constructor(
+    private readonly decider: BatchDecider,
+    private readonly inner: Failover,
+    /** Decides a refund as any other operation. */
+    private readonly amend: (operation: Operation) => MaybePromise<Outcome>,
+  ) {}
+
+  run<T>(operations: readonly Operation[], next: (outcomes: Outcome[]) => MaybePromise<T>): MaybePromise<T> {
+    const partition = this.decider.partitionOf(operations[0]);
+    for (let i = 1; i < operations.length; i++)
+      if (this.decider.partitionOf(operations[i]) !== partition)
+        return after(this.runApart(operations), next);
+    return this.inner.run(operations, partition, false, (outcomes) =>
+      outcomes ? next(outcomes) : after(this.runApart(operations), next),
+    );
+  }
+
+  private runApart(operations: readonly Operation[]): MaybePromise<Outcome[]> {
+    if (operations.length > 1 && operations.some(mayStartBlock)) return this.runWithBlocks(operations);
+    return all(operations.map((operation) => this.ask(operation)));
+  }
+
+  /** A refusal begins a block only if it still stands once this process's passing charges are gone. */
+  private async runWithBlocks(operations: readonly Operation[]): Promise<Outcome[]> {
+    const outcomes = await this.attempt(operations, false);
+    if (!operations.some((operation, i) => earnsBlock(operation, outcomes[i]))) return outcomes;
+    await Promise.all(this.attempts);
+    return this.attempt(operations, true);
+  }
+
+  private attempt(operations: readonly Operation[], mayBlock: boolean): Promise<Outcome[]> {
+    const attempt = this.askThenTake(operations, mayBlock).finally(() => this.attempts.delete(attempt));
+    this.attempts.add(attempt);
+    return attempt;
+  }
+
+  /** Takes nothing unless every key has room, and begins with the key that is likeliest to refuse. */
+  private async askThenTake(operations: readonly Operation[], mayBlock: boolean): Promise<Outcome[]> {
+    const asked = await all(operations.map((operation) => this.ask(questionFor(operation))));
+    const outcomes = [...asked];
+    const takes = [...operations.keys()].filter((i) => operations[i].kind === 'take');
+    for (const i of takes.sort((a, b) => roomIn(asked[a]) - roomIn(asked[b]))) {
+      if (mayBlock && earnsBlock(operations[i], asked[i])) outcomes[i] = await this.ask(operations[i]);
+      else if (!outcomes.some(stops)) outcomes[i] = await this.ask(withoutBlock(operations[i]));
+    }
+    // A key that has found room since the question came too late for those before it.
+    const isWhole = takes.every((i) => outcomes[i].verdict === 'charged') && !outcomes.some(stops);
+    if (isWhole) return outcomes;
+    return all(outcomes.map((outcome, i) => this.refund(operations[i], outcome, asked[i])));
+  }
+
+  private refund(take: Operation, outcome: Outcome, asked: Outcome): MaybePromise<Outcome> {
+    if (outcome.verdict !== 'charged') return outcome;
+    const refund = operationOn(take, outcome.delayMs > 0 ? 'cancel' : 'settle', -take.amount, outcome);
+    return after(this.amend(refund), (left) => (stops(asked) ? asked : revised(left, { verdict: 'passed' })));
+  }
+
+  private ask(operation: Operation): MaybePromise<Outcome> {
+    const partition = this.decider.partitionOf(operation);
+    return this.inner.run([operation], partition, false, (outcomes) =>
+      outcomes ? outcomes[0] : this.inner.run([operation], partition, true, (alone) => alone![0]),
+    );
+  }
+}

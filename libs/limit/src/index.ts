@@ -4,6 +4,7 @@ export type {
   HeaderStyle,
   LimitModuleOptions,
   LimitOptionsFactory,
+  PropagationOptions,
 } from './config/module-options.js';
 export type { Duration } from './config/value-types.js';
 
@@ -44,6 +45,9 @@ export {
 export type { BreakerOptions, BreakerOverride, RetryOptions } from './config/breaker-options.js';
 
 export * from './nest/shedding/index.js';
+
+export { CurrentRequest } from './context/current-request.js';
+export { Deadline, type DeadlineOptions } from './nest/context/deadline.decorator.js';
 
 export {
   type BreakerEvent,

@@ -6,6 +6,7 @@ import {
   Module,
 } from '@nestjs/common';
 import type { LimitModuleOptions } from './config/module-options.js';
+import { LimitContextModule } from './nest/context/context.module.js';
 import { PROVIDERS } from './nest/providers.js';
 import { SHUTDOWN_MODULES } from './nest/shutdown.js';
 import { OPTIONS } from './nest/tokens.js';
@@ -26,7 +27,7 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<LimitModuleOpt
 
 /** Supplies the limits and breakers of one app. Import it once; it is global. */
 @Global()
-@Module({ imports: SHUTDOWN_MODULES, providers: PROVIDERS, exports: PROVIDERS })
+@Module({ imports: [...SHUTDOWN_MODULES, LimitContextModule], providers: PROVIDERS, exports: PROVIDERS })
 export class LimitModule {
   /** Takes the options as they are written. */
   static forRoot(options: LimitModuleOptions = {}): DynamicModule {

@@ -1,4 +1,4 @@
-import { CallTimeoutException } from '../exceptions.js';
+import { CallTimeoutException, type LimitException } from '../exceptions.js';
 import type { PriorityLevel } from '../shedding/load-shedding.js';
 import type { Clock } from '../time/clock.js';
 import type { Timer } from '../time/timer-heap.js';
@@ -7,10 +7,10 @@ import type { Timer } from '../time/timer-heap.js';
 export const REQUEST_POLICY = 'request';
 
 /**
- * How long a request that was given up still stops work once its handler has ended. Not for ever: a pooled socket or
+ * How long a request that was given up still stops work. Not for ever: a pooled socket or
  * an interval that the request happened to start keeps its context, and goes on to serve others.
  */
-const AFTERMATH_MS = 60_000;
+const AFTERMATH_MS = 10 * 60_000;
 
 /** A time on the app's clock by which a request must be answered. */
 export interface Deadline {
@@ -22,15 +22,16 @@ export interface Deadline {
 export const NO_DEADLINE: Deadline = { at: Infinity, isStrangers: false };
 
 type State =
-  | { readonly name: 'running'; readonly deadline: Deadline; readonly timer?: Timer }
+  | { readonly name: 'running'; readonly deadline: Deadline }
   | { readonly name: 'answered' }
-  | { readonly name: 'aborted'; readonly deadline: Deadline; readonly reason: Error; lapsesAt: number };
+  | { readonly name: 'aborted'; readonly deadline: Deadline; readonly reason: LimitException; readonly at: number };
 
 /** What the work of one request inherits: a deadline, a priority and a way to be cancelled. */
 export class RequestContext {
   priority: PriorityLevel = 'normal';
   private state: State = { name: 'running', deadline: NO_DEADLINE };
-  private listeners?: Set<(reason: Error) => void>;
+  private listeners?: Set<(reason: LimitException) => void>;
+  private timer?: Timer;
   private controller?: AbortController;
   private answeredBy?: Set<string>;
 
@@ -54,7 +55,7 @@ export class RequestContext {
   }
 
   /** Why no more work may start, if so. It does not wait for the timer, which a busy event loop holds up. */
-  get abortReason(): Error | undefined {
+  get abortReason(): LimitException | undefined {
     if (this.state.name === 'running' && this.remainingMs === 0) this.expire();
     return this.state.name === 'aborted' ? this.state.reason : undefined;
   }
@@ -62,22 +63,29 @@ export class RequestContext {
   /** Whether work that finds this context still belongs to it. */
   get isInForce(): boolean {
     const { state } = this;
-    return state.name === 'running' || (state.name === 'aborted' && this.clock.now() < state.lapsesAt);
+    if (state.name === 'answered') return false;
+    return this.clock.now() < (state.name === 'aborted' ? state.at : this.deadline.at) + AFTERMATH_MS;
   }
 
   /** Made only when it is read, as one costs more than a whole protected call. The library uses `onAbort`. */
   get signal(): AbortSignal {
-    const reason = this.abortReason;
-    this.controller ??= new AbortController();
-    if (reason) this.controller.abort(reason);
+    if (!this.controller) {
+      const controller = (this.controller = new AbortController());
+      const reason = this.abortReason;
+      if (reason) controller.abort(reason);
+      else this.onAbort((later) => controller.abort(later));
+    }
     return this.controller.signal;
   }
 
   /** Listens for a later abort, and gives the function that stops listening. It calls back in no async context. */
-  onAbort(listener: (reason: Error) => void): () => void {
+  onAbort(listener: (reason: LimitException) => void): () => void {
     const listeners = (this.listeners ??= new Set());
     listeners.add(listener);
-    return () => void listeners.delete(listener);
+    if (!this.timer) this.resetTimer();
+    return () => {
+      if (listeners.delete(listener) && listeners.size === 0) this.resetTimer();
+    };
   }
 
   /** Notes that this breaker's dependency has answered one of the request's calls. */
@@ -91,32 +99,34 @@ export class RequestContext {
   }
 
   setDeadline(deadline: Deadline): void {
-    const { clock, state } = this;
-    if (state.name !== 'running' || state.deadline === deadline) return;
-    clock.clearTimer(state.timer);
-    const timer = deadline.at < Infinity ? clock.setTimeLimit(deadline.at, () => this.expire()) : undefined;
-    this.state = { name: 'running', deadline, timer };
+    if (this.state.name !== 'running' || this.state.deadline.at === deadline.at) return;
+    this.state = { name: 'running', deadline };
+    this.resetTimer();
   }
 
-  abort(reason: Error): void {
-    const { state, listeners } = this;
-    if (state.name !== 'running') return;
-    this.clock.clearTimer(state.timer);
-    this.state = { name: 'aborted', deadline: this.deadline, reason, lapsesAt: Infinity };
+  abort(reason: LimitException): void {
+    const { listeners } = this;
+    if (this.state.name !== 'running') return;
+    this.state = { name: 'aborted', deadline: this.deadline, reason, at: this.clock.now() };
+    this.resetTimer();
     // Last first, since only the last place reserved in a queue can be handed back.
-    for (const listener of [...(listeners ?? [])].reverse())
-      if (listeners!.delete(listener)) listener(reason);
-    this.controller?.abort(reason);
+    for (const listener of [...(listeners ?? [])].reverse()) if (listeners!.delete(listener)) listener(reason);
   }
 
   /** The request is over. If it was answered in time, whatever work outlives it is on its own. */
   end(): void {
-    const { state, clock } = this;
-    if (state.name === 'aborted') state.lapsesAt = clock.now() + AFTERMATH_MS;
-    if (state.name !== 'running') return;
-    clock.clearTimer(state.timer);
+    if (this.state.name !== 'running') return;
     this.state = { name: 'answered' };
     this.listeners = undefined;
+    this.resetTimer();
+  }
+
+  /** It runs only while someone listens, so a request that is dropped leaves nothing behind, however far its deadline. */
+  private resetTimer(): void {
+    const { clock, state } = this;
+    clock.clearTimer(this.timer);
+    const at = state.name === 'running' && this.listeners?.size ? state.deadline.at : Infinity;
+    this.timer = at < Infinity ? clock.setTimeLimit(at, () => this.expire()) : undefined;
   }
 
   private expire(): void {

@@ -3,6 +3,7 @@ import { ModulesContainer } from '@nestjs/core';
 import { CircuitBreakers } from '../breakers/breaker.js';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import type { Configuration } from '../config/environments.js';
+import { CurrentRequest } from '../context/current-request.js';
 import { LimitEvents } from '../events.js';
 import { LimitHealth } from '../health.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
@@ -12,6 +13,7 @@ import { LimitStorage } from '../storage/limit-storage.js';
 import { MemoryStorage } from '../storage/memory-storage.js';
 import { Clock } from '../time/clock.js';
 import { checkApp, checkScope, IMPORT_ONCE } from './check-app.js';
+import { Propagation } from './context/propagation.js';
 import { classesOf } from './discovery.js';
 import { Routes } from './guard/routes.js';
 import { Throttle } from './guard/throttle.guard.js';
@@ -104,6 +106,12 @@ export const PROVIDERS: Provider[] = [
   factory(RateLimiters, [LimiterRegistry, Routes], (limiters: LimiterRegistry) => limiters),
   factory(CircuitBreakers, [BreakerRegistry, MethodBinder], (breakers: BreakerRegistry) => breakers),
   factory(LimitEvents, [Runtime], (runtime: Runtime) => runtime.events),
+  factory(CurrentRequest, [Runtime], (runtime: Runtime) => new CurrentRequest(runtime.requests)),
+  factory(
+    Propagation,
+    [Runtime, CONFIGURATION],
+    (runtime: Runtime, configuration: Configuration) => new Propagation(runtime, configuration),
+  ),
   { provide: RUNTIME, useExisting: Runtime },
   { provide: ROUTES, useExisting: Routes },
   { provide: HANDLER_BREAKERS, useExisting: HandlerBreakers },

@@ -1,0 +1,37 @@
+// Another service's exception, known again by the body that this library gave it.
+import * as e from '../exceptions.js';
+
+type Make = (policy: string, retryAfterMs: number | undefined) => e.LimitException;
+
+const MAKERS: readonly Make[] = [
+  ...[
+    e.RateLimitException,
+    e.CircuitOpenException,
+    e.BulkheadFullException,
+    e.PaceExceededException,
+    e.StorageUnavailableException,
+    e.LookupUnavailableException,
+    e.OverloadedException,
+    e.CallTimeoutException,
+    e.ShuttingDownException,
+  ].map((Exception): Make => (policy, retryAfterMs) => new Exception(policy, retryAfterMs)),
+  (policy) => new e.RateLimitException(policy, Infinity, true),
+  (policy) => new e.PaceExceededException(policy, Infinity, true),
+];
+
+const nameOf = ({ statusCode, code }: { statusCode?: unknown; code?: unknown }): string =>
+  typeof statusCode === 'number' && typeof code === 'string' ? `${statusCode} ${code}` : '';
+
+const MAKERS_BY_NAME = new Map(MAKERS.map((make) => [nameOf(make('', undefined).getResponse()), make]));
+const relayed = new WeakSet<object>();
+
+/** The exception that a `LimitErrorBody` stands for, under the name of the breaker that called, or else nothing. */
+export function relayedFrom(body: unknown, policy: string): e.LimitException | undefined {
+  const { retryAfter, ...rest } = Object(body) as Partial<e.LimitErrorBody>;
+  const hasTime = Number.isSafeInteger(retryAfter) && retryAfter! >= 0;
+  const exception = MAKERS_BY_NAME.get(nameOf(rest))?.(policy, hasTime ? retryAfter! * 1000 : undefined);
+  if (exception) relayed.add(exception);
+  return exception;
+}
+
+export const isRelayed = (error: unknown): error is e.LimitException => relayed.has(error as object);

@@ -1,0 +1,39 @@
+// How a request's context is written in headers or metadata. Every transport uses the same names.
+import { choiceOf, numberOf, within } from '../config/values.js';
+import { PRIORITIES, type PriorityLevel } from '../shedding/load-shedding.js';
+import type { RequestContext } from './request-context.js';
+
+export const TIMEOUT_HEADER = 'x-request-timeout-ms';
+const PRIORITY_HEADER = 'x-request-priority';
+const LATER_CALL_HEADER = 'x-request-later-call';
+const ENVOY_TIMEOUT_HEADER = 'x-envoy-expected-rq-timeout-ms';
+
+/** What a caller asks for, before it is known whether to believe it. */
+export interface Terms {
+  /** `Infinity` if it names none. */
+  readonly timeoutMs: number;
+  readonly priority: PriorityLevel | undefined;
+  readonly isLaterCall: boolean;
+}
+
+/** A malformed value is ignored. */
+export function readTerms(header: (name: string) => unknown): Terms {
+  const milliseconds = (name: string, least: number): number =>
+    within(numberOf(header(name)), least, Infinity) ?? Infinity;
+  return {
+    // To Envoy, 0 means no limit.
+    timeoutMs: Math.min(milliseconds(TIMEOUT_HEADER, 0), milliseconds(ENVOY_TIMEOUT_HEADER, 1)),
+    priority: choiceOf(PRIORITIES, header(PRIORITY_HEADER)),
+    isLaterCall: numberOf(header(LATER_CALL_HEADER)) === 1,
+  };
+}
+
+/** The headers of a call that is made for this request, to the dependency of a breaker, within `limitMs`. */
+export function headersFor(context: RequestContext, breaker = '', limitMs = Infinity): Record<string, string> {
+  const { remainingMs, priority } = context;
+  const headers: Record<string, string> = { [PRIORITY_HEADER]: priority };
+  // Rounded up, so that the caller gives up first, and knows whose deadline it was.
+  if (remainingMs < Infinity) headers[TIMEOUT_HEADER] = String(Math.ceil(Math.min(remainingMs, limitMs)));
+  if (context.continues(breaker)) headers[LATER_CALL_HEADER] = '1';
+  return headers;
+}

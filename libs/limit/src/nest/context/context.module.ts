@@ -1,0 +1,110 @@
+import { Inject, Module, type NestModule, type OnModuleInit, type Type } from '@nestjs/common';
+import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import type { IncomingMessage, Server, ServerResponse } from 'node:http';
+import { Observable } from 'rxjs';
+import type { Configuration } from '../../config/environments.js';
+import { show } from '../../log.js';
+import { Runtime } from '../../runtime.js';
+import { classesOf, type Handler, kindOf, labelOf, methodsOf } from '../discovery.js';
+import { aroundMessages, bindGlobalFirst, provideEnhancer } from '../internals/enhancers.js';
+import { bindFirst, bindLast } from '../internals/metadata.js';
+import { RelayedExceptionFilter } from '../limit-exception.filter.js';
+import { certain, possible, report } from '../start-up/findings.js';
+import { areProxiesStated, STATE_PROXIES } from '../start-up/proxies.js';
+import { CONFIGURATION } from '../tokens.js';
+import { deadlineOn } from './deadline.decorator.js';
+import { EventEnhancer, RequestEnhancer } from './enhancers.js';
+import { Propagation } from './propagation.js';
+
+interface Site {
+  readonly type: Type;
+  readonly handler: Handler;
+}
+
+/** Nest asks the filter that is bound first last. */
+const RELAY = new RelayedExceptionFilter();
+
+/** Puts a context around an app's handlers. With no `propagation` and no `@Deadline`, no request pays for it. */
+@Module({})
+export class LimitContextModule implements NestModule, OnModuleInit {
+  private readonly methods: readonly Site[];
+
+  constructor(
+    @Inject(CONFIGURATION) private readonly configuration: Configuration,
+    private readonly propagation: Propagation,
+    private readonly adapterHost: HttpAdapterHost,
+    { requests }: Runtime,
+    app: ApplicationConfig,
+    modules: ModulesContainer,
+  ) {
+    this.methods = classesOf(modules).flatMap((type) => methodsOf(type).map((handler) => ({ type, handler })));
+    app.addGlobalFilter(RELAY);
+    for (const { type } of this.methods.filter(missesGlobals)) bindFirst('filters', RELAY, type);
+    const covered = this.methods.filter(({ type, handler }) => propagation.covers(type, handler));
+    if (covered.length === 0) return;
+
+    const enhancer = new RequestEnhancer(propagation);
+    bindGlobalFirst(app, enhancer);
+    provideEnhancer(modules, enhancer);
+    provideEnhancer(modules, new EventEnhancer(propagation));
+    for (const site of covered) bindOn(site);
+    // The app's own guards come before any interceptor.
+    aroundMessages(app, (execution, next) => {
+      const context = propagation.request(execution)?.context;
+      return new Observable((client) => requests.run(context, () => next().subscribe(client)));
+    });
+  }
+
+  /** Nest calls it behind the body parser and `app.use()`, which may lose an async context, and ahead of modules' middleware. */
+  configure(): void {
+    const { propagation } = this;
+    if (!propagation.settings) return;
+    const { httpAdapter } = this.adapterHost;
+    const longestMs = this.methods
+      .filter(({ handler }) => kindOf(handler))
+      .reduce((most, { type, handler }) => Math.max(most, deadlineOn(type, handler)?.durationMs ?? 0), propagation.durationOf(undefined));
+    const server: Server = httpAdapter.getHttpServer();
+    server.prependListener('request', (request) => propagation.callers.noteArrival(request));
+    httpAdapter.use((request: IncomingMessage, response: ServerResponse, next: () => void) =>
+      propagation.enter(request, response, longestMs, next),
+    );
+  }
+
+  onModuleInit(): void {
+    const { configuration, adapterHost } = this;
+    const findings = this.methods.filter(isIdleDeadline).map(({ type, handler }) =>
+      possible(
+        `@Deadline does nothing on ${show(labelOf(type, handler))}, unless another library calls it as a handler. ` +
+          'A service and a field resolver inherit the deadline of their request, and @CircuitBreaker has the option deadline',
+      ),
+    );
+    const needsProxies = this.propagation.settings?.trust && !configuration.isLocal && adapterHost.httpAdapter;
+    if (needsProxies && !areProxiesStated(configuration, adapterHost)) {
+      const cause = 'propagation.trust goes by address, and nothing says what stands before the app';
+      findings.push(certain(`${cause}. Behind a trusted proxy, every stranger would be trusted. ${STATE_PROXIES}`));
+    }
+    report(findings);
+  }
+}
+
+/** Global enhancers miss a gateway before Nest 12, and a hybrid app's microservice without `inheritAppConfig`. */
+const missesGlobals = ({ handler }: Site): boolean => ['gateway', 'microservice'].includes(kindOf(handler)!);
+
+function bindOn(site: Site): void {
+  const { type, handler } = site;
+  const kind = kindOf(handler);
+  if (missesGlobals(site)) {
+    bindFirst('guards', RequestEnhancer, type);
+    bindFirst('interceptors', RequestEnhancer, type);
+  }
+  if (kind === 'microservice' || kind === undefined) bindLast('interceptors', EventEnhancer, handler);
+}
+
+/** A class's `@Deadline` is idle only if the class has no handler at all. */
+function isIdleDeadline({ type, handler }: Site): boolean {
+  const serves = (method: Handler): boolean => ![undefined, 'field'].includes(kindOf(method));
+  if (serves(handler)) return false;
+  const [first] = methodsOf(type);
+  const isOwn = deadlineOn(Object, handler) !== undefined;
+  return isOwn || (handler === first && deadlineOn(type, handler) !== undefined && !methodsOf(type).some(serves));
+}

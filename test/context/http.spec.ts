@@ -138,7 +138,10 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
 
   it('may be lowered by anyone, and raised only from within trust, as seen through the proxies', async () => {
     const { see } = await startWith({ trust: ['10.0.0.0/8', 'loopback'] }, { trustProxy: 1 });
-    const from = (address: string, priority: string) => ({ 'x-forwarded-for': address, [PRIORITY]: priority });
+    const from = (address: string, priority: string) => ({
+      'x-forwarded-for': address,
+      [PRIORITY]: priority,
+    });
 
     expect(await see('/see', { [PRIORITY]: 'Critical' })).toBe('critical 2000');
     expect(await see('/see', from('10.1.2.3', 'critical'))).toBe('critical 2000');
@@ -315,7 +318,9 @@ describe('start-up', () => {
   });
 
   it('names a bad setting', async () => {
-    await expect(serve({ propagation: { trust: true as never } }, {})).rejects.toThrow(/propagation.trust is true/);
+    await expect(serve({ propagation: { trust: true as never } }, {})).rejects.toThrow(
+      /propagation.trust is true/,
+    );
     expect(() => Deadline('soon')).toThrow(/@Deadline is 'soon'/);
     expect(() => Deadline('1s', { cancel: true } as never)).toThrow(/@Deadline.cancel is true/);
   });
@@ -326,6 +331,8 @@ describe('start-up', () => {
       @Deadline('1s') count() {}
     }
 
-    expect((await serve({}, { providers: [Stock] })).warnings).toEqual([expect.stringContaining('Stock.count')]);
+    expect((await serve({}, { providers: [Stock] })).warnings).toEqual([
+      expect.stringContaining('Stock.count'),
+    ]);
   });
 });

@@ -87,7 +87,9 @@ describe.each([
     await probe.isHolding();
     await clock.advance('2s');
 
-    expect(await answer).toMatchObject({ errors: [{ extensions: { code: 'CALL_TIMEOUT', statusCode: 504 } }] });
+    expect(await answer).toMatchObject({
+      errors: [{ extensions: { code: 'CALL_TIMEOUT', statusCode: 504 } }],
+    });
     probe.release();
     expect((await ask('{ quick }')).data).toEqual({ quick: 'normal 100' });
   });
@@ -138,11 +140,15 @@ describe.each([true, false])('a hybrid app with inheritAppConfig: %s', (inheritA
     const server = await serve(options, {
       controllers: [Jobs],
       providers: [Probe],
-      prepare: (app) => (app.connectMicroservice(settings, { inheritAppConfig }), app.startAllMicroservices()),
+      prepare: (app) => (
+        app.connectMicroservice(settings, { inheritAppConfig }),
+        app.startAllMicroservices()
+      ),
     });
     const client = ClientProxyFactory.create(settings);
     later(() => client.close());
-    const ask = (pattern: string) => firstValueFrom(client.send(pattern, {}).pipe(toArray())).catch((error) => error);
+    const ask = (pattern: string) =>
+      firstValueFrom(client.send(pattern, {}).pipe(toArray())).catch((error) => error);
     return { ...server, client, ask, probe: server.app.get(Probe) };
   }
 

@@ -14,7 +14,11 @@ const MAKERS: readonly Make[] = [
     e.OverloadedException,
     e.CallTimeoutException,
     e.ShuttingDownException,
-  ].map((Exception): Make => (policy, retryAfterMs) => new Exception(policy, retryAfterMs)),
+  ].map(
+    (Exception): Make =>
+      (policy, retryAfterMs) =>
+        new Exception(policy, retryAfterMs),
+  ),
   (policy) => new e.RateLimitException(policy, Infinity, true),
   (policy) => new e.PaceExceededException(policy, Infinity, true),
 ];

@@ -24,7 +24,12 @@ export const NO_DEADLINE: Deadline = { at: Infinity, isStrangers: false };
 type State =
   | { readonly name: 'running'; readonly deadline: Deadline }
   | { readonly name: 'answered' }
-  | { readonly name: 'aborted'; readonly deadline: Deadline; readonly reason: LimitException; readonly at: number };
+  | {
+      readonly name: 'aborted';
+      readonly deadline: Deadline;
+      readonly reason: LimitException;
+      readonly at: number;
+    };
 
 /** What the work of one request inherits: a deadline, a priority and a way to be cancelled. */
 export class RequestContext {
@@ -110,7 +115,8 @@ export class RequestContext {
     this.state = { name: 'aborted', deadline: this.deadline, reason, at: this.clock.now() };
     this.resetTimer();
     // Last first, since only the last place reserved in a queue can be handed back.
-    for (const listener of [...(listeners ?? [])].reverse()) if (listeners!.delete(listener)) listener(reason);
+    for (const listener of [...(listeners ?? [])].reverse())
+      if (listeners!.delete(listener)) listener(reason);
   }
 
   /** The request is over. If it was answered in time, whatever work outlives it is on its own. */

@@ -29,7 +29,11 @@ export function readTerms(header: (name: string) => unknown): Terms {
 }
 
 /** The headers of a call that is made for this request, to the dependency of a breaker, within `limitMs`. */
-export function headersFor(context: RequestContext, breaker = '', limitMs = Infinity): Record<string, string> {
+export function headersFor(
+  context: RequestContext,
+  breaker = '',
+  limitMs = Infinity,
+): Record<string, string> {
   const { remainingMs, priority } = context;
   const headers: Record<string, string> = { [PRIORITY_HEADER]: priority };
   // Rounded up, so that the caller gives up first, and knows whose deadline it was.

@@ -1,5 +1,6 @@
 import { PaceExceededException } from '../exceptions.js';
 import { after, all, type MaybePromise } from '../maybe-async.js';
+import type { Runtime } from '../runtime.js';
 import type { Admission } from './admission.js';
 import { readCost, readKey } from './arguments.js';
 import type { Caller } from './claim.js';
@@ -78,3 +79,6 @@ export class Pacer {
     );
   }
 }
+
+/** Each app's limits, for a protected client, which is given nothing but a breaker. */
+export const pacersByApp = new WeakMap<Runtime, { pacer(names: readonly string[]): Pacer }>();

@@ -2,7 +2,7 @@ import { show } from '../../log.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
 import { storedKey } from '../../storage/stored-key.js';
 import type { CallKind, CallSetup } from '../call/work.js';
-import { isResponse } from '../failures/responses.js';
+import { isResponse, responseLike } from '../failures/responses.js';
 import { holdsStream } from '../retry/stream-arguments.js';
 import type { SharedCall } from './merged.js';
 
@@ -67,13 +67,9 @@ export const needsBuffering = (call: CallSetup, value: unknown): value is Respon
 
 /** Reads the response, and gives a copy. `clone()` would keep a chain of streams, which any one reader can break. */
 export async function buffered(response: Response): Promise<Response> {
-  const { status, statusText, url, redirected, type } = response;
-  const Copy = response.constructor as typeof Response;
-  const init = { status, statusText, headers: [...response.headers] };
   const body = response.body && (await response.arrayBuffer());
-  const unsettable = { url: { value: url }, redirected: { value: redirected }, type: { value: type } };
   function copy(): Response {
-    const made = Object.defineProperties(new Copy(body, init), unsettable);
+    const made = responseLike(response, body);
     bufferedResponses.set(made, copy);
     return made;
   }

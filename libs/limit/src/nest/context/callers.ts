@@ -51,7 +51,11 @@ export class Callers {
     return this.silent();
   }
 
-  private caller({ timeoutMs, priority, isLaterCall }: Terms, isTrusted: boolean, arrivedAt = this.clock.now()): Caller {
+  private caller(
+    { timeoutMs, priority, isLaterCall }: Terms,
+    isTrusted: boolean,
+    arrivedAt = this.clock.now(),
+  ): Caller {
     return { timeoutMs, priority, isLaterCall: isLaterCall && isTrusted, isTrusted, arrivedAt };
   }
 

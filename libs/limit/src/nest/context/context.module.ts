@@ -37,7 +37,9 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     app: ApplicationConfig,
     modules: ModulesContainer,
   ) {
-    this.methods = classesOf(modules).flatMap((type) => methodsOf(type).map((handler) => ({ type, handler })));
+    this.methods = classesOf(modules).flatMap((type) =>
+      methodsOf(type).map((handler) => ({ type, handler })),
+    );
     app.addGlobalFilter(RELAY);
     for (const { type } of this.methods.filter(missesGlobals)) bindFirst('filters', RELAY, type);
     const covered = this.methods.filter(({ type, handler }) => propagation.covers(type, handler));
@@ -62,7 +64,10 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     const { httpAdapter } = this.adapterHost;
     const longestMs = this.methods
       .filter(({ handler }) => kindOf(handler))
-      .reduce((most, { type, handler }) => Math.max(most, deadlineOn(type, handler)?.durationMs ?? 0), propagation.durationOf(undefined));
+      .reduce(
+        (most, { type, handler }) => Math.max(most, deadlineOn(type, handler)?.durationMs ?? 0),
+        propagation.durationOf(undefined),
+      );
     const server: Server = httpAdapter.getHttpServer();
     server.prependListener('request', (request) => propagation.callers.noteArrival(request));
     httpAdapter.use((request: IncomingMessage, response: ServerResponse, next: () => void) =>
@@ -72,16 +77,21 @@ export class LimitContextModule implements NestModule, OnModuleInit {
 
   onModuleInit(): void {
     const { configuration, adapterHost } = this;
-    const findings = this.methods.filter(isIdleDeadline).map(({ type, handler }) =>
-      possible(
-        `@Deadline does nothing on ${show(labelOf(type, handler))}, unless another library calls it as a handler. ` +
-          'A service and a field resolver inherit the deadline of their request, and @CircuitBreaker has the option deadline',
-      ),
-    );
-    const needsProxies = this.propagation.settings?.trust && !configuration.isLocal && adapterHost.httpAdapter;
+    const findings = this.methods
+      .filter(isIdleDeadline)
+      .map(({ type, handler }) =>
+        possible(
+          `@Deadline does nothing on ${show(labelOf(type, handler))}, unless another library calls it as a handler. ` +
+            'A service and a field resolver inherit the deadline of their request, and @CircuitBreaker has the option deadline',
+        ),
+      );
+    const needsProxies =
+      this.propagation.settings?.trust && !configuration.isLocal && adapterHost.httpAdapter;
     if (needsProxies && !areProxiesStated(configuration, adapterHost)) {
       const cause = 'propagation.trust goes by address, and nothing says what stands before the app';
-      findings.push(certain(`${cause}. Behind a trusted proxy, every stranger would be trusted. ${STATE_PROXIES}`));
+      findings.push(
+        certain(`${cause}. Behind a trusted proxy, every stranger would be trusted. ${STATE_PROXIES}`),
+      );
     }
     report(findings);
   }
@@ -106,5 +116,7 @@ function isIdleDeadline({ type, handler }: Site): boolean {
   if (serves(handler)) return false;
   const [first] = methodsOf(type);
   const isOwn = deadlineOn(Object, handler) !== undefined;
-  return isOwn || (handler === first && deadlineOn(type, handler) !== undefined && !methodsOf(type).some(serves));
+  return (
+    isOwn || (handler === first && deadlineOn(type, handler) !== undefined && !methodsOf(type).some(serves))
+  );
 }

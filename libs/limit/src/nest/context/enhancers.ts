@@ -1,5 +1,12 @@
 // Once these are bound on a class, Nest makes them for each later app that has the class, with or without the library.
-import { type CallHandler, type CanActivate, type ExecutionContext, Inject, type NestInterceptor, Optional } from '@nestjs/common';
+import {
+  type CallHandler,
+  type CanActivate,
+  type ExecutionContext,
+  Inject,
+  type NestInterceptor,
+  Optional,
+} from '@nestjs/common';
 import { defer, type Observable } from 'rxjs';
 import { Propagation } from './propagation.js';
 

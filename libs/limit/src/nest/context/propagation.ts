@@ -75,8 +75,17 @@ export class Propagation {
   }
 
   /** Runs the rest of an HTTP request in its context. Its handler is not yet known, so it has the longest time of any. */
-  enter(request: IncomingMessage, response: ServerResponse & Carrier, longestMs: number, next: () => void): void {
-    const served = (response[SERVED] = new ServedRequest(this.runtime, this.callers.ofHttp(request), response));
+  enter(
+    request: IncomingMessage,
+    response: ServerResponse & Carrier,
+    longestMs: number,
+    next: () => void,
+  ): void {
+    const served = (response[SERVED] = new ServedRequest(
+      this.runtime,
+      this.callers.ofHttp(request),
+      response,
+    ));
     served.context.priority = priorityFor(served.caller, 'normal');
     served.allow({ durationMs: longestMs, isCancellable: isSafe(request) });
     this.runtime.requests.run(served.context, next);
@@ -110,7 +119,10 @@ export class Propagation {
       whole?.[SERVED]?.caller ?? this.callerOf(execution),
       response,
     ));
-    const allowance = { durationMs: this.durationOf(own), isCancellable: own?.cancelOnLeave ?? isCancellable(execution) };
+    const allowance = {
+      durationMs: this.durationOf(own),
+      isCancellable: own?.cancelOnLeave ?? isCancellable(execution),
+    };
     served.context.priority = priorityFor(served.caller, priority.of(execution));
     served.allow((carrier[ALLOWED] = allowance));
     served.standIn((timeout) => http.report(timeout, execution));

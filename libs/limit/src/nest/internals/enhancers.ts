@@ -13,7 +13,8 @@ export function bindGlobalFirst(app: ApplicationConfig, enhancer: CanActivate & 
 export function provideEnhancer(modules: ModulesContainer, enhancer: NestInterceptor): void {
   const provide = enhancer.constructor;
   for (const module of modules.values()) {
-    if (!module.injectables.has(provide)) module.addInjectable({ provide, useValue: enhancer }, 'interceptor');
+    if (!module.injectables.has(provide))
+      module.addInjectable({ provide, useValue: enhancer }, 'interceptor');
   }
 }
 

@@ -15,7 +15,11 @@ function keyOf(name: Extract<keyof typeof constants, `${string}_METADATA`>): unk
 const SSE = keyOf('SSE_METADATA');
 const ROUTE_ARGS = keyOf('ROUTE_ARGS_METADATA');
 const PASSTHROUGH = keyOf('RESPONSE_PASSTHROUGH_METADATA');
-const ENHANCERS = { guards: keyOf('GUARDS_METADATA'), interceptors: keyOf('INTERCEPTORS_METADATA'), filters: keyOf('EXCEPTION_FILTERS_METADATA') };
+const ENHANCERS = {
+  guards: keyOf('GUARDS_METADATA'),
+  interceptors: keyOf('INTERCEPTORS_METADATA'),
+  filters: keyOf('EXCEPTION_FILTERS_METADATA'),
+};
 
 export type EnhancerKind = keyof typeof ENHANCERS;
 

@@ -1,0 +1,229 @@
+import type { Breaker } from '../breakers/breaker.js';
+import type { RunningAttempt } from '../breakers/call/work.js';
+import { relayedFrom } from '../context/relayed.js';
+import { log, show } from '../log.js';
+import { Client, isRepeatable, type Outgoing } from './client.js';
+import type { ClientOptions } from './client-options.js';
+
+/** An axios instance, such as `HttpService.axiosRef`. */
+export interface AxiosClient {
+  readonly interceptors: { readonly request: object };
+  getUri(config?: never): string;
+}
+
+/** The config of an outgoing request, as axios's request interceptors have left it. */
+export interface AxiosRequest {
+  readonly url?: string;
+  readonly baseURL?: string;
+  /** In lower case. */
+  readonly method?: string;
+  readonly params?: Record<string, unknown>;
+  readonly headers: Record<string, string | undefined> & { get(name: string): string | undefined };
+  /** As it is sent, so JSON is text. */
+  readonly data?: unknown;
+}
+
+type Transform = (this: Config, data: unknown, headers: unknown, status: number) => unknown;
+type Adapter = ((config: Config) => Promise<Reply>) & { [WRAPPED]?: unknown };
+
+interface Config extends AxiosRequest {
+  adapter?: unknown;
+  signal?: AbortSignal;
+  transformResponse?: Transform | Transform[];
+  validateStatus?: ((status: number) => boolean) | null;
+  beforeRedirect?(target: { href: string; headers: Record<string, unknown> }, ...rest: unknown[]): void;
+}
+
+interface Reply {
+  status: number;
+  data: unknown;
+  headers: object;
+  config: Config;
+  /** Its body before axios parsed it. */
+  [RAW]?: unknown;
+}
+
+interface Failure {
+  readonly isAxiosError?: boolean;
+  readonly response?: Reply;
+  config?: Config;
+}
+
+interface Instance extends AxiosClient {
+  readonly interceptors: {
+    readonly request: {
+      use(change: (config: Config) => Config, onError: null, options: object): number;
+      eject(id: number): void;
+    };
+  };
+  readonly defaults: Record<string, unknown>;
+  create(): Instance;
+  request(config: object): Promise<Reply>;
+}
+
+const WRAPPED = Symbol('wrapped');
+const RAW = Symbol('raw');
+const protections = new WeakMap<Instance, { interceptor: number; breaker: string }>();
+
+/**
+ * Sends an axios instance's requests through the breaker, in place of any earlier protection, and gives the instance.
+ * Its interceptors run once for a call. A fallback gives a response, such as `{ data }`.
+ */
+export function protectAxios<T extends AxiosClient>(
+  axios: T,
+  breaker: Breaker,
+  options?: ClientOptions<AxiosRequest, unknown>,
+): T {
+  const instance = axios as unknown as Instance;
+  if (typeof instance?.create !== 'function' || !instance.interceptors) {
+    throw new TypeError(
+      `protectAxios takes an axios instance, such as HttpService.axiosRef, but got ${show(axios)}`,
+    );
+  }
+  const client = new Client('protectAxios', breaker, options);
+  // Attempts go through an instance that adds nothing to a config, as that is the way to reach axios's own adapters.
+  const bare = instance.create();
+  for (const name of Object.keys(bare.defaults)) delete bare.defaults[name];
+
+  function protect(config: Config): Config {
+    const adapter: Adapter = (final) => new AxiosCall(client, bare, final, adapter[WRAPPED]).dispatch(final);
+    adapter[WRAPPED] = config.adapter;
+    config.adapter = adapter;
+    return config;
+  }
+
+  const earlier = protections.get(instance);
+  if (earlier) instance.interceptors.request.eject(earlier.interceptor);
+  warnIfShared(instance, breaker.name, earlier?.breaker);
+  const interceptor = instance.interceptors.request.use(protect, null, { synchronous: true });
+  protections.set(instance, { interceptor, breaker: breaker.name });
+  return axios;
+}
+
+function warnIfShared(instance: Instance, breaker: string, earlier = breaker): void {
+  const remedy =
+    'Give each dependency an instance of its own, with HttpModule.register({}) or axios.create()';
+  if (earlier !== breaker)
+    log.warn(`${show(breaker)} takes the place of ${show(earlier)} on an axios instance. ${remedy}`);
+  else if ('Axios' in instance)
+    log.warn(`${show(breaker)} protects the global axios, which all of the process uses. ${remedy}`);
+}
+
+class AxiosCall implements Outgoing {
+  /** The caller's config, with nothing of ours in it, as an interceptor may send it again. */
+  readonly request: Config;
+  readonly signal: AbortSignal | undefined;
+  /** Of the latest attempt, if it failed by its status. */
+  private failed?: Reply;
+
+  constructor(
+    private readonly client: Client,
+    private readonly bare: Instance,
+    config: Config,
+    adapter: unknown,
+  ) {
+    this.request = { ...config, adapter };
+    this.signal = config.signal;
+  }
+
+  get host(): string {
+    return new URL(this.bare.getUri(this.request as never)).host;
+  }
+
+  get isRepeatable(): boolean {
+    const { method = 'get', headers, data } = this.request;
+    return isRepeatable(method, Boolean(headers.get('idempotency-key')), data);
+  }
+
+  readonly canFallBack = (): boolean => !this.isAccepted(this.failed);
+
+  readonly discard = (reply: unknown): void => void Object((reply as Reply | undefined)?.data).destroy?.();
+
+  /** Interceptors change a response in place, so each caller's is parsed anew. */
+  readonly copy = (value: unknown): Reply => {
+    const reply = value as Reply;
+    const { request } = this;
+    const parse = (data: unknown, transform: Transform) =>
+      transform.call(request, data, reply.headers, reply.status);
+    return { ...reply, headers: { ...reply.headers }, data: transformsOf(request).reduce(parse, reply[RAW]) };
+  };
+
+  /** The adapter's work. Attempts have parsed their responses, for the breaker's rules, so `outer` must not. */
+  async dispatch(outer: Config): Promise<Reply> {
+    const { request: config } = this;
+    outer.transformResponse = [];
+    try {
+      const result = await this.client.call(this);
+      const isReply = Object.hasOwn(Object(result), 'data') || typeof Object(result).status === 'number';
+      const { [RAW]: _, ...reply } = (isReply ? result : { data: result }) as Partial<Reply>;
+      if (this.failed?.data !== reply.data) this.discard(this.failed);
+      return { status: 200, data: undefined, headers: {}, ...reply, config };
+    } catch (thrown) {
+      const error: Failure = Object(thrown);
+      if (error.isAxiosError && this.isAccepted(error.response)) return error.response!;
+      if (error.isAxiosError || !error.response) throw thrown;
+      // Nest's exceptions have a `response` too, which axios would take for its own and write to.
+      outer.transformResponse = () => {
+        throw thrown;
+      };
+      return { status: 500, data: undefined, headers: {}, config };
+    }
+  }
+
+  async send(attempt: RunningAttempt, context: Record<string, string> | undefined): Promise<Reply> {
+    const { request, client } = this;
+    this.discard(this.failed);
+    this.failed = undefined;
+    let raw: unknown;
+    try {
+      const reply = await this.bare.request({
+        ...request,
+        ...(context && this.handingOn(context)),
+        signal: attempt.signal,
+        transformRequest: [],
+        transformResponse: [(data: unknown) => (raw = data), ...transformsOf(request)],
+        // So that a status is judged in one way, whether or not the caller wants it thrown.
+        validateStatus: (status: number) => status < 400 && (request.validateStatus?.(status) ?? true),
+      });
+      return Object.assign(reply, { [RAW]: raw, config: request });
+    } catch (thrown) {
+      const error: Failure = Object(thrown);
+      const { response } = error;
+      if (error.config) error.config = request;
+      if (response) this.failed = Object.assign(response, { config: request });
+      const exception = client.isInternal && response && relayedFrom(await jsonOf(raw), client.breaker.name);
+      if (!exception || exception.getStatus() !== response.status) throw thrown;
+      this.failed = undefined;
+      throw exception;
+    }
+  }
+
+  private isAccepted(reply: Reply | undefined): boolean {
+    return (
+      reply !== undefined && reply.status >= 400 && (this.request.validateStatus?.(reply.status) ?? true)
+    );
+  }
+
+  /** A redirect to another origin may lead to a third party. */
+  private handingOn(context: Record<string, string>): Partial<Config> {
+    const { request } = this;
+    return {
+      headers: { ...request.headers, ...context } as Config['headers'],
+      beforeRedirect: (target, ...rest) => {
+        if (new URL(target.href).host !== this.host) {
+          for (const name of Object.keys(target.headers))
+            if (name.toLowerCase() in context) delete target.headers[name];
+        }
+        request.beforeRedirect?.(target, ...rest);
+      },
+    };
+  }
+}
+
+const transformsOf = ({ transformResponse = [] }: Config): Transform[] => [transformResponse].flat();
+
+/** Text, bytes, or what a mock gives. */
+const jsonOf = (raw: unknown): unknown =>
+  typeof raw === 'string' || ArrayBuffer.isView(raw)
+    ? new Response(raw as string).json().catch(() => undefined)
+    : raw;

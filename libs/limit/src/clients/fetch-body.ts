@@ -1,0 +1,75 @@
+import { setImmediate } from 'node:timers/promises';
+import type { BreakerCore } from '../breakers/breaker-core.js';
+import type { RunningAttempt } from '../breakers/call/work.js';
+import { responseLike } from '../breakers/failures/responses.js';
+import { DEFAULT_TIMEOUT_MS } from '../config/breaker-schema.js';
+import { CallTimeoutException } from '../exceptions.js';
+import type { Timer } from '../time/timer-heap.js';
+
+/** A body of up to this size is read at once, so that its call ends though the caller looks only at the status. */
+const READ_AHEAD_BYTES = 65_536;
+const LONGEST_EXCEPTION_BYTES = 1024;
+
+/** The body as JSON, if it is as short as one of the library's exceptions. The response can still be read. */
+export async function smallJsonOf(response: Response): Promise<unknown> {
+  const reader = response.headers.get('content-type')?.includes('json') && response.clone().body?.getReader();
+  if (!reader) return undefined;
+  let bytes = Buffer.alloc(0);
+  for (let part = await reader.read(); !part.done; part = await reader.read()) {
+    bytes = Buffer.concat([bytes, part.value]);
+    if (bytes.length > LONGEST_EXCEPTION_BYTES) return void reader.cancel().catch(() => {});
+  }
+  return new Response(bytes).json().catch(() => undefined);
+}
+
+/**
+ * Makes the attempt last as long as its body, which fails if no byte comes for the breaker's `timeout`. A body that
+ * the caller leaves unread for as long ends the attempt, and can still be read.
+ */
+export async function watchBody(
+  response: Response,
+  attempt: RunningAttempt,
+  breaker: BreakerCore,
+): Promise<Response> {
+  // No `Response` can be made with a status past 599.
+  if (!response.body || response.status > 599) return response;
+  const { clock } = breaker.runtime;
+  const { timeout = DEFAULT_TIMEOUT_MS } = breaker.settings;
+  const [reader, endAttempt, { signal }] = [response.body.getReader(), attempt.extend(), attempt];
+  let timer: Timer | undefined;
+  let onEnded!: () => void;
+  const ended = new Promise<void>((resolve) => (onEnded = resolve));
+
+  function end(error?: unknown): void {
+    clock.clearTimer(timer);
+    // What the caller or its request has aborted is no fault of the dependency.
+    endAttempt(signal.aborted ? undefined : error);
+    onEnded();
+  }
+
+  function fail(body: ReadableStreamDefaultController, error: unknown): void {
+    end(error);
+    body.error(error);
+    reader.cancel(error).catch(() => {});
+  }
+
+  async function pull(body: ReadableStreamDefaultController<Uint8Array>): Promise<void> {
+    clock.clearTimer(timer);
+    if (timeout > 0)
+      timer = clock.setTimeLimit(clock.now() + timeout, () =>
+        fail(body, new CallTimeoutException(breaker.name)),
+      );
+    const part = await reader.read().catch((error) => fail(body, error));
+    clock.clearTimer(timer);
+    if (!part || part.done) return (end(), body.close());
+    timer = clock.setTimer(clock.now() + (timeout || DEFAULT_TIMEOUT_MS), end);
+    body.enqueue(part.value);
+  }
+
+  const cancel = (reason: unknown): Promise<void> => (end(), reader.cancel(reason));
+  const size = (part: Uint8Array): number => part.byteLength;
+  const body = new ReadableStream({ pull, cancel }, { highWaterMark: READ_AHEAD_BYTES, size });
+  // Most bodies come with their headers, and such a call is over by the time that its caller goes on.
+  await Promise.race([ended, setImmediate()]);
+  return responseLike(response, body);
+}

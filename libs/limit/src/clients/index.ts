@@ -1,0 +1,3 @@
+export { type AxiosClient, type AxiosRequest, protectAxios } from './axios.js';
+export type { ClientOptions } from './client-options.js';
+export { protectFetch } from './fetch.js';

@@ -22,7 +22,10 @@ void it('names the request-scoped provider behind the options', async () => {
   }
   const imports = [moduleOf({ providers: [Tenant, Plans], exports: [Plans] })];
   const limits = LimitModule.forRootAsync({ imports, inject: [Plans], useFactory: () => ({}) });
-  await rejects(serve(appOf({ imports: [limits], providers: [GLOBAL_GUARD] })), /Plans, which injects Tenant/);
+  await rejects(
+    serve(appOf({ imports: [limits], providers: [GLOBAL_GUARD] })),
+    /Plans, which injects Tenant/,
+  );
 });
 
 void it('stops for a route with no guard, but not under a wrapper or in an application context', async () => {

@@ -1,7 +1,10 @@
 // What the library reads from, and sets in, Nest's container of modules.
 import type { Type } from '@nestjs/common';
-import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { ApplicationConfig, type ModulesContainer } from '@nestjs/core';
 import { reportMissing } from './missing.js';
+
+/** In an application context, the first releases of Nest 10 inject `undefined` for the configuration. */
+const NO_CONFIG = new ApplicationConfig();
 
 export const wrappersOf = (modules: ModulesContainer) =>
   [...modules.values()].flatMap(({ controllers, providers, injectables }) => [
@@ -18,7 +21,7 @@ export function setDistance(modules: ModulesContainer, type: object, distance: n
 }
 
 /** The classes of the global guards or interceptors, of any scope. */
-export function globalEnhancersOf(app: ApplicationConfig, kind: 'guards' | 'interceptors'): Type[] {
+export function globalEnhancersOf(app = NO_CONFIG, kind: 'guards' | 'interceptors'): Type[] {
   const [singletons, scoped] =
     kind === 'guards'
       ? [app.getGlobalGuards(), app.getGlobalRequestGuards()]
@@ -27,7 +30,7 @@ export function globalEnhancersOf(app: ApplicationConfig, kind: 'guards' | 'inte
 }
 
 /** The global guards: the instance of each singleton, and the class of any other. */
-export const globalGuardsOf = (app: ApplicationConfig): object[] => [
+export const globalGuardsOf = (app = NO_CONFIG): object[] => [
   ...app.getGlobalGuards(),
   ...app.getGlobalRequestGuards().flatMap(({ metatype, inject }) => (inject ?? [metatype]).map(Object)),
 ];
@@ -46,7 +49,7 @@ export const typesOf = (enhancers: readonly object[]): Type[] =>
   enhancers.map((enhancer) => (typeof enhancer === 'function' ? enhancer : enhancer.constructor) as Type);
 
 /** This method came with that behaviour in Nest 12, which has no other way to tell its version. */
-export const globalsReachGateways = (app: ApplicationConfig): boolean => 'getGlobalPreRequestHooks' in app;
+export const globalsReachGateways = (app = NO_CONFIG): boolean => 'getGlobalPreRequestHooks' in app;
 
 /** The `fieldResolverEnhancers` of all of an app's GraphQL modules. */
 export const fieldResolverEnhancersOf = (modules: ModulesContainer): string[] =>

@@ -62,6 +62,7 @@ describe("options that are a class's instance", () => {
     }
     const { app } = await serve({ breakers: { bank: {} } }, { providers: [Bank] });
     expect(await app.get(Bank).call()).toBe('stale');
+    expect(await app.get(CircuitBreakers).get('bank').execute(fail, new Stale())).toBe('stale');
   });
 
   it('serve as limits: inline, declared, under an environment and under an override', async () => {

@@ -11,6 +11,8 @@ import {
   UseInterceptors,
 } from '@nestjs/common';
 import { APP_GUARD, ModuleRef, NestFactory } from '@nestjs/core';
+import { ApolloDriver } from '@nestjs/apollo';
+import { Field, GraphQLModule, ObjectType, Query, ResolveField, Resolver } from '@nestjs/graphql';
 import { MessagePattern, Transport } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
 import {
@@ -38,6 +40,17 @@ const outcomeOf = (setup: Setup, options = {}): Promise<string[]> =>
         .map((text) => `error ${text}`),
   );
 const lines = (...patterns: RegExp[]) => patterns.map((pattern) => expect.stringMatching(pattern));
+
+@ObjectType()
+class Order {
+  @Field(() => String) id!: string;
+}
+
+@Resolver(() => Order)
+class Orders {
+  @Query(() => Order) @UseInterceptors(CircuitBreakerInterceptor) order() {}
+  @ResolveField(() => String) @UseInterceptors(CircuitBreakerInterceptor) invoice() {}
+}
 
 function shop(...decorators: ClassDecorator[]) {
   @Controller()
@@ -105,6 +118,13 @@ describe('a @RateLimit that no guard reaches', () => {
   ])('is no fault under %s', async (_, setup) => {
     const { warnings, statuses } = await serve({ limits }, { controllers: [shop()], ...setup });
     expect([warnings, await statuses(2)]).toEqual([[], [200, 429]]);
+  });
+
+  it('gets only a warning under a guard that may hold a Throttle in a closure', async () => {
+    const prepare = (app) => app.useGlobalGuards(around(app.get(Throttle)));
+    expect(await outcomeOf({ controllers: [shop()], prepare })).toEqual(
+      lines(/^warning 'Shop\.buy'.*@AssumeCovered/),
+    );
   });
 
   it('is no fault in a test that replaces the guard', async () => {
@@ -223,6 +243,16 @@ describe.each([
       : [];
     expect(await outcomeOf({ providers: [Mailer, Carrier] })).toEqual(lines(...expected));
   });
+});
+
+it.each([
+  [[], [/^error 'Orders\.invoice'.*fieldResolverEnhancers/]],
+  [['interceptors'], []],
+])("a field resolver's interceptor needs Nest to run it: %j", async (fieldResolverEnhancers, expected) => {
+  const graphql = { driver: ApolloDriver, autoSchemaFile: true, playground: false, fieldResolverEnhancers };
+  expect(await outcomeOf({ imports: [GraphQLModule.forRoot<any>(graphql)], providers: [Orders] })).toEqual(
+    lines(...expected),
+  );
 });
 
 describe('a fallback beside @Res()', () => {

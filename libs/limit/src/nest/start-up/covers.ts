@@ -17,6 +17,9 @@ export interface Cover {
 
 const ASSUMED: Cover = { scope: {}, isPlain: false };
 
+export const guardsOn = (type: Type, handler: Handler): object[] =>
+  [type, handler].flatMap((target) => enhancersOn('guards', target));
+
 /** Finds the `Throttle`s behind an app's guards. */
 export class Covers {
   private readonly known = new Map<unknown, Cover[]>();
@@ -30,7 +33,7 @@ export class Covers {
 
   /** Those that are bound on a handler or its class. */
   on(type: Type, handler: Handler): Cover[] {
-    const bound = this.of([...enhancersOn('guards', type), ...enhancersOn('guards', handler)]);
+    const bound = this.of(guardsOn(type, handler));
     return isAssumedCovered(type, handler) ? [...bound, ASSUMED] : bound;
   }
 
@@ -40,6 +43,12 @@ export class Covers {
       if (!this.known.has(guard)) this.known.set(guard, this.find(guard));
       return this.known.get(guard)!;
     });
+  }
+
+  /** Whether a guard that Nest did not make calls another, which it may hold in a closure. */
+  mayHideOne(guard: object): boolean {
+    const isOwnMade = typeof guard === 'object' && this.ingredientsOf([guard]).length === 1;
+    return isOwnMade && /(?<!super)\.canActivate\(/.test(String(Reflect.get(guard, 'canActivate')));
   }
 
   private find(guard: object): Cover[] {

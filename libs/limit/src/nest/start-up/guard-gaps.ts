@@ -18,6 +18,7 @@ export interface Site {
   readonly route: Route;
   /** The guards on the handler and its class. */
   readonly covers: readonly Cover[];
+  readonly mayHideCover: boolean;
   readonly served: Served;
 }
 
@@ -80,7 +81,7 @@ function gapAt(site: Site, survey: Survey): Finding | undefined {
     ? possible(
         `is limited only if its microservice is connected with inheritAppConfig. To be sure, ${BIND_IT}`,
       )
-    : certain(`has a @RateLimit that no Throttle applies: ${BIND_IT}`);
+    : certain(`has a @RateLimit that no Throttle applies: ${BIND_IT}`, !site.mayHideCover);
 }
 
 function unknownHandler(site: Site): Finding | undefined {

@@ -6,6 +6,7 @@ import { interceptorScopesOf } from '../methods/handler-breakers.js';
 import { specsIn } from '../methods/method-spec.js';
 import { isAssumedCovered } from './assume-covered.decorator.js';
 import { certain, type Finding } from './findings.js';
+import type { Survey } from './guard-gaps.js';
 
 const isIntercepted = (target: Type | Handler): boolean =>
   interceptorScopesOf(boundOn('interceptors', target)).length > 0;
@@ -25,6 +26,21 @@ export function idleInterceptors(type: Type): Finding[] {
     ...(isIntercepted(type) ? idle(type.name, methods) : []),
     ...methods.filter(isIntercepted).flatMap((method) => idle(labelOf(type, method), [method])),
   ];
+}
+
+/** Those on field resolvers, where Nest runs none unless it is told to. */
+export function unreachedInterceptors({ sites, reach }: Survey): Finding[] {
+  return sites
+    .filter(
+      ({ handler, served }) => kindOf(handler) === 'field' && served === 'yes' && !reach.interceptsFields,
+    )
+    .filter(({ type, handler }) => isIntercepted(handler) && !isAssumedCovered(type, handler))
+    .map(({ route }) =>
+      certain(
+        `${show(route.name)} has a CircuitBreakerInterceptor, but Nest runs no interceptor on a field resolver. ` +
+          "Use @CircuitBreaker, or add 'interceptors' to fieldResolverEnhancers; if it is covered in another way, add @AssumeCovered()",
+      ),
+    );
 }
 
 /** Signs in a fallback's source that it may throw, or get at the response without a parameter for it. */

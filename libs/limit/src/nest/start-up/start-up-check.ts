@@ -14,10 +14,10 @@ import { Routes } from '../guard/routes.js';
 import { globalGuardsOf } from '../internals/container.js';
 import { specsIn } from '../methods/method-spec.js';
 import { CONFIGURATION } from '../tokens.js';
-import { Covers } from './covers.js';
+import { Covers, guardsOn } from './covers.js';
 import { type Finding, possible, report } from './findings.js';
 import { guardGaps, type Survey } from './guard-gaps.js';
-import { idleInterceptors, lostFallbacks } from './method-gaps.js';
+import { idleInterceptors, lostFallbacks, unreachedInterceptors } from './method-gaps.js';
 import { sharedAddresses } from './proxies.js';
 import { Serving } from './serving.js';
 
@@ -54,6 +54,7 @@ export class StartUpCheck {
       ...guardGaps(survey),
       ...this.unusedDefault(classes, covers, survey),
       ...classes.flatMap(idleInterceptors),
+      ...unreachedInterceptors(survey),
       ...hangs,
       ...sharedAddresses(survey, this.selectable(classes, limits), this.configuration, this.adapterHost),
       ...this.forgetfulStorage(limits),
@@ -61,6 +62,7 @@ export class StartUpCheck {
   }
 
   private survey(classes: readonly Type[], covers: Covers, reach: Reach): Survey {
+    const globals = globalGuardsOf(this.app);
     const sites = classes.flatMap((type) =>
       handlersOf(type).map((handler) => {
         const kind = kindOf(handler);
@@ -71,11 +73,12 @@ export class StartUpCheck {
           served,
           route: this.routes.get(type, handler),
           covers: covers.on(type, handler),
+          mayHideCover: [...globals, ...guardsOn(type, handler)].some((guard) => covers.mayHideOne(guard)),
         };
       }),
     );
     const mayHaveDefault = [...this.configuration.listed.values()].some(hasDefault);
-    return { sites, reach, mayHaveDefault, globals: covers.of(globalGuardsOf(this.app)) };
+    return { sites, reach, mayHaveDefault, globals: covers.of(globals) };
   }
 
   /** The declared limits, but for those that `@Pace` names: their `key` is of no account. */

@@ -35,6 +35,6 @@ const ticketFor = (release: ReleaseSlots): Ticket => (release ? { release } : FR
 
 /** Charges the attempt to the limits of its method's `@Pace` decorators, and holds the slots that they give. */
 export const paceStep: Step = (applicant) => {
-  const answer = applicant.call.work.pace?.(applicant);
+  const answer = applicant.call.work.pace!(applicant);
   return answer instanceof Promise ? answer.then(ticketFor) : ticketFor(answer);
 };

@@ -4,9 +4,8 @@ import { bulkheadStep } from './bulkhead.js';
 import { circuitStep } from './circuit-step.js';
 import { type Applicant, paceStep, type Step, type Ticket } from './step.js';
 
-/** In order. The pace comes last, so that an attempt which another step refuses spends nothing. */
-const STEPS: readonly Step[] = [circuitStep, bulkheadStep, paceStep];
-const PACE_ALONE: readonly Step[] = [paceStep];
+/** No caller sees it: the attempt has ended with its own reason. */
+const WITHDRAWN = new DOMException('The attempt has ended', 'AbortError');
 
 /** Who is told whether an attempt may start. */
 export interface Candidate {
@@ -18,53 +17,46 @@ export interface Candidate {
 export class Tickets implements Applicant {
   isWaiting = true;
   waitsFor: Step | undefined = undefined;
-  private readonly steps: readonly Step[];
-  /** One for each step that has been passed. */
-  private readonly tickets: (Ticket | undefined)[];
+  private circuit: Ticket | undefined = undefined;
+  private slot: Ticket | undefined = undefined;
+  private pace: Ticket | undefined = undefined;
   private controller: AbortController | undefined = undefined;
 
   constructor(
     readonly call: CallSetup,
     private readonly candidate: Candidate,
-  ) {
-    this.steps = call.breaker.enforces ? STEPS : PACE_ALONE;
-    // oxlint-disable-next-line unicorn/no-new-array -- `Array.from` costs more than the rest of a call.
-    this.tickets = new Array<Ticket | undefined>(this.steps.length);
-  }
+  ) {}
 
   get signal(): AbortSignal {
     return (this.controller ??= new AbortController()).signal;
   }
 
   get isProbe(): boolean {
-    for (const ticket of this.tickets) if (ticket?.isProbe) return true;
-    return false;
+    return this.circuit?.isProbe === true;
   }
 
   /** Goes as far as it can. After a wait it starts from the top, as a circuit may have opened meanwhile. */
   collect(): void {
-    if (isGivenUp(this.call)) return;
-    const { steps, tickets } = this;
-    for (let i = 0; i < steps.length && this.isWaiting; i++) {
-      if (tickets[i] && this.confirm(i)) continue;
-      try {
-        const answer = steps[i](this);
-        if (answer instanceof Promise) return this.collectAfter(answer, i);
-        if (answer instanceof LimitException) return this.candidate.onRefused(answer);
-        this.keep(i, answer);
-      } catch (error) {
-        return this.candidate.onRefused(error);
+    const { call } = this;
+    if (isGivenUp(call) || !this.isWaiting) return;
+    try {
+      if (call.breaker.enforces) {
+        if (!(this.circuit &&= confirmed(this.circuit)) && !this.take(circuitStep, circuitStep(this))) return;
+        if (!(this.slot &&= confirmed(this.slot)) && !this.take(bulkheadStep, bulkheadStep(this))) return;
       }
+      // The pace comes last, so that an attempt which another step refuses spends nothing.
+      if (call.work.pace && !this.pace && !this.take(paceStep, paceStep(this))) return;
+    } catch (error) {
+      return this.candidate.onRefused(error);
     }
-    if (!this.isWaiting) return;
     this.isWaiting = false;
     this.controller = undefined;
     this.candidate.onAdmitted();
   }
 
   /** A promise, unlike a callback, carries the caller's async context across the wait. */
-  collectAfter(wait: Promise<Ticket | void>, step?: number): void {
-    this.waitsFor = step === undefined ? undefined : this.steps[step];
+  collectAfter(wait: Promise<Ticket | void>, step?: Step): void {
+    this.waitsFor = step;
     wait.then(
       (ticket) => {
         if (ticket) this.keep(step!, ticket);
@@ -75,38 +67,44 @@ export class Tickets implements Applicant {
   }
 
   onFirstValue(): void {
-    for (const ticket of this.tickets) ticket?.onFirstValue?.();
+    this.slot?.onFirstValue?.();
   }
 
   record(outcome: Outcome): void {
-    for (const ticket of this.tickets) ticket?.record?.(outcome);
+    this.circuit?.record?.(outcome);
+    this.slot?.record?.(outcome);
   }
 
   /** Ends any wait, and frees all that the attempt holds. */
   release(): void {
     this.isWaiting = false;
     this.controller?.abort(WITHDRAWN);
-    for (const ticket of this.tickets) ticket?.release?.();
+    this.circuit?.release?.();
+    this.slot?.release?.();
+    this.pace?.release?.();
   }
 
-  private keep(step: number, ticket: Ticket): void {
-    if (this.isWaiting) this.tickets[step] = ticket;
-    else handBackUnused(ticket);
-  }
-
-  private confirm(step: number): boolean {
-    const ticket = this.tickets[step]!;
-    if (ticket.confirm?.() ?? true) return true;
-    this.tickets[step] = undefined;
-    handBackUnused(ticket);
+  /** Gives whether the attempt has passed the step. */
+  private take(step: Step, answer: ReturnType<Step>): boolean {
+    if (answer instanceof Promise) this.collectAfter(answer, step);
+    else if (answer instanceof LimitException) this.candidate.onRefused(answer);
+    else return this.keep(step, answer);
     return false;
+  }
+
+  private keep(step: Step, ticket: Ticket): boolean {
+    if (!this.isWaiting) handBackUnused(ticket);
+    else if (step === circuitStep) this.circuit = ticket;
+    else if (step === bulkheadStep) this.slot = ticket;
+    else this.pace = ticket;
+    return this.isWaiting;
   }
 }
 
-function handBackUnused(ticket: Ticket): void {
+const confirmed = (ticket: Ticket): Ticket | undefined =>
+  (ticket.confirm?.() ?? true) ? ticket : handBackUnused(ticket);
+
+function handBackUnused(ticket: Ticket): undefined {
   ticket.record?.(undefined);
   ticket.release?.();
 }
-
-/** No caller sees it: the attempt has ended with its own reason. */
-const WITHDRAWN = new DOMException('The attempt has ended', 'AbortError');

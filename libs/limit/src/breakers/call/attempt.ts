@@ -15,6 +15,7 @@ import { type CallSetup, deadlineOf, type Outcome, type RunningAttempt, timeoutO
 export const UNREPEATABLE = new DOMException('The work cannot be repeated', 'AbortError');
 /** A dependency that was told the caller's deadline reports it about this much earlier, at most. */
 const ECHO_MS = 5;
+const NOTHING = Symbol('nothing');
 
 /** The call that an attempt belongs to. */
 export interface AttemptOwner {
@@ -45,7 +46,7 @@ export class Attempt implements RunningAttempt, Candidate {
   private ownSignal: AttemptSignal | undefined = undefined;
   private feed: Feed | undefined = undefined;
   /** The work's value, until the caller has it. */
-  private held: { value: unknown } | undefined = undefined;
+  private held: unknown = NOTHING;
   /** Gives the error, if any, of the work that goes on after its result. */
   private rest: Promise<unknown> | undefined = undefined;
 
@@ -120,7 +121,7 @@ export class Attempt implements RunningAttempt, Candidate {
   /** Takes the work's value, or the first of a stream. */
   answer(value: unknown): void {
     if (this.hasEnded) return this.discard(value);
-    this.held = { value };
+    this.held = value;
     if (needsBuffering(this.call, value)) this.answerWhenRead(value);
     else this.conclude(judgeValue(this.call, value), value);
   }
@@ -136,7 +137,7 @@ export class Attempt implements RunningAttempt, Candidate {
 
   /** Its value is the caller's from now on. */
   handOver(): void {
-    this.held = undefined;
+    this.held = NOTHING;
   }
 
   openFeed(verdict: Verdict): void {
@@ -152,7 +153,7 @@ export class Attempt implements RunningAttempt, Candidate {
 
   /** Gives the attempt up, and tells its work to stop. */
   abandon(reason: unknown, isStrangers = false): void {
-    if (this.hasEnded) return this.held && this.stopWork(reason);
+    if (this.hasEnded) return this.held === NOTHING ? undefined : this.stopWork(reason);
     const { phase } = this;
     const isHang = phase === 'running' && isTimeout(reason) && this.showsHang(isStrangers);
     // If it had answered by then, the dependency did its part.
@@ -176,9 +177,9 @@ export class Attempt implements RunningAttempt, Candidate {
 
   private stopWork(reason: unknown): void {
     const { held } = this;
-    this.held = undefined;
+    this.held = NOTHING;
     (this.ownSignal ??= new AttemptSignal()).abort(reason);
-    if (held) this.discard(held.value);
+    if (held !== NOTHING) this.discard(held);
   }
 
   private discard(value: unknown): void {

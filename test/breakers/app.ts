@@ -41,7 +41,7 @@ async function fastify() {
 }
 
 /** The same, listening on loopback. */
-export async function serverOf(platform: string, metadata: ModuleMetadata, options?: LimitModuleOptions) {
+export async function serverOf(platform: string, metadata: ModuleMetadata, options?: LimitModuleOptions, prepare?: (platform: any) => void) {
   const rig = await appOf(metadata, options);
   const settings = { logger: false as const, forceCloseConnections: true };
   const server =
@@ -49,6 +49,7 @@ export async function serverOf(platform: string, metadata: ModuleMetadata, optio
       ? rig.app.createNestApplication(await fastify(), settings)
       : rig.app.createNestApplication(settings);
   opened.splice(opened.indexOf(rig.app), 1, server);
+  prepare?.(server.getHttpAdapter().getInstance());
   await server.listen(0, '127.0.0.1');
   const url = await server.getUrl();
   const get = (path: string, init?: RequestInit) => fetch(url + path, init);

@@ -1,7 +1,7 @@
 // Never run: the type checker holds the decorators to what they accept and refuse.
 import { applyDecorators, Get } from '@nestjs/common';
 import { type Observable, of } from 'rxjs';
-import { CircuitBreaker, Pace } from 'nestjs-limit';
+import { type Breaker, CircuitBreaker, Pace } from 'nestjs-limit';
 
 const Outgoing = () => applyDecorators(CircuitBreaker('api'), Pace('api'), Get());
 const Resilient = (): MethodDecorator => CircuitBreaker({ retry: {} });
@@ -47,4 +47,17 @@ export class Refused {
   // @ts-expect-error A named breaker's fields are set in the module.
   @CircuitBreaker('api', { openFor: '5s' })
   async shared() {}
+}
+
+export async function executing<T>(breaker: Breaker, work: () => Promise<T>, untyped: () => Promise<any>) {
+  const last: number = await breaker.execute(() => of(1));
+  const later: number = await breaker.execute(async () => of(1), { fallback: () => of(2) });
+  const stream: Observable<number | null> = breaker.execute(() => of(1), { returns: 'observable', fallback: () => null });
+  const generic: T = await breaker.execute(work);
+  const anything: string = await breaker.execute(untyped);
+  const either: string | number[] = await breaker.execute(async () => 'a', { fallback: () => [1] });
+  const maybe: string | null = await breaker.execute(async () => (last ? 'a' : null));
+  // @ts-expect-error It has been subscribed to.
+  const unread: Observable<number> = await breaker.execute(() => of(1));
+  return [later, stream, generic, anything, either, maybe, unread];
 }

@@ -1,9 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
 import { breakerRig } from '../../../../../test/breakers/rig.js';
+import { RequestContext } from '../../context/request-context.js';
 
 /** A pool of five connections whose queries take 50 ms, so 100 a second. It does the work of callers who have left, too. */
 function poolRig(fields: object) {
-  const { clock, registry } = breakerRig('promise', { timeout: false, ...fields });
+  const { clock, registry, runtime } = breakerRig('promise', { timeout: false, ...fields });
   const freeAt = [0, 0, 0, 0, 0];
   const query = () => {
     const doneAt = Math.max(clock.now(), freeAt.shift()!) + 50;
@@ -29,7 +30,28 @@ function poolRig(fields: object) {
     return { ...counts };
   }
 
-  return { clock, offer, breaker: registry.get('api'), limit: () => registry.snapshots()[0].adaptiveLimit };
+  /** Requests that each make some queries in turn, one in ten of them critical. Gives the shares that get through. */
+  async function serve(perSecond: number, seconds: number, queries: number) {
+    const served = { critical: 0, normal: 0 };
+    for (let made = 0; made < perSecond * seconds; made++) {
+      const request = new RequestContext(clock);
+      const priority = (request.priority = made % 10 === 0 ? 'critical' : 'normal');
+      const handle = async () => {
+        for (let asked = 0; asked < queries; asked++) {
+          await registry.get('api').execute(query);
+          await new Promise<void>((resolve) => clock.setTimer(clock.now() + 7, resolve));
+        }
+        served[priority]++;
+      };
+      runtime.requests.run(request, handle).catch(() => {});
+      await clock.advance(1000 / perSecond);
+    }
+    await clock.advance('1s');
+    const useful = ((served.critical + served.normal) * queries) / (100 * seconds);
+    return { useful, critical: served.critical / ((perSecond * seconds) / 10) };
+  }
+
+  return { clock, offer, serve, breaker: registry.get('api'), limit: () => registry.snapshots()[0].adaptiveLimit };
 }
 
 describe("maxConcurrent: 'auto'", () => {
@@ -66,6 +88,15 @@ describe("maxConcurrent: 'auto'", () => {
     expect(breaker.stats().queued).toBe(0);
     await clock.advance('1 min');
     expect([breaker.stats().inFlight, clock.pendingTimers]).toEqual([0, 0]);
+  });
+
+  it.each([0, 5])("serves critical requests, and a request's later calls, first (maxQueued %i)", async (maxQueued) => {
+    const { offer, serve } = poolRig({ maxConcurrent: 'auto', maxQueued });
+    await offer(50, 5);
+    await serve(100, 3, 3);
+    const { useful, critical } = await serve(100, 8, 3);
+    expect(useful).toBeGreaterThan(0.9);
+    expect(critical).toBeGreaterThanOrEqual(0.99);
   });
 
   it('finds a limit for each key', async () => {

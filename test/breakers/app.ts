@@ -41,7 +41,12 @@ async function fastify() {
 }
 
 /** The same, listening on loopback. */
-export async function serverOf(platform: string, metadata: ModuleMetadata, options?: LimitModuleOptions, prepare?: (platform: any) => void) {
+export async function serverOf(
+  platform: string,
+  metadata: ModuleMetadata,
+  options?: LimitModuleOptions,
+  prepare?: (platform: any) => void,
+) {
   const rig = await appOf(metadata, options);
   const settings = { logger: false as const, forceCloseConnections: true };
   const server =

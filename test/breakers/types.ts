@@ -52,7 +52,10 @@ export class Refused {
 export async function executing<T>(breaker: Breaker, work: () => Promise<T>, untyped: () => Promise<any>) {
   const last: number = await breaker.execute(() => of(1));
   const later: number = await breaker.execute(async () => of(1), { fallback: () => of(2) });
-  const stream: Observable<number | null> = breaker.execute(() => of(1), { returns: 'observable', fallback: () => null });
+  const stream: Observable<number | null> = breaker.execute(() => of(1), {
+    returns: 'observable',
+    fallback: () => null,
+  });
   const generic: T = await breaker.execute(work);
   const anything: string = await breaker.execute(untyped);
   const either: string | number[] = await breaker.execute(async () => 'a', { fallback: () => [1] });

@@ -29,7 +29,14 @@ async function rigOf(options, api = {}) {
 }
 
 describe('an Observable through execute', () => {
-  it.each([() => throwError(() => DOWN), async () => concat(of(1), throwError(() => DOWN))])('is subscribed to, and judged (%#)', async (work) => {
+  it.each([
+    () => throwError(() => DOWN),
+    async () =>
+      concat(
+        of(1),
+        throwError(() => DOWN),
+      ),
+  ])('is subscribed to, and judged (%#)', async (work) => {
     const { breaker } = breakerRig('promise', { minimumCalls: 3 });
     expect(await resultsOf(() => breaker.execute<number>(work))).toEqual(OPENING);
   });
@@ -39,7 +46,11 @@ describe('an Observable through execute', () => {
     const source = new Subject();
     const answer = breaker.execute(() => source, { fallback: () => of('spare') });
     await clock.advance(100);
-    expect([await answer, source.observed, await breaker.execute(() => of(1, 2))]).toEqual(['spare', false, 2]);
+    expect([await answer, source.observed, await breaker.execute(() => of(1, 2))]).toEqual([
+      'spare',
+      false,
+      2,
+    ]);
   });
 
   it("is a stream under returns: 'observable'", async () => {
@@ -53,7 +64,9 @@ describe('an Observable through execute', () => {
     const { breaker, clock } = breakerRig('promise', { timeout: 100 });
     const tenants = new AsyncLocalStorage<string>();
     const seen: unknown[] = [];
-    const stream = breaker.execute(() => defer(() => (seen.push(tenants.getStore()), NEVER)), { returns: 'observable' });
+    const stream = breaker.execute(() => defer(() => (seen.push(tenants.getStore()), NEVER)), {
+      returns: 'observable',
+    });
     const ended = tenants.run('ann', () => resultOf(stream.pipe(retry(1))));
     await clock.advance(200);
     tenants.disable();
@@ -96,10 +109,27 @@ describe('a stream among the arguments', () => {
     ["Node's", file, text],
     ['piped', file, (body) => body.pipe(new PassThrough())],
     ["the web's", () => new Blob(['rows']).stream(), text],
-    ['a generator', async function* () { yield 'rows'; }, text],
-    ['in a request', () => new Request('http://store', { method: 'PUT', body: 'rows' }), (given) => given.text()],
+    [
+      'a generator',
+      async function* () {
+        yield 'rows';
+      },
+      text,
+    ],
+    [
+      'in a request',
+      () => new Request('http://store', { method: 'PUT', body: 'rows' }),
+      (given) => given.text(),
+    ],
     ['deep within', () => ({ files: [{ body: file() }] }), ({ files }) => text(files[0].body)],
-    ['in an instance', () => new (class { body = file(); })(), ({ body }) => text(body)],
+    [
+      'in an instance',
+      () =>
+        new (class {
+          body = file();
+        })(),
+      ({ body }) => text(body),
+    ],
   ])('is not sent again once it has been read: %s', async (_, make, read) => {
     const { run, types } = await rigOf(RETRY);
     const result = await run(async (given) => Promise.reject((await read(given), DOWN)), make());
@@ -151,7 +181,10 @@ describe("a method's options", () => {
   ])('take %p from a deadline that is a function of the arguments', async (left, expected, runs) => {
     const { run, clock } = await rigOf({ deadline: (_, ms) => ms });
     let made = 0;
-    const result = run(() => new Promise((resolve) => (made++, clock.setTimer(200, () => resolve('late')))), left);
+    const result = run(
+      () => new Promise((resolve) => (made++, clock.setTimer(200, () => resolve('late')))),
+      left,
+    );
     await clock.advance(200);
     expect([await result, made]).toEqual([expected, runs]);
   });
@@ -164,10 +197,16 @@ describe("a method's options", () => {
 
   it("keep each method's results its own, under one breaker", async () => {
     const { client } = await rigOf({ merge: true, lastGood: '1h', resultKey: (_, id) => id });
-    const all = [client.run(() => 'first', 7), client.run(() => 'second', 7), client.other(() => Promise.reject(DOWN), 7)];
+    const all = [
+      client.run(() => 'first', 7),
+      client.run(() => 'second', 7),
+      client.other(() => Promise.reject(DOWN), 7),
+    ];
     expect(await Promise.all(all.map(resultOf))).toEqual(['first', 'first', DOWN]);
     expect(await client.run(() => Promise.reject(DOWN), 7)).toBe('first');
-    await expect(client.run(() => 'any', { id: 7 })).rejects.toThrow('A resultKey must be a string or a number');
+    await expect(client.run(() => 'any', { id: 7 })).rejects.toThrow(
+      'A resultKey must be a string or a number',
+    );
   });
 
   it.each([
@@ -184,11 +223,21 @@ describe('neverRan', () => {
   const neverRan = (call: Promise<unknown>) => call.catch((error) => [error.code, error.neverRan]);
 
   it('is true for a refusal and for a deadline in the queue, and false for a timeout', async () => {
-    const { breaker, clock } = breakerRig('promise', { maxConcurrent: 1, maxQueued: 1, timeout: 100, minimumCalls: 1 });
+    const { breaker, clock } = breakerRig('promise', {
+      maxConcurrent: 1,
+      maxQueued: 1,
+      timeout: 100,
+      minimumCalls: 1,
+    });
     const calls = [{}, { deadline: 50 }, {}].map((options) => neverRan(breaker.execute(hang, options)));
     await clock.advance(100);
     calls.push(neverRan(breaker.execute(hang)));
-    expect(await Promise.all(calls)).toEqual([['CALL_TIMEOUT', false], ['CALL_TIMEOUT', true], ['BULKHEAD_FULL', true], ['CIRCUIT_OPEN', true]]);
+    expect(await Promise.all(calls)).toEqual([
+      ['CALL_TIMEOUT', false],
+      ['CALL_TIMEOUT', true],
+      ['BULKHEAD_FULL', true],
+      ['CIRCUIT_OPEN', true],
+    ]);
   });
 
   it('is false for the refusal of a retry, and for one from within the work', async () => {

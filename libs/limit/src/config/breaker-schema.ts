@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import type { z } from 'zod';
 import * as v from './values.js';
 
 const MOST_BUCKETS = 1000;
@@ -151,7 +151,12 @@ const lastGoodFields = v
   .transform((given) => ({ for: given.for, maxKeys: given.maxKeys ?? 10_000 }));
 
 export const lastGoodSchema = v.unlessOff(
-  z.preprocess((input) => (typeof input === 'object' ? input : { for: input }), lastGoodFields),
+  v
+    .value<unknown>("a duration such as '10 min', { for, maxKeys }, or false", (input) => {
+      if (typeof input === 'object' && input !== null) return input;
+      return v.positiveDuration.safeParse(input).success ? { for: input } : undefined;
+    })
+    .pipe(lastGoodFields),
 );
 
 export type LastGoodSettings = NonNullable<z.output<typeof lastGoodSchema>>;

@@ -51,7 +51,13 @@ function poolRig(fields: object) {
     return { useful, critical: served.critical / ((perSecond * seconds) / 10) };
   }
 
-  return { clock, offer, serve, breaker: registry.get('api'), limit: () => registry.snapshots()[0].adaptiveLimit };
+  return {
+    clock,
+    offer,
+    serve,
+    breaker: registry.get('api'),
+    limit: () => registry.snapshots()[0].adaptiveLimit,
+  };
 }
 
 describe("maxConcurrent: 'auto'", () => {
@@ -90,14 +96,17 @@ describe("maxConcurrent: 'auto'", () => {
     expect([breaker.stats().inFlight, clock.pendingTimers]).toEqual([0, 0]);
   });
 
-  it.each([0, 5])("serves critical requests, and a request's later calls, first (maxQueued %i)", async (maxQueued) => {
-    const { offer, serve } = poolRig({ maxConcurrent: 'auto', maxQueued });
-    await offer(50, 5);
-    await serve(100, 3, 3);
-    const { useful, critical } = await serve(100, 8, 3);
-    expect(useful).toBeGreaterThan(0.9);
-    expect(critical).toBeGreaterThanOrEqual(0.99);
-  });
+  it.each([0, 5])(
+    "serves critical requests, and a request's later calls, first (maxQueued %i)",
+    async (maxQueued) => {
+      const { offer, serve } = poolRig({ maxConcurrent: 'auto', maxQueued });
+      await offer(50, 5);
+      await serve(100, 3, 3);
+      const { useful, critical } = await serve(100, 8, 3);
+      expect(useful).toBeGreaterThan(0.9);
+      expect(critical).toBeGreaterThanOrEqual(0.99);
+    },
+  );
 
   it('finds a limit for each key', async () => {
     const { offer } = poolRig({ maxConcurrent: 'auto' });

@@ -4,7 +4,8 @@ import type { Clock } from '../../time/clock.js';
 import type { Outcome } from '../call/work.js';
 import type { Ticket } from './step.js';
 
-const RANKS = { low: 0, normal: 2, critical: 4 };
+/** Far enough apart that a limit which falls at a stroke still leaves room for the higher priority. */
+const RANKS = { low: 0, normal: 4, critical: 8 };
 /** The share of the limit by which each rank may go further than the one below it. */
 const HEADROOM = 0.25;
 /** A rank that has not called for this long leaves the limit to those above it. */

@@ -6,6 +6,8 @@ const OWN_NAMES =
 /** Node's codes for a bad argument, and zlib's for bad data. */
 const OWN_CODES =
   /^(ERR_(INVALID_(ARG|URL|URI|CHAR|HTTP_TOKEN)|OUT_OF_RANGE|ASSERTION|UNESCAPED|BUFFER|ENCODING|UNKNOWN_ENCODING|CRYPTO_|HTTP_INVALID|HTTP_HEADERS_SENT)|Z_(DATA|BUF)_ERROR)/;
+/** A file's name may be the client's. A socket's error has no `path`. */
+const BAD_PATH = /^E(NOENT|ISDIR|NOTDIR|EXIST|NAMETOOLONG)$/;
 /** `fetch` reports the network's trouble as a `TypeError`, and a garbled answer as a `SyntaxError`. */
 const FROM_FETCH =
   /^TypeError: (fetch failed|failed to fetch|terminated|network ?(request|error))|at parseJSONFromBytes/i;
@@ -16,9 +18,9 @@ const FROM_FETCH =
  */
 export function isOwnFault(error: unknown): boolean {
   try {
-    const { name, code, stack, cause, status, statusCode, response, $metadata } = fieldsOf(error);
+    const { name, code, path, stack, cause, status, statusCode, response, $metadata } = fieldsOf(error);
     if ((cause ?? status ?? statusCode ?? response ?? $metadata) !== undefined) return false;
-    if (typeof code === 'string' && OWN_CODES.test(code)) return true;
+    if (typeof code === 'string' && (OWN_CODES.test(code) || (path && BAD_PATH.test(code)))) return true;
     const hasForeignCode = code !== undefined && name !== 'InvalidCharacterError';
     return !hasForeignCode && OWN_NAMES.test(String(name)) && !FROM_FETCH.test(String(stack));
   } catch {

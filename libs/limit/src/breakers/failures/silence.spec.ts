@@ -31,6 +31,7 @@ describe('impatient callers', () => {
     [0.9, 40, [100, 100]],
   ])('open nothing at a share of %d and %i calls a second, of %j ms', async (share, perSecond, latency) => {
     const { offer, states } = crowdRig();
+    if (latency !== HEALTHY) await offer(0.1, 10, 0, latency);
     await offer(1000 / perSecond, perSecond, share, latency);
     expect(states()).toEqual([]);
   });
@@ -51,6 +52,13 @@ describe('impatient callers', () => {
     await offer(5, 20, 0.8, HEALTHY);
     while (states().length === 0) await offer(0.5, 20, 1, HANGING);
     await offer(8, 20, 0.8, HEALTHY);
+    expect(states()).toEqual(['open', 'half-open', 'closed']);
+  });
+
+  it('let a patient caller probe, where no call has been answered yet', async () => {
+    const { offer, states } = crowdRig();
+    await offer(1, 40, 1, [100, 100]);
+    await offer(8, 40, 0.9, [100, 100]);
     expect(states()).toEqual(['open', 'half-open', 'closed']);
   });
 

@@ -1,8 +1,8 @@
 import type { BreakerCore } from '../breaker-core.js';
 import type { PermitSource } from '../circuit/permit.js';
 
-/** A caller outside `trust` chooses its own deadline, so a shorter wait of its says nothing. */
-const STRANGERS_LEAST_MS = 1000;
+/** A shorter wait says nothing if a caller outside `trust` chose it. */
+const LONG_WAIT_MS = 1000;
 /** A run of give-ups is unusual beyond this many times the longest recent run that an answer ended. */
 const UNUSUAL = 4;
 /** What each answer leaves of the memory of that run. */
@@ -41,8 +41,9 @@ export class Silence {
   showsHang(startedAt: number, isStrangers: boolean): boolean {
     const { settings, latency, runtime } = this.breaker;
     const now = runtime.clock.now();
-    if (isStrangers && now - startedAt < STRANGERS_LEAST_MS) return false;
-    // The silence of an open circuit is not the dependency's.
+    if (isStrangers && now - startedAt < LONG_WAIT_MS) return false;
+    // The silence of an open circuit is not the dependency's, so no run goes on through it.
+    if (this.circuit.state === 'open') return this.answeredAt <= startedAt;
     const run = (this.run ??= {
       length: 0,
       since: startedAt,
@@ -50,8 +51,9 @@ export class Silence {
     });
     run.length++;
     if (this.answeredAt > startedAt || run.length <= UNUSUAL * this.usualLength) return false;
-    const wasLongEnough = now - startedAt >= (latency.successes.median ?? 0);
-    return wasLongEnough || now - Math.max(run.since, this.answeredAt) >= settings.window / 2;
+    // With no answer to go by, a probe that is cut short gives way to another, whose caller may wait longer.
+    const usualMs = latency.successes.median ?? (this.circuit.state === 'closed' ? 0 : LONG_WAIT_MS);
+    return now - startedAt >= usualMs || now - Math.max(run.since, this.answeredAt) >= settings.window / 2;
   }
 
   private endRun(): void {

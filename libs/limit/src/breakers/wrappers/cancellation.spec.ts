@@ -44,7 +44,10 @@ describe.each(KINDS)('a call within a request (%s)', (kind) => {
   });
 
   it('leaves the queue and the pace when its client does', async () => {
-    const { clock, inherit, call, request, runtime, breaker } = requestRig({ maxConcurrent: 2, maxQueued: 1 });
+    const { clock, inherit, call, request, runtime, breaker } = requestRig({
+      maxConcurrent: 2,
+      maxQueued: 1,
+    });
     call();
     const callers = [inherit({ pace: ({ signal }) => runtime.waits.sleep('pace', 100, signal) }), inherit()];
     request.abort(new ClientLeftException('request'));

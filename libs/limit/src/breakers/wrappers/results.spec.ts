@@ -4,7 +4,16 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { lastValueFrom, map, of, Subject, throwError, toArray } from 'rxjs';
-import { breakerRig, type Caller, DOWN, KINDS, NOT_FOUND, type Run, settled, TOUCHY } from '../../../../../test/breakers/rig.js';
+import {
+  breakerRig,
+  type Caller,
+  DOWN,
+  KINDS,
+  NOT_FOUND,
+  type Run,
+  settled,
+  TOUCHY,
+} from '../../../../../test/breakers/rig.js';
 
 const MERGED = { merge: true, resultKey: 'a' };
 const KEPT = { lastGood: '1 min', resultKey: 'a' };
@@ -15,7 +24,11 @@ describe.each(KINDS)('merged calls (%s)', (kind) => {
     const { call, breaker, types, core } = breakerRig(kind, TOUCHY);
     const callers = [call(MERGED), call({ ...MERGED, fallback: spare }), call(MERGED)];
     await callers[0].runs[0].fail(DOWN);
-    expect(callers.map(({ result, runs }) => [result, runs.length])).toEqual([[DOWN, 1], ['spare', 0], [DOWN, 0]]);
+    expect(callers.map(({ result, runs }) => [result, runs.length])).toEqual([
+      [DOWN, 1],
+      ['spare', 0],
+      [DOWN, 0],
+    ]);
     expect([types(), breaker.stats().calls]).toEqual([['merged', 'merged', 'failure', 'fallback'], 1]);
     expect([core.results.running.size, call(MERGED).runs.length]).toEqual([0, 1]);
   });
@@ -29,11 +42,18 @@ describe.each(KINDS)('merged calls (%s)', (kind) => {
   it('keep their own deadline and signal, and the last to leave aborts the work', async () => {
     const { call, clock, breaker } = breakerRig(kind);
     const [first, last] = [new AbortController(), new AbortController()];
-    const callers = [{ signal: first.signal }, { deadline: 100 }, { signal: last.signal }].map((own) => call({ ...MERGED, ...own }));
+    const callers = [{ signal: first.signal }, { deadline: 100 }, { signal: last.signal }].map((own) =>
+      call({ ...MERGED, ...own }),
+    );
     const { signal } = callers[0].runs[0];
     first.abort('enough');
     await clock.advance(100);
-    expect([...callers.map(({ result }) => result), signal.aborted]).toEqual(['enough', 'CALL_TIMEOUT', 'pending', false]);
+    expect([...callers.map(({ result }) => result), signal.aborted]).toEqual([
+      'enough',
+      'CALL_TIMEOUT',
+      'pending',
+      false,
+    ]);
     last.abort('me too');
     expect([signal.reason, breaker.stats().inFlight, call(MERGED).runs.length]).toEqual(['me too', 0, 1]);
   });
@@ -94,7 +114,11 @@ describe.each(KINDS)('the last good result (%s)', (kind) => {
     const { call } = breakerRig(kind);
     const seen: string[] = [];
     for (const status of [503, 200, 503, 500, 404, 503]) {
-      const caller = call({ ...KEPT, merge, onRun: (run) => run.succeed(new Response(`was ${status}`, { status })) });
+      const caller = call({
+        ...KEPT,
+        merge,
+        onRun: (run) => run.succeed(new Response(`was ${status}`, { status })),
+      });
       while (caller.result === 'pending') await settled();
       seen.push(await caller.result.text());
     }
@@ -108,13 +132,21 @@ describe('results of Observables', () => {
   it("reach each merged subscriber whole, in that subscriber's async context", async () => {
     const { breaker } = breakerRig('observable');
     const [source, tenants] = [new Subject<number>(), new AsyncLocalStorage<string>()];
-    const stream = breaker.execute(() => source, { ...MERGED, returns }).pipe(map((n) => `${tenants.getStore()} ${n}`), toArray());
+    const stream = breaker
+      .execute(() => source, { ...MERGED, returns })
+      .pipe(
+        map((n) => `${tenants.getStore()} ${n}`),
+        toArray(),
+      );
     const all = ['ann', 'bob'].map((name) => tenants.run(name, () => lastValueFrom(stream)));
     source.next(1);
     source.next(2);
     source.complete();
     tenants.disable();
-    expect(await Promise.all(all)).toEqual([['ann 1', 'ann 2'], ['bob 1', 'bob 2']]);
+    expect(await Promise.all(all)).toEqual([
+      ['ann 1', 'ann 2'],
+      ['bob 1', 'bob 2'],
+    ]);
   });
 
   it('are not kept if there are several values', async () => {
@@ -125,35 +157,56 @@ describe('results of Observables', () => {
   });
 });
 
-it.each(KINDS)("no caller gets another key's result, each ends once, and nothing leaks (%s)", async (kind) => {
-  const start = fc.record({
-    resultKey: fc.constantFrom('a', 'b'),
-    merge: fc.boolean(),
-    lastGood: fc.constantFrom<number | false>(false, 200),
-    deadline: fc.constantFrom(0, 60),
-    retry: fc.constantFrom<object | false>(false, { delay: 0 }),
-    hedge: fc.constantFrom<object | false>(false, { after: 30 }),
-  });
-  const end = fc.record({ end: fc.nat(3), error: fc.constantFrom(undefined, undefined, DOWN, NOT_FOUND) });
-  const step = fc.oneof(start, start, end, fc.record({ abort: fc.nat(3) }), fc.record({ advance: fc.nat(70) }));
-  const property = fc.asyncProperty(fc.array<any>(step, { minLength: 30, maxLength: 40 }), async (steps) => {
-    const { call, clock, core } = breakerRig(kind, { minimumCalls: 4, openFor: 100, timeout: 100, maxConcurrent: 2, maxQueued: 1 });
-    const callers: { caller: Caller; key: string; controller: AbortController }[] = [];
-    const running: [Run, string][] = [];
-    for (const step of steps) {
-      if ('resultKey' in step) {
-        const [key, controller] = [step.resultKey, new AbortController()];
-        const onRun = (run) => running.push([run, key]);
-        callers.unshift({ key, controller, caller: call({ ...step, signal: controller.signal, onRun }) });
-      }
-      if ('abort' in step) callers[step.abort]?.controller.abort();
-      for (const [run, key] of 'end' in step ? running.splice(step.end, 1) : [])
-        await (step.error ? run.fail(step.error) : run.succeed(key));
-      await clock.advance(step.advance ?? 0);
-    }
-    await clock.advance('1 min');
-    for (const { caller, key } of callers) expect([[{ value: key }], [{ error: expect.anything() }]]).toContainEqual(caller.endings);
-    expect([core.results.running.size, core.circuits.own.bulkhead.inFlight, clock.pendingTimers]).toEqual([0, 0, 0]);
-  });
-  await fc.assert(property, { seed: 27, numRuns: 25 });
-});
+it.each(KINDS)(
+  "no caller gets another key's result, each ends once, and nothing leaks (%s)",
+  async (kind) => {
+    const start = fc.record({
+      resultKey: fc.constantFrom('a', 'b'),
+      merge: fc.boolean(),
+      lastGood: fc.constantFrom<number | false>(false, 200),
+      deadline: fc.constantFrom(0, 60),
+      retry: fc.constantFrom<object | false>(false, { delay: 0 }),
+      hedge: fc.constantFrom<object | false>(false, { after: 30 }),
+    });
+    const end = fc.record({ end: fc.nat(3), error: fc.constantFrom(undefined, undefined, DOWN, NOT_FOUND) });
+    const step = fc.oneof(
+      start,
+      start,
+      end,
+      fc.record({ abort: fc.nat(3) }),
+      fc.record({ advance: fc.nat(70) }),
+    );
+    const property = fc.asyncProperty(
+      fc.array<any>(step, { minLength: 30, maxLength: 40 }),
+      async (steps) => {
+        const { call, clock, core } = breakerRig(kind, {
+          minimumCalls: 4,
+          openFor: 100,
+          timeout: 100,
+          maxConcurrent: 2,
+          maxQueued: 1,
+        });
+        const callers: { caller: Caller; key: string; controller: AbortController }[] = [];
+        const running: [Run, string][] = [];
+        for (const step of steps) {
+          if ('resultKey' in step) {
+            const [key, controller] = [step.resultKey, new AbortController()];
+            const onRun = (run) => running.push([run, key]);
+            callers.unshift({ key, controller, caller: call({ ...step, signal: controller.signal, onRun }) });
+          }
+          if ('abort' in step) callers[step.abort]?.controller.abort();
+          for (const [run, key] of 'end' in step ? running.splice(step.end, 1) : [])
+            await (step.error ? run.fail(step.error) : run.succeed(key));
+          await clock.advance(step.advance ?? 0);
+        }
+        await clock.advance('1 min');
+        for (const { caller, key } of callers)
+          expect([[{ value: key }], [{ error: expect.anything() }]]).toContainEqual(caller.endings);
+        expect([core.results.running.size, core.circuits.own.bulkhead.inFlight, clock.pendingTimers]).toEqual(
+          [0, 0, 0],
+        );
+      },
+    );
+    await fc.assert(property, { seed: 27, numRuns: 25 });
+  },
+);

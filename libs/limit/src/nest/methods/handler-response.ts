@@ -1,9 +1,9 @@
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
-import type { Readable } from 'node:stream';
 import { Observable } from 'rxjs';
 import { streamOf } from '../../breakers/call/streams.js';
 import { BEGUN, type RunningAttempt } from '../../breakers/call/work.js';
+import { fieldsOf } from '../../breakers/failures/error-chain.js';
 import { IGNORED, LEFT_MIDWAY, type Verdict } from '../../breakers/failures/verdict.js';
 import { type Handler, kindOf } from '../discovery.js';
 import { isSse, resParameterOf } from '../internals/metadata.js';
@@ -51,10 +51,10 @@ export class HandlerResponse {
 
   /** Nest sends a `StreamableFile` after the handler has ended, so the attempt lasts as long as the response. */
   holdForBody(value: unknown, attempt: RunningAttempt): void {
-    const file = value as { getStream?(): Readable } | undefined;
-    if (!this.raw || typeof file?.getStream !== 'function') return;
-    const [body, end] = [file.getStream(), attempt.extend()];
-    onResponseEnd(this.raw, () => end(body.errored && !isAbort(body.errored) ? body.errored : undefined));
+    if (!this.raw || typeof fieldsOf(value).getStream !== 'function') return;
+    const end = attempt.extend();
+    // A body that breaks is no failure: it may be a file that the client named.
+    onResponseEnd(this.raw, () => end());
   }
 
   verdictOn(error: unknown): Verdict | undefined {

@@ -1,15 +1,7 @@
-// Message brokers on loopback, from Debian's packages.
+// Message brokers on loopback, from Debian's packages and, as Debian has no RabbitMQ 4, conda-forge's.
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import {
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  writeFileSync,
-} from 'node:fs';
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
@@ -22,15 +14,38 @@ const HOST = '127.0.0.1';
 /** The git-ignored folder that the packages are unpacked into. Installing them would take root, and start a service. */
 const ROOT = resolve('.brokers');
 const LIBRARIES = join(ROOT, 'usr/lib');
-const RABBITMQ = join(LIBRARIES, 'rabbitmq/bin/rabbitmq-server');
+const RABBITMQ = join(ROOT, 'rabbitmq');
 
 export function installBrokers() {
-  const [apt, done] = [join(ROOT, 'apt'), join(ROOT, 'done')];
-  if (existsSync(done)) return;
-  if (!findProgram('apt-get'))
-    throw new Error('These tests take RabbitMQ and kcat from apt-get, which is missing.');
-  console.log('Unpacking rabbitmq-server and kcat into .brokers/.');
-  rmSync(ROOT, { recursive: true, force: true });
+  for (const [tool, name, install] of [
+    ['apt-get', 'debian', fromDebian],
+    ['micromamba', 'rabbitmq', fromCondaForge],
+  ]) {
+    const done = join(ROOT, `${name}.done`);
+    if (existsSync(done)) continue;
+    if (!findProgram(tool)) throw new Error(`These tests take their brokers from ${tool}, which is missing.`);
+    console.log(`Unpacking brokers into .brokers/ with ${tool}.`);
+    install();
+    writeFileSync(done, '');
+  }
+}
+
+function fromCondaForge() {
+  rmSync(RABBITMQ, { recursive: true, force: true });
+  const source = ['--override-channels', '--channel', 'conda-forge'];
+  execFileSync('micromamba', [
+    'create',
+    '--yes',
+    '--quiet',
+    '--prefix',
+    RABBITMQ,
+    ...source,
+    'rabbitmq-server=4',
+  ]);
+}
+
+function fromDebian() {
+  const apt = join(ROOT, 'apt');
   for (const name of ['lists', 'archives']) mkdirSync(join(apt, name, 'partial'), { recursive: true });
 
   const settings = [
@@ -43,22 +58,15 @@ export function installBrokers() {
   ];
   const aptGet = (line) => execFileSync('apt-get', ['-qq', ...settings, ...line.split(' ')]);
   aptGet('update');
-  aptGet('install --download-only --reinstall --no-install-recommends rabbitmq-server kcat');
+  aptGet('install --download-only --reinstall --no-install-recommends kcat nats-server mosquitto');
   for (const name of readdirSync(join(apt, 'archives')).filter((name) => name.endsWith('.deb')))
     execFileSync('dpkg-deb', ['--extract', join(apt, 'archives', name), ROOT]);
-
-  // Erlang is here only if the machine has none, and its script names the place where it expects to be.
-  const erl = join(LIBRARIES, 'erlang/bin/erl');
-  if (existsSync(erl))
-    writeFileSync(erl, readFileSync(erl, 'utf8').replaceAll('=/usr/lib/', `="${LIBRARIES}"/`));
   rmSync(apt, { recursive: true });
-  writeFileSync(done, '');
 }
 
 /** Finds the unpacked programs and libraries before the machine's own. */
 const searchPaths = () => ({
-  PATH: `${ROOT}/usr/bin:${process.env.PATH}`,
-  ERL_LIBS: join(LIBRARIES, 'erlang/lib'),
+  PATH: `${ROOT}/usr/bin:${ROOT}/usr/sbin:${process.env.PATH}`,
   LD_LIBRARY_PATH: readdirSync(LIBRARIES)
     .filter((name) => name.includes('-linux-'))
     .map((name) => join(LIBRARIES, name))
@@ -70,7 +78,7 @@ export async function startRabbitMq() {
   const folder = mkdtempSync(join(tmpdir(), 'nestjs-limit-rabbitmq-'));
   writeFileSync(join(folder, 'rabbitmq.conf'), `listeners.tcp.only = ${HOST}:${port}\n`);
   const env = {
-    ...searchPaths(),
+    PATH: `${RABBITMQ}/bin:${process.env.PATH}`,
     HOME: folder,
     ERL_EPMD_ADDRESS: HOST,
     ERL_EPMD_PORT: epmdPort,
@@ -86,7 +94,12 @@ export async function startRabbitMq() {
   };
   // Erlang would otherwise start a name server that outlives the test.
   const epmd = await startChild('epmd', [], { env, stdio: 'ignore' });
-  const server = await startChild(RABBITMQ, [], { env, cwd: folder, stdio: 'ignore', leftovers: [folder] });
+  const server = await startChild(join(RABBITMQ, 'lib/rabbitmq/sbin/rabbitmq-server'), [], {
+    env,
+    cwd: folder,
+    stdio: 'ignore',
+    leftovers: [folder],
+  });
   await eventually(() => probe(port), { timeout: 120_000, interval: 200 });
   return {
     url: `amqp://${HOST}:${port}`,
@@ -95,6 +108,17 @@ export async function startRabbitMq() {
       rmSync(folder, { recursive: true, force: true });
     },
   };
+}
+
+export const startNats = () => startServer('nats', 'nats-server', (port) => ['-a', HOST, '-p', port]);
+/** With no configuration it listens on loopback only. */
+export const startMqtt = () => startServer('mqtt', 'mosquitto', (port) => ['-p', port]);
+
+async function startServer(scheme, program, argsFor) {
+  const port = await freePort();
+  const child = await startChild(program, argsFor(String(port)), { env: searchPaths(), stdio: 'ignore' });
+  await eventually(() => probe(port));
+  return { url: `${scheme}://${HOST}:${port}`, stop: () => child.end() };
 }
 
 async function probe(port) {

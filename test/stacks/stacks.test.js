@@ -1,5 +1,6 @@
 // Runs `cases/` against the built package on the lowest and on a recent release of each version of Nest, with the
-// packages and brokers that people use beside it. Run by `npm run test:stacks`.
+// packages and brokers that people use beside it. Run by `npm run test:stacks`. `npm run test:newest` runs them
+// on whatever Nest is newest today instead. STACKS and CASES, as in `STACKS=nest12 CASES=kafka,events`, pick some.
 import { deepEqual } from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { cpSync, readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
@@ -8,17 +9,22 @@ import { after, before, describe, it } from 'node:test';
 import { promisify } from 'node:util';
 import { build } from 'esbuild';
 import { startRedis } from '../../harness/redis-server.js';
-import { installBrokers, startKafka, startRabbitMq } from './brokers.js';
+import { installBrokers, startKafka, startMqtt, startNats, startRabbitMq } from './brokers.js';
 
-const EVERYWHERE = ['providers', 'gateways', 'shedding', 'slots', 'shutdown', 'rabbitmq'];
+const EVERYWHERE = ['providers', 'start-up', 'gateways', 'shedding', 'slots', 'shutdown', 'rabbitmq'];
 const CASES = {
   'nest10-lowest': [...EVERYWHERE, 'peers', 'openapi', 'kafka'],
-  nest10: [...EVERYWHERE, 'terminus', 'openapi'],
+  nest10: [...EVERYWHERE, 'terminus', 'openapi', 'events'],
   'nest11-lowest': [...EVERYWHERE, 'peers', 'openapi'],
-  nest11: [...EVERYWHERE, 'terminus', 'kafka', 'tracing'],
+  nest11: [...EVERYWHERE, 'terminus', 'kafka', 'tracing', 'events'],
   'nest12-lowest': [...EVERYWHERE, 'peers', 'openapi', 'prometheus'],
-  nest12: [...EVERYWHERE, 'terminus', 'kafka'],
+  nest12: [...EVERYWHERE, 'terminus', 'kafka', 'events'],
 };
+/** It has no lock file, and is installed anew for each run. */
+const NEWEST = { newest: CASES.nest12 };
+
+const versions = process.env.STACKS?.split(',') ?? Object.keys(CASES);
+const isPicked = (name) => process.env.CASES?.split(',').includes(name) ?? true;
 
 const run = (program, args, options) =>
   promisify(execFile)(program, args, { timeout: 300_000, ...options }).catch((error) => {
@@ -29,13 +35,18 @@ const run = (program, args, options) =>
 async function prepare(version) {
   const cwd = resolve('test/stacks/versions', version);
   const changedAt = (path) => statSync(join(cwd, path), { throwIfNoEntry: false })?.mtimeMs ?? 0;
-  if (changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json'))
-    await run('npm', ['ci', '--no-audit', '--prefer-offline', '--ignore-scripts'], { cwd });
+  const quietly = ['--no-audit', '--ignore-scripts'];
+  if (version in NEWEST) {
+    rmSync(join(cwd, 'node_modules'), { recursive: true, force: true });
+    await run('npm', ['install', ...quietly], { cwd });
+  } else if (changedAt('node_modules/.package-lock.json') < changedAt('package-lock.json')) {
+    await run('npm', ['ci', '--prefer-offline', ...quietly], { cwd });
+  }
   const library = join(cwd, 'node_modules/nestjs-limit');
   rmSync(library, { recursive: true, force: true });
   for (const path of ['package.json', 'dist']) cpSync(path, join(library, path), { recursive: true });
 
-  const isEsm = version.startsWith('nest12');
+  const isEsm = !/^nest1[01]/.test(version);
   const [outdir, extension] = [join(cwd, 'node_modules/.cases'), isEsm ? '.mjs' : '.cjs'];
   await build({
     entryPoints: readdirSync('test/stacks/cases').map((name) => `test/stacks/cases/${name}`),
@@ -66,24 +77,27 @@ void it('pins the lowest version of each peer range', () => {
 });
 
 void describe('the library', { concurrency: 3 }, () => {
-  let redis, rabbitMq, kafka;
+  let servers = [];
 
   before(async () => {
     installBrokers();
-    [redis, rabbitMq, kafka] = await Promise.all([startRedis(), startRabbitMq(), startKafka()]);
+    servers = await Promise.all([startRedis(), startRabbitMq(), startKafka(), startNats(), startMqtt()]);
   });
-  after(() => Promise.all([redis, rabbitMq, kafka].map(async (server) => server?.stop())));
+  after(() => Promise.all(servers.map(async (server) => server.stop())));
 
-  for (const [version, names] of Object.entries(CASES)) {
+  for (const version of versions) {
     void it(`on ${version}`, async (test) => {
       const fileOf = await prepare(version);
+      const [redis, rabbitMq, kafka, nats, mqtt] = servers;
       const env = {
         NEST: version,
         REDIS_URL: redis.url,
         RABBITMQ_URL: rabbitMq.url,
         KAFKA_BROKER: kafka.address,
+        NATS_URL: nats.url,
+        MQTT_URL: mqtt.url,
       };
-      for (const name of names) {
+      for (const name of { ...CASES, ...NEWEST }[version].filter(isPicked)) {
         await test.test(name, () => run(process.execPath, ['--test-reporter=spec', fileOf(name)], { env }));
       }
     });

@@ -1,11 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, UseFilters, UseGuards, UseInterceptors } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { ClientProxyFactory, EventPattern, MessagePattern, Transport } from '@nestjs/microservices';
+import { ClientProxyFactory, MessagePattern, Transport } from '@nestjs/microservices';
 import {
   CircuitBreakerInterceptor,
   type Decision,
-  LimitEvents,
   LimitExceptionFilter,
   RateLimit,
   RateLimitDecision,
@@ -25,8 +24,6 @@ const refusal = { status: 'error', message: 'Too many requests', ...RATE_LIMITED
 
 @Controller()
 class Jobs {
-  events = 0;
-
   constructor(private readonly payments: Payments) {}
 
   @MessagePattern('plain') plain() {
@@ -42,9 +39,6 @@ class Jobs {
     @RateLimitDecision() decision: Decision,
   ) {
     return decision.key;
-  }
-  @EventPattern('event') @UseGuards(Throttle) event(_payload: unknown, ..._rest: unknown[]) {
-    this.events++;
   }
   @MessagePattern('handler') @UseInterceptors(CircuitBreakerInterceptor) handler() {
     return fail();
@@ -96,18 +90,6 @@ describe('a client of a TCP microservice', () => {
       'b',
     ]);
     expect(await ask('limited', { tenant: 'a' })).toEqual(refusal);
-  });
-
-  it('has a refused event dropped, and reported', async () => {
-    const { app, client, warnings } = await start();
-    const refused = firstValueFrom(app.get(LimitEvents).refusals$);
-    client.emit('event', {});
-    client.emit('event', {});
-
-    expect(await refused).toMatchObject({ name: 'default' });
-    await firstValueFrom(client.send('plain', {}));
-    expect(app.get(Jobs).events).toBe(1);
-    expect(warnings).toContainEqual(expect.stringContaining("Events that 'default' refuses are dropped"));
   });
 
   it.each(['handler', 'service'])('learns of the open circuit of a %s', async (pattern) => {

@@ -54,6 +54,8 @@ export {
   type CallEvent,
   type CallType,
   type CircuitState,
+  type DropEvent,
+  type DropReason,
   LimitEvents,
   type RefusalEvent,
   type SheddingEvent,

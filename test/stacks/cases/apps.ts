@@ -1,4 +1,5 @@
 import 'reflect-metadata';
+import { deepEqual, match } from 'node:assert/strict';
 import { afterEach } from 'node:test';
 import { Module } from '@nestjs/common';
 import { APP_GUARD, NestFactory } from '@nestjs/core';
@@ -11,10 +12,19 @@ export const NEST = process.env.NEST!;
 export const GLOBAL_GUARD = { provide: APP_GUARD, useClass: Throttle };
 
 const cleanUps: (() => unknown)[] = [];
+/** Whatever has been logged as an error, by anyone. A test fails unless it takes each line. */
+const errors: string[] = [];
 afterEach(async () => {
   for (const cleanUp of cleanUps.splice(0).reverse()) await cleanUp();
+  deepEqual(errors.splice(0), []);
 });
 export const afterTest = (cleanUp: () => unknown) => void cleanUps.push(cleanUp);
+
+/** Takes the errors that have been logged, which must all be of this kind, and gives their number. */
+export function takeErrors(expected: RegExp): number {
+  for (const line of errors) match(line, expected);
+  return errors.splice(0).length;
+}
 
 export function moduleOf(metadata) {
   @Module(metadata)
@@ -26,7 +36,8 @@ export function moduleOf(metadata) {
 export function logged() {
   const warnings: string[] = [];
   const warn = (message, context) => context === 'LimitModule' && warnings.push(message);
-  return { warnings, options: { logger: { log() {}, error() {}, warn }, abortOnError: false } };
+  const error = (message) => errors.push(String(message?.message ?? message));
+  return { warnings, options: { logger: { log() {}, error, warn }, abortOnError: false } };
 }
 
 /** Starts an HTTP app on a free port. `get` gives a path's status. */

@@ -1,16 +1,24 @@
 import { deepEqual, equal, match } from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { describe, it } from 'node:test';
-import { Controller, UseGuards, UseInterceptors } from '@nestjs/common';
+import { Catch, Controller, UseFilters, UseGuards, UseInterceptors } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Ctx, EventPattern, Payload, Transport } from '@nestjs/microservices';
 import { Kafka, logLevel } from 'kafkajs';
 import { CircuitBreakerInterceptor, CircuitBreakers, LimitEvents, LimitModule, Throttle } from 'nestjs-limit';
+import { of } from 'rxjs';
 import { eventually, logged, moduleOf } from './apps.js';
 
 const client = { brokers: [process.env.KAFKA_BROKER!], logLevel: logLevel.NOTHING };
 // Nest has one logger for the process, and these tests run side by side.
 const { warnings, options } = logged();
+
+@Catch()
+class CatchAll {
+  catch() {
+    return of(null);
+  }
+}
 
 async function topicOf(ids: number[]) {
   const [topic, producer] = [randomUUID(), new Kafka(client).producer()];
@@ -22,9 +30,15 @@ async function topicOf(ids: number[]) {
 }
 
 /** Consumes a topic at this rate. An event above 100 costs more than the limit allows. */
-async function consume(test, topic, rate, beforeListening = (_app): unknown => undefined) {
+async function consume(
+  test,
+  topic,
+  rate,
+  { filters = [] as unknown[], beforeListening = (_app): unknown => undefined } = {},
+) {
   const seen = { handled: [] as number[], refusals: 0, crashes: 0, heartbeats: 0 };
   @Controller()
+  @UseFilters(...(filters as never[]))
   class Jobs {
     @EventPattern(topic) @UseGuards(Throttle) @UseInterceptors(CircuitBreakerInterceptor) event(
       @Payload() { id },
@@ -64,14 +78,16 @@ void describe('a refused Kafka event', { concurrency: true }, () => {
 
   void it('waits for an open circuit', async (test) => {
     let refusals = 0;
-    const { seen } = await consume(test, await topicOf([1, 2]), '100/s', async (app) => {
-      await app.init();
-      const breaker = app.get(CircuitBreakers).get('Jobs.event');
-      await breaker.force('open', '2s');
-      // Each refusal is to name a short wait, so the circuit is forced anew for as long as the consumer is joining.
-      const forcing = setInterval(() => refusals < 2 && void breaker.force('open', '2s'), 100);
-      test.after(() => clearInterval(forcing));
-      app.get(LimitEvents).calls$.subscribe(({ type }) => (refusals += Number(type === 'rejected')));
+    const { seen } = await consume(test, await topicOf([1, 2]), '100/s', {
+      async beforeListening(app) {
+        await app.init();
+        const breaker = app.get(CircuitBreakers).get('Jobs.event');
+        await breaker.force('open', '2s');
+        // Each refusal is to name a short wait, so the circuit is forced anew for as long as the consumer is joining.
+        const forcing = setInterval(() => refusals < 2 && void breaker.force('open', '2s'), 100);
+        test.after(() => clearInterval(forcing));
+        app.get(LimitEvents).calls$.subscribe(({ type }) => (refusals += Number(type === 'rejected')));
+      },
     });
     await eventually(() => deepEqual(seen.handled, [1, 2]));
     deepEqual([refusals > 1, seen.crashes], [true, 0]);
@@ -83,14 +99,17 @@ void describe('a refused Kafka event', { concurrency: true }, () => {
     match(warnings.join(), /skipped/);
   });
 
-  void it('is held with heartbeats, and left to the next consumer when the microservice closes', async (test) => {
-    const topic = await topicOf([1, 2]);
-    const first = await consume(test, topic, '1/h');
-    await eventually(() => first.seen.heartbeats >= 3);
-    equal(first.seen.refusals, 1);
-    await first.app.close();
+  for (const filters of [[], [CatchAll]]) {
+    const name = 'is held with heartbeats, and left to the next consumer when the microservice closes';
+    void it(name + (filters.length > 0 ? ', under a catch-all filter' : ''), async (test) => {
+      const topic = await topicOf([1, 2]);
+      const first = await consume(test, topic, '1/h', { filters });
+      await eventually(() => first.seen.heartbeats >= 3);
+      equal(first.seen.refusals, 1);
+      await first.app.close();
 
-    const next = await consume(test, topic, '1/h');
-    await eventually(() => deepEqual([first.seen.handled, next.seen.handled], [[1], [2]]));
-  });
+      const next = await consume(test, topic, '1/h', { filters });
+      await eventually(() => deepEqual([first.seen.handled, next.seen.handled], [[1], [2]]));
+    });
+  }
 });

@@ -14,10 +14,11 @@ import { connect } from 'amqplib';
 import { CircuitBreakerInterceptor, CircuitBreakers, LimitEvents, LimitModule, Throttle } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
 import { EMPTY, firstValueFrom } from 'rxjs';
-import { afterTest, eventually, moduleOf, NEST, outcomeOf, serve } from './apps.js';
+import { afterTest, eventually, moduleOf, outcomeOf, serve, takeErrors } from './apps.js';
 
 const URL = process.env.RABBITMQ_URL!;
-const SHOWS_SETTINGS = !['nest10-lowest', 'nest10', 'nest11-lowest'].includes(NEST);
+const QUORUM = { 'x-queue-type': 'quorum' };
+const MINUTE = 60_000;
 
 @Catch()
 class AckFilter {
@@ -35,39 +36,39 @@ class AckOnReceipt {
   }
 }
 
-/** An app that takes one message a minute. Its events are numbers, and one above 100 costs more than the limit allows. */
-async function start({
-  noAck = false,
-  prefetchCount = 1,
-  extras = SHOWS_SETTINGS ? {} : ({ noAck } as object),
-} = {}) {
+/** An app that takes one message a minute. Its events are numbers, and one above 1,000 costs more than the limit allows. */
+async function start({ prefetchCount = 1, rate = '1/min', queueArguments = {} } = {}) {
   const handled: number[] = [];
+  /** The events as they were delivered, again or not. */
+  const delivered: number[] = [];
   /** The broker closes a channel that settles a delivery twice. */
   const channels = new Set();
   function handle(id, context) {
     handled.push(id);
-    if (!noAck) context.getChannelRef().ack(context.getMessage());
+    context.getChannelRef().ack(context.getMessage());
     return 'done';
   }
   @Controller()
   class Jobs {
-    @EventPattern('event', extras) @UseGuards(Throttle) event(@Payload() id, @Ctx() context) {
+    @EventPattern('event') @UseGuards(Throttle) event(@Payload() id, @Ctx() context) {
       handle(id, context);
     }
-    @EventPattern('filtered', extras) @UseGuards(Throttle) @UseFilters(AckFilter) filtered(
+    @EventPattern('filtered') @UseGuards(Throttle) @UseFilters(AckFilter) filtered(
       @Payload() id,
       @Ctx() context,
     ) {
       handle(id, context);
     }
-    @EventPattern('protected', extras) @UseInterceptors(CircuitBreakerInterceptor) protected(
+    @EventPattern('protected') @UseInterceptors(CircuitBreakerInterceptor) protected(
       @Payload() id,
       @Ctx() context,
     ) {
       handle(id, context);
     }
-    @EventPattern('early', extras) @UseInterceptors(AckOnReceipt, CircuitBreakerInterceptor) early() {}
-    @MessagePattern('request', extras) @UseGuards(Throttle) request(@Payload() id, @Ctx() context) {
+    @EventPattern('early') @UseInterceptors(AckOnReceipt, CircuitBreakerInterceptor) early(@Payload() id) {
+      handled.push(id);
+    }
+    @MessagePattern('request') @UseGuards(Throttle) request(@Payload() id, @Ctx() context) {
       return handle(id, context);
     }
     @MessagePattern('all') async all(@Ctx() context) {
@@ -78,25 +79,27 @@ async function start({
     }
     @MessagePattern('ping') ping(@Ctx() context) {
       channels.add(context.getChannelRef());
-      if (!noAck) context.getChannelRef().ack(context.getMessage());
+      context.getChannelRef().ack(context.getMessage());
       return 'pong';
     }
   }
 
   const clock = new ManualClock();
-  const cost = (_, context) => (context.switchToRpc().getData() > 100 ? 2 : 1);
-  const imports = [
-    LimitModule.forRoot({ clock, limits: { default: { rate: '1/min', key: 'global', cost } } }),
-  ];
+  const cost = (_, context) => {
+    const id = context.switchToRpc().getData();
+    delivered.push(id);
+    return id > 1000 ? 2 : 1;
+  };
+  const imports = [LimitModule.forRoot({ clock, limits: { default: { rate, key: 'global', cost } } })];
   const queue = randomUUID();
   const settingsOf = (options) => ({
     transport: Transport.RMQ as const,
-    options: { urls: [URL], queue, ...options },
+    options: { urls: [URL], queue, queueOptions: { durable: true, arguments: queueArguments }, ...options },
   });
   const { app, warnings } = await serve(moduleOf({ imports, controllers: [Jobs] }), (app) => {
     // A second server with the opposite setting, which must not be taken for the first.
-    app.connectMicroservice(settingsOf({ queue: `${queue}-other`, noAck: !noAck }));
-    app.connectMicroservice(settingsOf({ noAck, prefetchCount }));
+    app.connectMicroservice(settingsOf({ queue: `${queue}-other`, noAck: true }));
+    app.connectMicroservice(settingsOf({ noAck: false, prefetchCount }));
     return app.startAllMicroservices();
   });
   const refusals: unknown[] = [];
@@ -114,10 +117,10 @@ async function start({
     void ask('ping').then(() => (isDone = true));
     await eventually(() => clock.advance(1).then(() => isDone));
   }
-  return { app, queue, clock, handled, channels, refusals, warnings, emit, ask, drain };
+  return { app, queue, clock, handled, delivered, channels, refusals, warnings, emit, ask, drain };
 }
 
-void it('requeues a refused event once its retry time has passed', async () => {
+void it('holds a refused event until its retry time has passed', async () => {
   const { clock, handled, refusals, warnings, emit } = await start();
   await emit('event', 1, 2, 3);
   for (const count of [1, 2]) {
@@ -130,7 +133,59 @@ void it('requeues a refused event once its retry time has passed', async () => {
   deepEqual([refusals.length, warnings], [2, []]);
 });
 
-void it('requeues an event that an open circuit refuses', async () => {
+void it('delivers each event of a quorum queue once, however long the backlog', async () => {
+  const { clock, handled, delivered, emit } = await start({
+    prefetchCount: 10,
+    rate: '10/s',
+    queueArguments: QUORUM,
+  });
+  const ids = Array.from({ length: 200 }, (_, id) => id);
+  await emit('event', ...ids);
+  await eventually(() => clock.advance(1000).then(() => deepEqual(handled, ids)));
+  deepEqual(delivered, ids);
+});
+
+void it('requeues all that it holds, in order, before the consumer times out', async () => {
+  const { clock, handled, delivered, emit } = await start({
+    prefetchCount: 5,
+    rate: '1/h',
+    queueArguments: QUORUM,
+  });
+  for (const id of [1, 2, 3]) {
+    await emit('event', id);
+    await eventually(() => delivered.includes(id));
+    await clock.advance(9 * MINUTE);
+  }
+  deepEqual(delivered, [1, 2, 3]);
+  await clock.advance(2 * MINUTE);
+  await eventually(() => deepEqual(delivered, [1, 2, 3, 2, 3]));
+  await eventually(() => clock.advance(10 * MINUTE).then(() => deepEqual(handled, [1, 2, 3])));
+});
+
+for (const [type, queueArguments, errors] of [
+  ['quorum', QUORUM, 1],
+  ['classic', {}, 0],
+] as const) {
+  void it(`${errors ? 'logs an' : 'logs no'} error for a day's wait in a ${type} queue`, async () => {
+    const { clock, refusals, emit } = await start({ rate: '1/day', queueArguments });
+    await emit('event', 1, 2);
+    await eventually(() => refusals.length === 1);
+    await clock.advance(5 * MINUTE);
+    equal(takeErrors(/delivery limit of 20.*dead-letter exchange/), errors);
+  });
+}
+
+void it('lets go of a held event when its channel closes, as the broker delivers it again', async () => {
+  const { clock, handled, delivered, channels, emit, drain } = await start({ prefetchCount: 5 });
+  await emit('event', 1, 2);
+  await drain();
+  await eventually(() => delivered.length === 2);
+  await [...channels][0].close();
+  await clock.advance(5 * MINUTE);
+  deepEqual(handled, [1]);
+});
+
+void it('holds an event that an open circuit refuses', async () => {
   const { app, clock, handled, emit } = await start();
   const started = clock.now();
   await app.get(CircuitBreakers).get('Jobs.protected').force('open', '1min');
@@ -148,36 +203,36 @@ void it('answers and settles a refused request', async () => {
 
 void it('rejects an event that can never pass, with a warning', async () => {
   const { handled, refusals, warnings, emit, drain } = await start();
-  await emit('event', 101, 1);
+  await emit('event', 1001, 1);
   await drain();
   deepEqual([handled, refusals.length], [[1], 1]);
   match(warnings.join(), /rejected without requeueing/);
+  // Nest 12 logs an event's refusal.
+  ok(takeErrors(/can ever admit/) <= 1);
 });
 
 void it("does not settle again what the app's own filter has settled", async () => {
-  const { clock, handled, emit, drain } = await start();
-  await emit('filtered', 1, 2);
+  const { handled, channels, emit, drain } = await start();
   await drain();
-  await clock.advance(60_000);
-  await emit('filtered', 3);
+  await emit('filtered', 1001, 1);
   await drain();
-  deepEqual(handled, [1, 3]);
+  deepEqual([handled, channels.size], [[1], 1]);
 });
 
-void it('does not settle again what ackAll() has settled', async () => {
-  const { clock, channels, refusals, emit, ask, drain } = await start({ prefetchCount: 5 });
+void it('still runs a held event that ackAll() has settled', async () => {
+  const { clock, handled, channels, refusals, emit, ask, drain } = await start({ prefetchCount: 5 });
   await emit('event', 1, 2);
   await eventually(() => refusals.length === 1);
   equal(await ask('all'), 'done');
   await drain();
   await clock.advance(60_000);
   await drain();
-  equal(channels.size, 1);
+  deepEqual([handled, channels.size], [[1, 2], 1]);
 });
 
-void it('leaves a held event in its queue when the app closes', async () => {
-  const { app, queue, refusals, emit } = await start();
-  await emit('event', 1, 2);
+void it('leaves a held event in its queue when the app closes, though a filter would acknowledge it', async () => {
+  const { app, queue, refusals, emit } = await start({ queueArguments: QUORUM });
+  await emit('filtered', 1, 2);
   await eventually(() => refusals.length === 1);
   await app.close();
   const connection = await connect(URL);
@@ -186,32 +241,12 @@ void it('leaves a held event in its queue when the app closes', async () => {
   await eventually(async () => equal((await channel.checkQueue(queue)).messageCount, 1));
 });
 
-void it('drops a refused event under noAck: true, with one warning', async () => {
-  const { clock, handled, warnings, emit, drain } = await start({ noAck: true });
-  await emit('event', 1, 2, 3);
+void it('holds an event that the app acknowledged before the refusal, past any timeout', async () => {
+  const { app, clock, handled, channels, emit, drain } = await start();
+  await app.get(CircuitBreakers).get('Jobs.early').force('open', '1h');
+  await emit('early', 1);
   await drain();
-  await clock.advance(60_000);
+  await clock.advance(60 * MINUTE);
   await drain();
-  deepEqual([handled, warnings.length], [[1], 1]);
-  match(warnings[0], /dropped.*noAck: false/);
+  deepEqual([handled, channels.size], [[1], 1]);
 });
-
-if (SHOWS_SETTINGS) {
-  void it('does not settle again what the app acknowledged before the refusal', async () => {
-    const { app, clock, channels, warnings, emit, drain } = await start();
-    await app.get(CircuitBreakers).get('Jobs.early').force('open', '1min');
-    await drain();
-    await emit('early', 1);
-    await drain();
-    await clock.advance(60_000);
-    await drain();
-    equal(channels.size, 1);
-    match(warnings.join(), /dropped if the app has acknowledged them/);
-  });
-} else {
-  void it("says what to set where Nest does not show the server's settings", async () => {
-    const { warnings, emit } = await start({ extras: {} });
-    await emit('event', 1, 2);
-    await eventually(() => match(warnings.join(), /@EventPattern\('name', \{ noAck: false \}\)/));
-  });
-}

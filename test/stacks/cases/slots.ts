@@ -26,7 +26,7 @@ async function start(prepare?: (app) => unknown) {
     @Get() async route() {
       await work();
     }
-    @EventPattern('event', { noAck: false }) async event(@Ctx() context) {
+    @EventPattern('event') async event(@Ctx() context) {
       await work();
       context.getChannelRef().ack(context.getMessage());
     }
@@ -79,7 +79,7 @@ void it("holds a slot while a gateway's handler runs", async () => {
   await eventually(() => deepEqual(answers, ['exception', 'done', 'done']));
 });
 
-void it('requeues a RabbitMQ event that finds no slot', async () => {
+void it('holds a RabbitMQ event that finds no slot', async () => {
   const options = { urls: [process.env.RABBITMQ_URL!], queue: randomUUID() };
   const { seen, finish } = await start((app) => {
     app.connectMicroservice({ transport: Transport.RMQ, options: { ...options, noAck: false } });

@@ -52,7 +52,7 @@ export class Backlog {
 
   private enter(state: Backlog['state']): void {
     this.state = state;
-    for (const waiter of this.held) waiter.wake();
+    for (const lane of this.lanes.values()) lane.wakeAll();
   }
 }
 

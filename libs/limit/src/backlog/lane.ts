@@ -44,6 +44,10 @@ export class Lane {
     for (let behind = place + 1; behind < end; behind++) this.waiters.get(behind)?.wake();
   }
 
+  wakeAll(): void {
+    for (const waiter of this.waiters.values()) waiter.wake();
+  }
+
   leave(place: number, passedAtOnce: boolean): void {
     this.waiters.delete(place);
     if (place !== this.first) return;

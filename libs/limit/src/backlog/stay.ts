@@ -125,6 +125,7 @@ class Stay implements Waiter {
   private hold(): 'full' | undefined {
     const { backlog, passage } = this;
     backlog.held.add(this);
+    passage.event.onHeld?.();
     this.watch();
     if (passage.event.custody?.isKept) return undefined;
     this.freeRoom ??= backlog.room.take(this.shares(), passage.event.bytes());

@@ -7,6 +7,8 @@ export interface PolicyKey {
   readonly key?: string;
 }
 
+export const limitKey = (policy: string, key: string): PolicyKey => ({ kind: 'limit', policy, key });
+
 /** One guard or breaker on an event's way to its handler. */
 export interface Step {
   readonly keys: readonly PolicyKey[];
@@ -34,4 +36,6 @@ export interface IncomingEvent {
   readonly custody: Custody | undefined;
   /** Roughly what it takes to keep the event in memory. */
   bytes(): number;
+  /** Called whenever it has to wait. */
+  onHeld?(): void;
 }

@@ -15,6 +15,7 @@ export class Receipt extends PlainDecision implements Answer {
   #reservations: Reservations | undefined;
   #givenUpTo: Reservations | undefined;
   readonly #tenure: Tenure | undefined;
+  #successor: Receipt | undefined;
 
   constructor(claim: Claim, outcome: Outcome, waitedMs: number, reservations?: Reservations) {
     super(claim.limit, claim.plan, claim.clientKey, claim.amount, outcome, waitedMs);
@@ -47,6 +48,7 @@ export class Receipt extends PlainDecision implements Answer {
   }
 
   override async settle(cost: number): Promise<void> {
+    if (this.#successor) return this.#successor.settle(cost);
     const difference = readCost(cost) - this.#claim.amount;
     if (!this.holdsSlots) await this.#close()?.correct(this, difference);
   }
@@ -61,6 +63,17 @@ export class Receipt extends PlainDecision implements Answer {
     const reservations = this.#close();
     reservations?.giveUp(this, 0);
     this.#givenUpTo ??= reservations;
+  }
+
+  /** For a caller that will ask again. A turn that it waited for goes to the next in the queue. */
+  takeBack(): void {
+    if (this.#outcome.delayMs > 0) this.giveUp();
+    else void this.#close()?.correct(this, -this.#claim.amount);
+  }
+
+  /** For one that was taken back: whoever still has it settles the charge that was made in its place. */
+  replaceWith(successor: Receipt | undefined): void {
+    this.#successor = successor;
   }
 
   /** Undoes `giveUp` on a window. */

@@ -8,18 +8,12 @@ import { classesOf } from './discovery.js';
 import type { Reach } from './guard/coverage.js';
 import { scopesOf } from './guard/guard-scope.js';
 import { Routes } from './guard/routes.js';
-import {
-  fieldResolverEnhancersOf,
-  globalEnhancersOf,
-  globalsReachGateways,
-  onRpcServer,
-} from './internals/container.js';
+import { fieldResolverEnhancersOf, globalEnhancersOf, globalsReachGateways } from './internals/container.js';
 import { adoptInstances } from './internals/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { StartUpCheck } from './start-up/start-up-check.js';
 import { CONFIGURATION } from './tokens.js';
-import { watchChannels } from './transports/rabbitmq-channel.js';
 
 /** Starts the library with its app. `shutdown.ts` stops it. */
 @Injectable()
@@ -35,10 +29,7 @@ export class Lifecycle implements OnModuleInit {
     private readonly modules: ModulesContainer,
     private readonly app: ApplicationConfig,
     private readonly adapterHost: HttpAdapterHost,
-  ) {
-    // Not in a hook, as a hybrid app's microservices may be started before any.
-    onRpcServer(modules, watchChannels);
-  }
+  ) {}
 
   async onModuleInit(): Promise<void> {
     const { runtime, modules, app } = this;

@@ -28,6 +28,7 @@ import { SHEDDING_PROVIDERS } from './shedding/providers.js';
 import { ShutdownOrder } from './shutdown.js';
 import { StartUpCheck } from './start-up/start-up-check.js';
 import { CONFIGURATION, HANDLER_BREAKERS, OPTIONS, ROUTES, RUNTIME } from './tokens.js';
+import { SERVER_HOOKS } from './transports/events.js';
 
 const factory = (
   provide: InjectionToken,
@@ -124,4 +125,5 @@ export const PROVIDERS: Provider[] = [
   StartUpCheck,
   Lifecycle,
   ShutdownOrder,
+  SERVER_HOOKS,
 ];

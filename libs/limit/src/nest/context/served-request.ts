@@ -69,7 +69,7 @@ export class ServedRequest {
   check(execution: ExecutionContext): Promise<never> | undefined {
     const exception = this.context.abortReason;
     const refusal = exception && { exception, context: execution, runtime: this.runtime };
-    return refusal && Promise.resolve().then(() => refuse(refusal, () => Promise.reject(exception)));
+    return refusal && Promise.resolve().then(() => refuse(refusal));
   }
 
   /** Runs the handler in the context. Its client is told of an abort, unless the answer has begun or none is awaited. */

@@ -1,23 +1,26 @@
 import type { ExecutionContext } from '@nestjs/common';
+import { limitKey } from '../../backlog/step.js';
 import { LimitException } from '../../exceptions.js';
 import type { Admitted } from '../../limits/admission.js';
 import type { Caller, Claim } from '../../limits/claim.js';
 import { exceptionFor, type Receipt, refusalAmong } from '../../limits/receipt.js';
-import { type MaybePromise, never } from '../../maybe-async.js';
+import { after, type MaybePromise, never } from '../../maybe-async.js';
 import { addToBill, refundBill } from '../bill.js';
 import { departureOf } from '../transports/connection.js';
+import { passEvent } from '../transports/events.js';
 import { isAnswered, rawOf } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
 import { refuse, transportOf } from '../transports/index.js';
+import { isEvent } from '../transports/rpc.js';
 import type { Transport } from '../transports/transport.js';
 import { isAbandoned } from './departure.js';
 import type { GuardScope } from './guard-scope.js';
 import { keepDecisions } from './rate-limit-decision.decorator.js';
 import { refundWhenFinished } from './refund.js';
-import { RequestClaims } from './request-claims.js';
+import { claimsOf, RequestClaims, type Wanted } from './request-claims.js';
 import type { Route } from './route.js';
 import type { Routes } from './routes.js';
-import { holdSlots } from './slot-hold.js';
+import { holdSlots, slotHoldOf } from './slot-hold.js';
 
 /** All the guards of one request get the same context, so it carries what the earlier ones admitted. */
 const ADMITTED = Symbol('admitted');
@@ -48,8 +51,9 @@ export class GuardedRequest implements Caller {
   pass(): MaybePromise<boolean> {
     const { routes, route, scope } = this;
     if (!routes.runtime.enabled || !(this.transport.isLimitedByDefault || route.asksFor(scope))) return true;
+    if (isEvent(this.context)) return after(this.choose(), (wanted) => this.holdEvent(wanted));
     try {
-      const claims = this.choose();
+      const claims = after(this.choose(), claimsOf);
       if (claims instanceof Promise) return this.answerLater(claims.then((made) => this.decideLater(made)));
       if (claims.length > 0 && isAbandoned(this.context)) return this.drop();
       const admitted = routes.admission.admit(claims, this);
@@ -59,10 +63,36 @@ export class GuardedRequest implements Caller {
     }
   }
 
-  private choose(): MaybePromise<Claim[]> {
+  private choose(): MaybePromise<readonly Wanted[]> {
     const { routes, route, context } = this;
     const claims = new RequestClaims(routes, route, context, this.transport, context[ADMITTED]);
     return claims.from(route.choicesFor(this.scope));
+  }
+
+  /** An event is not refused, but held until it can pass. It has no client that could leave. */
+  private holdEvent(wanted: readonly Wanted[]): MaybePromise<boolean> {
+    if (wanted.length === 0) return true;
+    const { routes, context } = this;
+    let earlier: Admitted | undefined;
+    let [first, latest]: (readonly Receipt[] | undefined)[] = [];
+    const accept = (admitted: Admitted): void => {
+      earlier = context[ADMITTED];
+      this.answer(admitted);
+      latest = receiptsOf(admitted);
+      // The handler's arguments may have been made already, with a `Decision` among them.
+      for (const receipt of first ?? [])
+        receipt.replaceWith(latest.find(({ name }) => name === receipt.name));
+      first ??= latest;
+    };
+    const decide = () =>
+      after(claimsOf(wanted), (claims) => after(routes.admission.admit(claims, this), accept));
+    const undo = (): void => {
+      context[ADMITTED] = earlier;
+      slotHoldOf(context)?.drop(latest!);
+      for (const receipt of latest!) receipt.takeBack();
+    };
+    const keys = wanted.map(({ limit, key }) => limitKey(limit.name, key));
+    return passEvent(context, routes.runtime, { keys, decide, undo }).then(() => true);
   }
 
   private decideLater(claims: Claim[]): MaybePromise<Admitted> {
@@ -116,7 +146,7 @@ export class GuardedRequest implements Caller {
   private fail(error: unknown): MaybePromise<boolean> {
     const { context, routes } = this;
     if (error instanceof LimitException)
-      return refuse({ exception: error, context, runtime: routes.runtime }, () => this.pass());
+      return refuse({ exception: error, context, runtime: routes.runtime });
     refundBill(context);
     throw error;
   }

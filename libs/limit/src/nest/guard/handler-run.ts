@@ -5,6 +5,7 @@ import { ClientLeftException, LimitException } from '../../exceptions.js';
 import { after, isThenable, type MaybePromise } from '../../maybe-async.js';
 import { refundBill } from '../bill.js';
 import { type Connection, departureOf, onClosed } from '../transports/connection.js';
+import { passEvent } from '../transports/events.js';
 import { operationOf } from '../transports/graphql.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { isEvent, tcpConnectionOf } from '../transports/rpc.js';
@@ -56,10 +57,14 @@ export class HandlerRun {
   private takeSlots(): MaybePromise<void> {
     const { hold, context } = this;
     if (hold.begin()) return;
+    if (isEvent(context)) {
+      const decide = () => hold.begin() || hold.takeAgain(undefined);
+      return passEvent(context, hold.runtime, { keys: hold.keys, decide });
+    }
     const { connection } = this;
     return hold.takeAgain(connection && departureOf(connection)).catch((error: unknown) => {
       if (error instanceof LimitException)
-        return refuse({ exception: error, context, runtime: hold.runtime }, () => this.takeSlots());
+        return refuse({ exception: error, context, runtime: hold.runtime });
       refundBill(context);
       throw new ClientLeftException(context.getHandler().name);
     });

@@ -13,11 +13,15 @@ import type { Choice, Route } from './route.js';
 import type { Routes } from './routes.js';
 
 /** A limit that applies to the request, and what its functions made of it. */
-interface Wanted {
+export interface Wanted {
   readonly limit: Limit;
   readonly key: string;
   readonly cost: number;
 }
+
+/** Looks up the keys' plans, where the limits have a lookup. */
+export const claimsOf = (wanted: readonly Wanted[]): MaybePromise<Claim[]> =>
+  all(wanted.map(({ limit, key, cost }) => limit.claim('take', key, cost)));
 
 /** The address is worked out only if a function reads it. */
 class Client implements LimitClient {
@@ -52,22 +56,18 @@ export class RequestClaims {
     this.origin = transport.origin(this.request);
   }
 
-  from(choices: readonly Choice[]): MaybePromise<Claim[]> {
+  from(choices: readonly Choice[]): MaybePromise<readonly Wanted[]> {
     try {
       const pending = inTurn(choices, (choice) => this.choose(choice));
       return pending
         ? pending.then(
-            () => this.claims(),
+            () => this.wanted,
             (error) => this.explain(error),
           )
-        : this.claims();
+        : this.wanted;
     } catch (error) {
       return this.explain(error);
     }
-  }
-
-  private claims(): MaybePromise<Claim[]> {
-    return all(this.wanted.map(({ limit, key, cost }) => limit.claim('take', key, cost)));
   }
 
   private read(reader: Reader): unknown {

@@ -1,5 +1,6 @@
 import type { ExecutionContext } from '@nestjs/common';
 import { setImmediate } from 'node:timers';
+import { limitKey, type PolicyKey } from '../../backlog/step.js';
 import type { Admission } from '../../limits/admission.js';
 import { exceptionFor, type Receipt, refusalAmong } from '../../limits/receipt.js';
 import { show } from '../../log.js';
@@ -69,8 +70,13 @@ export class SlotHold {
     return (this.lost ??= AbortSignal.any(this.receipts.map(({ signal }) => signal)));
   }
 
+  get keys(): PolicyKey[] {
+    return this.receipts.map(keyOf);
+  }
+
   add(receipts: readonly Receipt[]): void {
     const { context } = this;
+    if (this.receipts.length === 0) this.isLetGo = false;
     this.receipts = [...this.receipts, ...receipts];
     const isRoute = context.getType() === 'http';
     // Nest may run no interceptor on a field resolver.
@@ -91,8 +97,16 @@ export class SlotHold {
       isKept = false;
       if (--this.keepers > 0) return;
       this.isLetGo = true;
-      for (const receipt of this.receipts) void receipt.release();
+      for (const receipt of this.receipts) this.release(receipt);
     };
+  }
+
+  /** Frees and forgets the slots of these receipts' limits, for an event that is held and will pass its guard again. */
+  drop(receipts: readonly Receipt[]): void {
+    const dropped = this.receipts.filter(({ name }) => receipts.some((receipt) => receipt.name === name));
+    for (const receipt of dropped) this.release(receipt);
+    this.receipts = this.receipts.filter((receipt) => !dropped.includes(receipt));
+    this.lost = undefined;
   }
 
   /** For a handler that is about to begin, and keeps the slots from now on. Gives false if they have been let go. */
@@ -121,4 +135,12 @@ export class SlotHold {
     this.isLetGo = false;
     this.lost = undefined;
   }
+
+  private release(receipt: Receipt): void {
+    const { backlog } = this.runtime;
+    const released = receipt.release();
+    if (backlog.isInUse) void released.then(() => backlog.wake(keyOf(receipt)));
+  }
 }
+
+const keyOf = ({ name, claim }: Receipt): PolicyKey => limitKey(name, claim.clientKey);

@@ -18,7 +18,7 @@ class Handlers {
   @ResolveField(() => String) field() {}
   @SubscribeMessage('a') gateway() {}
   @MessagePattern('a') message() {}
-  @EventPattern('b', { noAck: false }) event() {}
+  @EventPattern('b') event() {}
 }
 const handlers: Record<string, any> = Handlers.prototype;
 
@@ -37,8 +37,7 @@ describe("Nest's private parts", () => {
     expect(metadata.isEventHandler(handlers[name])).toBe(name === 'event');
   });
 
-  it("show a pattern's extras and a route's @Res()", () => {
-    expect(metadata.patternExtrasOf(handlers.event)).toEqual({ noAck: false });
+  it("show a route's @Res()", () => {
     expect(metadata.resParameterOf(handlers, 'route')).toEqual({ index: 1, isPassthrough: true });
     expect(metadata.resParameterOf(handlers, 'stream')).toBeUndefined();
   });

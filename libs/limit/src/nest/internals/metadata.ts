@@ -62,10 +62,6 @@ export const isSse = (handler: object): boolean => Reflect.hasMetadata(SSE, hand
 export const isEventHandler = (handler: object): boolean =>
   Reflect.getMetadata('microservices:handler_type', handler) === EVENT_HANDLER;
 
-/** The last argument of a method's `@EventPattern` or `@MessagePattern`. */
-export const patternExtrasOf = (handler: object): Record<string, unknown> | undefined =>
-  Reflect.getMetadata('microservices:pattern_extras', handler);
-
 /** Where a route's handler takes `@Res()`, if it does. In a resolver the same number means `@Context()`. */
 export function resParameterOf(
   prototype: object,

@@ -6,7 +6,7 @@ import {
   SetMetadata,
   type Type,
 } from '@nestjs/common';
-import { catchError, defer, finalize, mergeAll, type Observable, tap } from 'rxjs';
+import { catchError, finalize, type Observable, tap } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { protect } from '../../breakers/call/protect.js';
 import { policyOf, type Work } from '../../breakers/call/work.js';
@@ -14,7 +14,9 @@ import { BulkheadFullException, LimitException } from '../../exceptions.js';
 import { confirmBill } from '../bill.js';
 import { isSse } from '../internals/metadata.js';
 import { HANDLER_BREAKERS } from '../tokens.js';
+import { callWhenAdmitted } from '../transports/events.js';
 import { refuse, transportOf } from '../transports/index.js';
+import { isEvent } from '../transports/rpc.js';
 import { variantsOf } from '../variants.js';
 import { verdictOnClient } from './client-faults.js';
 import {
@@ -36,6 +38,10 @@ interface Progress {
   readonly applied: (BreakerCore | undefined)[];
   /** Whether the innermost of them has let the request through. */
   mayHaveRun: boolean;
+  /** Of an event that may be held: to be called as each of them lets it through. */
+  onPassed?: () => void;
+  /** Of an event: whether it has got through all of them, now or before the app retried. */
+  hasStarted?: boolean;
 }
 
 /** Wraps each handler in a breaker named `Class.handler`. */
@@ -67,34 +73,64 @@ export class CircuitBreakerInterceptor implements NestInterceptor {
       applied: [],
       mayHaveRun: false,
     });
-    const { applied } = progress;
-    const handle = (): Observable<unknown> => {
-      progress.mayHaveRun = true;
-      return next.handle();
-    };
-    progress.mayHaveRun = false;
-    const answer = breaker && !applied.includes(breaker) ? guard(breaker, context, handle) : handle();
-    const depth = applied.push(breaker) - 1;
-    // Another interceptor further out may retry, and so come through here again.
-    const tidied = answer.pipe(
-      finalize(() => {
-        applied.splice(depth);
-        if (depth === 0 && progress.mayHaveRun) confirmBill(context);
-      }),
-    );
-    // Only the outermost translates, so that the others still know a refusal for what it is.
-    if (depth > 0) return tidied;
+    const pass = (): Observable<unknown> => passThrough(breaker, context, next, progress);
+    // Only the outermost answers for a refusal, so that the others still know one for what it is.
+    if (progress.applied.length > 0) return pass();
 
-    const fail = async (error: unknown): Promise<Observable<unknown>> => {
+    const { runtime } = this.#breakers;
+    const fail = async (error: unknown): Promise<never> => {
       if (!(error instanceof LimitException)) throw error;
       // A handler that has run may have acknowledged its message, which must then not go back to the broker.
-      if (progress.mayHaveRun) throw await transportOf(context).translate(error, context.getArgs());
-      return refuse({ exception: error, context, runtime: this.#breakers.runtime }, () =>
-        this.intercept(context, next),
-      );
+      if (!progress.mayHaveRun && !progress.hasStarted) return refuse({ exception: error, context, runtime });
+      throw await transportOf(context).translate(error, context.getArgs());
     };
-    return tidied.pipe(catchError((error) => defer(() => fail(error)).pipe(mergeAll())));
+    const mayHold = isEvent(context) && !progress.hasStarted;
+    return (mayHold ? this.#hold(breaker, context, progress, pass) : pass()).pipe(catchError(fail));
   }
+
+  /** An event waits outside all of its breakers, so that it keeps no slot of one while another refuses it. */
+  #hold(
+    own: BreakerCore | undefined,
+    context: ExecutionContext,
+    progress: Progress,
+    pass: () => Observable<unknown>,
+  ): Observable<unknown> {
+    const locals = this.#breakers.localTo(context.getClass(), context.getHandler());
+    const breakers = [...new Set(own ? [own, ...locals] : locals)];
+    if (breakers.length === 0) return pass();
+    const keys = breakers.map(({ name }) => ({ kind: 'breaker' as const, policy: name }));
+    return callWhenAdmitted(context, this.#breakers.runtime, keys, (onStart) => {
+      progress.onPassed = () => {
+        progress.hasStarted ||= breakers.every((breaker) => progress.applied.includes(breaker));
+        if (progress.hasStarted) onStart();
+      };
+      return pass();
+    });
+  }
+}
+
+function passThrough(
+  breaker: BreakerCore | undefined,
+  context: ExecutionContext,
+  next: CallHandler<unknown>,
+  progress: Progress,
+): Observable<unknown> {
+  const { applied } = progress;
+  const handle = (): Observable<unknown> => {
+    progress.mayHaveRun = true;
+    progress.onPassed?.();
+    return next.handle();
+  };
+  progress.mayHaveRun = false;
+  const answer = breaker && !applied.includes(breaker) ? guard(breaker, context, handle) : handle();
+  const depth = applied.push(breaker) - 1;
+  // Another interceptor further out may retry, and so come through here again.
+  return answer.pipe(
+    finalize(() => {
+      applied.splice(depth);
+      if (depth === 0 && progress.mayHaveRun) confirmBill(context);
+    }),
+  );
 }
 
 function guard(

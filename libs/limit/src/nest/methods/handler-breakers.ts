@@ -24,6 +24,9 @@ type Finder = (scope: InterceptorScope) => BreakerCore | undefined;
 /** Finds the breaker that an interceptor puts around a handler of one app. */
 export class HandlerBreakers {
   private readonly finders = new MemberCache((type, handler: Handler) => this.finderFor(type, handler));
+  private readonly locals = new MemberCache((type, handler: Handler) =>
+    localScopes(type, handler).flatMap((scope) => this.get(type, handler, scope) ?? []),
+  );
 
   constructor(
     readonly runtime: Runtime,
@@ -33,6 +36,11 @@ export class HandlerBreakers {
 
   get(type: Type, handler: Handler, scope: InterceptorScope): BreakerCore | undefined {
     return this.finders.get(type, handler)(scope);
+  }
+
+  /** The breakers of the interceptors on the handler and its class. */
+  localTo(type: Type, handler: Handler): BreakerCore[] {
+    return this.locals.get(type, handler);
   }
 
   /** Makes the breakers before any request does, so that they can be looked up, and replicas name them alike. */

@@ -10,6 +10,7 @@ import type { Runtime } from '../../runtime.js';
 import { kindOf } from '../discovery.js';
 import { Names } from '../names.js';
 import { checkMethod, type MethodSettings } from './check-method.js';
+import { showEventsTo } from './handler-event.js';
 import { type MethodSpec, specsIn } from './method-spec.js';
 import { ProtectedMethod } from './protected-method.js';
 
@@ -51,6 +52,7 @@ export class MethodBinder {
     problems.throwIfAny();
     if (specs.length === 0) return undefined;
     const methods = new Map(specs.map((spec, i) => [spec, this.protect(spec, settings[i])]));
+    for (const { key } of specs) showEventsTo(type.prototype[key]);
     this.byClass.set(type, methods);
     return methods;
   }

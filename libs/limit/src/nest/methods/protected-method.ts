@@ -1,4 +1,6 @@
-import { lastValueFrom, type Observable } from 'rxjs';
+import type { ExecutionContext } from '@nestjs/common';
+import { from, lastValueFrom, type Observable, type ObservableInput } from 'rxjs';
+import { limitKey, type PolicyKey } from '../../backlog/step.js';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { protect } from '../../breakers/call/protect.js';
 import type { CallPolicy, RunningAttempt, Work } from '../../breakers/call/work.js';
@@ -8,9 +10,11 @@ import type { Verdict } from '../../breakers/failures/verdict.js';
 import { StreamArguments } from '../../breakers/retry/stream-arguments.js';
 import { PaceExceededException } from '../../exceptions.js';
 import type { Pacer } from '../../limits/pacer.js';
+import { callWhenAdmitted } from '../transports/events.js';
 import type { HttpResponse } from '../transports/http-response.js';
 import type { MethodSettings } from './check-method.js';
 import { verdictOnClient } from './client-faults.js';
+import { takeEvent } from './handler-event.js';
 import { HandlerResponse, responseParameterOf } from './handler-response.js';
 import type { Method, MethodSpec } from './method-spec.js';
 
@@ -34,7 +38,7 @@ export class ProtectedMethod {
   readonly policy: CallPolicy;
 
   constructor(
-    spec: MethodSpec,
+    private readonly spec: MethodSpec,
     readonly settings: MethodSettings,
     private readonly breaker: BreakerCore,
     policy: CallPolicy,
@@ -54,9 +58,24 @@ export class ProtectedMethod {
 
   call(self: object, args: unknown[]): unknown {
     const { policy } = this;
+    const event = takeEvent(self, this.spec.key);
+    if (event) return this.callForEvent(event, self, args);
     const answer = protect(this.breaker, policy, new Invocation(this, self, args));
     if (policy.kind === this.settings.kind) return answer;
     return lastValueFrom(answer as Observable<unknown>, { defaultValue: undefined });
+  }
+
+  /** An event that is refused before the method's body has begun is held, unless a fallback answers. */
+  private callForEvent(event: ExecutionContext, self: object, args: unknown[]): unknown {
+    const { breaker, policy, settings } = this;
+    const keys: PolicyKey[] = this.paceKeys(self, args).map((key, i) =>
+      limitKey(settings.paces[i].name, String(key)),
+    );
+    keys.push({ kind: 'breaker', policy: breaker.name, key: new Invocation(this, self, args).key });
+    const answer = callWhenAdmitted(event, breaker.runtime, keys, (onStart) =>
+      from(protect(breaker, policy, new Invocation(this, self, args, onStart)) as ObservableInput<unknown>),
+    );
+    return settings.kind === 'promise' ? lastValueFrom(answer) : answer;
   }
 }
 
@@ -72,6 +91,7 @@ class Invocation implements Work {
     private readonly method: ProtectedMethod,
     private readonly self: object,
     private readonly args: unknown[],
+    private readonly onStart?: () => void,
   ) {
     const { signalAt, responseAt, hasFallback, pacer } = method;
     const given = signalAt === undefined ? undefined : args[signalAt];
@@ -100,6 +120,7 @@ class Invocation implements Work {
 
   run(attempt: RunningAttempt): unknown {
     const { policy, responseAt } = this.method;
+    this.onStart?.();
     if (policy.retry || policy.hedge)
       this.streams ??= new StreamArguments(this.args.filter((_, i) => i !== responseAt));
     return this.response ? this.response.watch(this.apply.bind(this, attempt)) : this.apply(attempt);
@@ -134,6 +155,7 @@ class Invocation implements Work {
   /** Where several decorators have a fallback, each answers for its own. */
   private fallBack(error: unknown): unknown {
     const { self, args } = this;
+    this.onStart?.();
     const { breaker, paces } = this.method.settings;
     const refusedBy = error instanceof PaceExceededException ? error.policy : undefined;
     const candidates = [...paces.filter(({ name }) => name === refusedBy), breaker, ...paces];

@@ -130,7 +130,7 @@ export class Admission {
       // Also when nobody hears it, so that whatever has begun for the request comes to an end.
       const { runtime, group } = this.route;
       const exception = new OverloadedException(group.name, RETRY_AFTER_MS);
-      return refuse({ exception, context, runtime }, () => {});
+      return refuse({ exception, context, runtime });
     });
   }
 }

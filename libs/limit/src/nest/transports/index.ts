@@ -33,18 +33,13 @@ export function isRead(host: ArgumentsHost): boolean {
   return type === 'http' && (args[0].method === 'GET' || args[0].method === 'HEAD');
 }
 
-/**
- * Turns away a request whose handler has not run, by throwing its transport's error. A Kafka event is held
- * instead, and the result is then that of `decideAgain`.
- */
-export function refuse<T>(refusal: Refusal, decideAgain: () => MaybePromise<T>): MaybePromise<T> {
+/** Turns away a request whose handler has not run, by throwing its transport's error. An event goes to `passEvent` instead. */
+export function refuse(refusal: Refusal): MaybePromise<never> {
   const { exception, context } = refusal;
   const transport = transportOf(context);
-  return after(transport.onRefusal?.(refusal) ?? false, (wasHeld) => {
-    if (wasHeld) return decideAgain();
-    refundBill(context);
-    return after(transport.translate(exception, context.getArgs()), raise);
-  });
+  transport.onRefusal?.(refusal);
+  refundBill(context);
+  return after(transport.translate(exception, context.getArgs()), raise);
 }
 
 function raise(error: unknown): never {

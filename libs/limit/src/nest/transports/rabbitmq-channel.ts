@@ -1,6 +1,8 @@
+import type { RmqServer } from '../internals/rpc-servers.js';
+
 export interface Delivery {
   readonly fields: { readonly deliveryTag: number };
-  readonly properties: { readonly replyTo?: string };
+  readonly properties: { readonly replyTo?: string; readonly headers?: Record<string, unknown> };
 }
 
 /** amqplib's channel. */
@@ -10,55 +12,54 @@ export interface Channel {
   reject(delivery: Delivery, requeue?: boolean): void;
   ackAll(): void;
   nackAll(requeue?: boolean): void;
+  once(event: 'close', listener: () => void): void;
 }
 
-/** Nest's `ServerRMQ`. */
-interface RmqServer {
-  readonly noAck?: boolean;
-  setupChannel(channel: Channel, ...rest: unknown[]): unknown;
-}
-
-const noAckByChannel = new WeakMap<Channel, boolean>();
-const settlementsByChannel = new WeakMap<Channel, Settlements>();
-
-/** Learns of each channel of a microservice's server, if it is RabbitMQ's, before that gets any delivery. */
-export function watchChannels(server: Partial<RmqServer>): void {
-  if (!('noAck' in server) || typeof server.setupChannel !== 'function') return;
-  const setupChannel = server.setupChannel.bind(server);
-  server.setupChannel = (channel, ...rest) => {
-    noAckByChannel.set(channel, Boolean(server.noAck));
-    if (!server.noAck) Settlements.of(channel);
-    return setupChannel(channel, ...rest);
-  };
-}
-
-/** The `noAck` of a channel's server, unless Nest has not shown that server. */
-export const noAckOf = (channel: Channel): boolean | undefined => noAckByChannel.get(channel);
+const watchedChannels = new WeakMap<Channel, WatchedChannel>();
 
 /**
- * Which deliveries of a channel have been acknowledged or rejected. The app may settle a refused one too, from an
- * interceptor or a filter, and the broker closes a channel that does it twice. So only the first to do it is heard.
+ * A channel whose deliveries must be settled, and which of them have been. The app may settle one that the library has
+ * adopted, from an interceptor or a filter, and the broker closes a channel that does it twice. So only the first is heard.
  */
-export class Settlements {
+export class WatchedChannel {
+  /** One for each delivery that is held. */
+  readonly recalls = new Set<() => void>();
+  /** The limits and breakers whose waits have been reported as too long. */
+  readonly endangered = new Set<string>();
+  readonly queueArguments: Record<string, unknown>;
+  readonly mayBeQuorum: boolean;
   private readonly settled = new WeakSet<Delivery>();
-  private readonly refused = new WeakSet<Delivery>();
+  private readonly adopted = new WeakSet<Delivery>();
   private settledUpTo = 0;
-  private refusedUpTo = 0;
+  private adoptedUpTo = 0;
 
-  static of(channel: Channel): Settlements {
-    let settlements = settlementsByChannel.get(channel);
-    if (!settlements) settlementsByChannel.set(channel, (settlements = new Settlements(channel)));
-    return settlements;
+  /** Call it before a delivery is handled. */
+  static watch(this: void, server: RmqServer, channel: Channel): void {
+    if (server.noAck || watchedChannels.has(channel)) return;
+    watchedChannels.set(channel, new WatchedChannel(channel, server));
   }
 
-  private constructor(channel: Channel) {
+  static of(channel: Channel): WatchedChannel | undefined {
+    return watchedChannels.get(channel);
+  }
+
+  private constructor(
+    readonly channel: Channel,
+    { queueOptions, options }: RmqServer,
+  ) {
+    this.queueArguments = queueOptions?.arguments ?? {};
+    const type = this.queueArguments['x-queue-type'];
+    this.mayBeQuorum =
+      type === undefined ? Boolean(options?.noAssert ?? queueOptions?.noAssert) : type === 'quorum';
+    channel.once('close', () => this.recallAll());
+
     for (const name of ['ack', 'nack', 'reject'] as const) {
       const send: (delivery: Delivery, ...flags: (boolean | undefined)[]) => void =
         channel[name].bind(channel);
       channel[name] = (delivery: Delivery, ...flags: (boolean | undefined)[]): void => {
-        if (this.refused.has(delivery) && this.has(delivery)) return;
-        send(delivery, ...flags);
+        if (this.adopted.has(delivery) && this.isSettled(delivery)) return;
         this.settled.add(delivery);
+        send(delivery, ...flags);
         if (name !== 'reject' && flags[0]) this.settleUpTo(delivery.fields.deliveryTag);
       };
     }
@@ -66,18 +67,22 @@ export class Settlements {
       const send: (requeue?: boolean) => void = channel[name].bind(channel);
       channel[name] = (requeue?: boolean): void => {
         send(requeue);
-        this.settleUpTo(this.refusedUpTo);
+        this.settleUpTo(this.adoptedUpTo);
       };
     }
   }
 
-  has(delivery: Delivery): boolean {
+  isSettled(delivery: Delivery): boolean {
     return this.settled.has(delivery) || delivery.fields.deliveryTag <= this.settledUpTo;
   }
 
-  noteRefusal(delivery: Delivery): void {
-    this.refused.add(delivery);
-    this.refusedUpTo = Math.max(this.refusedUpTo, delivery.fields.deliveryTag);
+  adopt(delivery: Delivery): void {
+    this.adopted.add(delivery);
+    this.adoptedUpTo = Math.max(this.adoptedUpTo, delivery.fields.deliveryTag);
+  }
+
+  recallAll(): void {
+    for (const recall of this.recalls) recall();
   }
 
   private settleUpTo(deliveryTag: number): void {

@@ -1,57 +1,100 @@
-import { show } from '../../log.js';
-import { patternExtrasOf } from '../internals/metadata.js';
-import { type Channel, type Delivery, noAckOf, Settlements } from './rabbitmq-channel.js';
-import type { Refusal } from './transport.js';
+import { setImmediate } from 'node:timers';
+import { log, show } from '../../log.js';
+import type { Clock } from '../../time/clock.js';
+import type { Brokered } from './broker.js';
+import { type Channel, type Delivery, WatchedChannel } from './rabbitmq-channel.js';
 
 export interface RmqContext {
   getMessage(): Delivery;
   getChannelRef(): Channel;
 }
 
-/** Well within the broker's `consumer_timeout`, after which it closes a channel with an unsettled delivery. */
-const LONGEST_HOLD_MS = 600_000;
-
-const UNKNOWN_SETTINGS =
-  'are dropped, or block the consumer if the server has noAck: false. This version of Nest does not show that ' +
-  "setting, so repeat it on the handler to have events requeued, as in @EventPattern('name', { noAck: false })";
+/** The broker's defaults: for `consumer_timeout`, and from RabbitMQ 4 for a quorum queue's `delivery-limit`. */
+const [CONSUMER_TIMEOUT_MS, DELIVERY_LIMIT] = [30 * 60_000, 20];
+/** The rest of the timeout is the handler's. */
+const HOLD_SHARE = 2 / 3;
 
 export const isRmqContext = (context: unknown): context is RmqContext =>
   typeof (context as Partial<RmqContext> | undefined)?.getChannelRef === 'function';
 
 /**
- * Settles a refused delivery in its handler's place, as it would otherwise use up `prefetchCount` for good.
- * An event is requeued after `delayMs`.
+ * A delivery that must be acknowledged. It stays unacknowledged while it is held, and is requeued only when the
+ * broker would soon close the channel over it, as a quorum queue deletes a message that it has delivered too often.
  */
-export function settleDelivery(rmq: RmqContext, refusal: Refusal, isEvent: boolean, delayMs: number): void {
-  const { exception, context, runtime } = refusal;
-  const [delivery, channel] = [rmq.getMessage(), rmq.getChannelRef()];
-  const warn = (consequence: string): void =>
-    runtime.warnings.once(`RabbitMQ messages that ${show(exception.policy)} refuses ${consequence}`);
-  const settle = (afterMs: number, send: () => void): void =>
-    // If the channel or the app closes first, the broker requeues the delivery by itself.
-    void runtime.waits
-      .sleep(exception.policy, afterMs, undefined)
-      .then(send)
-      .catch(() => {});
+export class RmqMessage implements Brokered {
+  private readonly longestHoldMs: number;
+  private readonly arrivedAt: number;
 
-  const noAck = noAckOf(channel) ?? patternExtrasOf(context.getHandler())?.noAck;
-  if (noAck === undefined) return warn(UNKNOWN_SETTINGS);
-  if (noAck) {
-    if (isEvent) warn('are dropped. Set noAck: false on the server to have them requeued');
-    return;
+  /** Gives nothing under `noAck: true`, where the broker has forgotten the message. */
+  static of(rmq: RmqContext, clock: Clock): RmqMessage | undefined {
+    const watched = WatchedChannel.of(rmq.getChannelRef());
+    return watched && new RmqMessage(rmq.getMessage(), watched, clock);
   }
 
-  const settlements = Settlements.of(channel);
-  settlements.noteRefusal(delivery);
-  if (!isEvent) {
-    // A request is answered with the refusal, and its sender decides whether to repeat it.
-    settle(0, () => channel.ack(delivery));
-  } else if (settlements.has(delivery)) {
-    warn('are dropped if the app has acknowledged them already');
-  } else if (delayMs === Infinity) {
-    warn('for good, as they cost more than it ever allows, are rejected without requeueing');
-    settle(0, () => channel.nack(delivery, false, false));
-  } else {
-    settle(Math.min(delayMs, LONGEST_HOLD_MS), () => channel.nack(delivery, false, true));
+  private constructor(
+    private readonly delivery: Delivery,
+    private readonly watched: WatchedChannel,
+    private readonly clock: Clock,
+  ) {
+    this.longestHoldMs =
+      HOLD_SHARE * Number(watched.queueArguments['x-consumer-timeout'] ?? CONSUMER_TIMEOUT_MS);
+    this.arrivedAt = clock.now();
+  }
+
+  get isKept(): boolean {
+    return !this.watched.isSettled(this.delivery);
+  }
+
+  watch(recall: () => void): () => void {
+    const { watched, clock } = this;
+    watched.adopt(this.delivery);
+    watched.recalls.add(recall);
+    // All of the channel's go back together, or this one would come again behind the others of its key.
+    const timer = clock.setTimer(
+      this.arrivedAt + this.longestHoldMs,
+      () => this.isKept && watched.recallAll(),
+    );
+    return () => {
+      watched.recalls.delete(recall);
+      clock.clearTimer(timer);
+    };
+  }
+
+  expect(policy: string, waitMs: number): void {
+    const { queueArguments, endangered } = this.watched;
+    // Only a quorum queue sends this header, and only once it has had the message back.
+    const returns = this.delivery.properties.headers?.['x-delivery-count'];
+    const limit = Number(queueArguments['x-delivery-limit'] ?? DELIVERY_LIMIT);
+    if ((returns === undefined && !this.watched.mayBeQuorum) || limit < 0 || endangered.has(policy)) return;
+    // An event also waits behind others, for a time that nobody knows.
+    if (Number(returns ?? 0) + waitMs / this.longestHoldMs < limit && Number(returns ?? 0) < limit / 2)
+      return;
+    endangered.add(policy);
+    log.error(
+      `RabbitMQ events may wait for ${show(policy)} for longer than a quorum queue's delivery limit of ${limit} allows, ` +
+        `as each is requeued every ${Math.ceil(this.longestHoldMs / 60_000)} min. The broker then deletes them: ` +
+        'give the queue a dead-letter exchange, or raise its x-delivery-limit',
+    );
+  }
+
+  handBack(): void {
+    this.settle((channel) => channel.nack(this.delivery, false, true));
+  }
+
+  /** A request is answered with the refusal, and its sender decides whether to repeat it. The app's filter goes first. */
+  discard(isEvent: boolean): void {
+    const { delivery } = this;
+    this.watched.adopt(delivery);
+    setImmediate(() =>
+      this.settle((channel) => (isEvent ? channel.nack(delivery, false, false) : channel.ack(delivery))),
+    );
+  }
+
+  private settle(send: (channel: Channel) => void): void {
+    try {
+      send(this.watched.channel);
+    } catch {
+      // The channel has closed, so the broker requeues the delivery by itself.
+    }
   }
 }

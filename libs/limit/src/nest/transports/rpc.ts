@@ -3,12 +3,13 @@ import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { throwError } from 'rxjs';
 import type { LimitException } from '../../exceptions.js';
-import { show } from '../../log.js';
 import { never } from '../../maybe-async.js';
+import type { Clock } from '../../time/clock.js';
 import { isEventHandler } from '../internals/metadata.js';
+import type { Brokered } from './broker.js';
 import type { Connection } from './connection.js';
-import { holdEvent, isKafkaContext } from './kafka.js';
-import { isRmqContext, settleDelivery } from './rabbitmq.js';
+import { isKafkaContext, isKafkaRequest, KafkaMessage } from './kafka.js';
+import { isRmqContext, RmqMessage } from './rabbitmq.js';
 import type { Transport } from './transport.js';
 
 interface GrpcMetadata {
@@ -24,11 +25,9 @@ interface GrpcCall extends EventEmitter {
 /** RESOURCE_EXHAUSTED, UNAVAILABLE and DEADLINE_EXCEEDED. */
 const GRPC_CODES: Record<number, number> = { 429: 8, 503: 14, 504: 4 };
 
-/** How long a broker's message waits after a refusal that names no time. */
-const DEFAULT_DELAY_MS = 1000;
-
+let loaded: Promise<typeof import('@nestjs/microservices')> | undefined;
 /** The package is optional, so it is loaded when first needed. */
-let nestPackage: Promise<typeof import('@nestjs/microservices')> | undefined;
+export const nestPackage = () => (loaded ??= import('@nestjs/microservices'));
 
 /** No payload can pass for a call, as none holds a function. */
 const grpcCallOf = (args: unknown[]): GrpcCall | undefined =>
@@ -53,12 +52,18 @@ function endStreamCall([call, callback]: unknown[], payload: object): Promise<ne
 
 /** Whether a message is an event, whose sender awaits no answer. */
 export function isEvent(context: ExecutionContext): boolean {
+  if (context.getType() !== 'rpc') return false;
   if (isEventHandler(context.getHandler())) return true;
   const source: unknown = context.getArgByIndex(1);
   if (isRmqContext(source)) return !source.getMessage().properties.replyTo;
-  if (!isKafkaContext(source)) return false;
-  const { headers } = source.getMessage();
-  return !(headers?.kafka_correlationId && headers.kafka_replyTopic);
+  return isKafkaContext(source) && !isKafkaRequest(source);
+}
+
+/** Nothing where the transport forgets a message once it has delivered it. */
+export function brokeredOf(context: ExecutionContext, clock: Clock): Brokered | undefined {
+  const source: unknown = context.getArgByIndex(1);
+  if (isKafkaContext(source)) return KafkaMessage.of(source, clock);
+  return isRmqContext(source) ? RmqMessage.of(source, clock) : undefined;
 }
 
 /** The socket of a TCP message. It is not the transport's `connection`, as an event is still wanted once its sender has left. */
@@ -79,22 +84,10 @@ export const rpc: Transport = {
     return call && { isClosed: call.cancelled, emitter: call, closeEvent: 'cancelled' };
   },
 
-  onRefusal(refusal) {
-    const { exception, context, runtime } = refusal;
-    const source: unknown = context.getArgByIndex(1);
-    const delayMs = exception.retryAfterMs || DEFAULT_DELAY_MS;
-    if (isKafkaContext(source)) return isEvent(context) && holdEvent(source, refusal, delayMs);
-    if (isRmqContext(source)) settleDelivery(source, refusal, isEvent(context), delayMs);
-    else if (isEvent(context)) {
-      runtime.warnings.once(
-        `Events that ${show(exception.policy)} refuses are dropped, as their transport cannot deliver them again`,
-      );
-    }
-    return false;
-  },
+  onRefusal: ({ context, runtime }) => brokeredOf(context, runtime.clock)?.discard(isEvent(context)),
 
   async translate(exception, args) {
-    const { RpcException, ServerGrpc } = await (nestPackage ??= import('@nestjs/microservices'));
+    const { RpcException, ServerGrpc } = await nestPackage();
     const payload = payloadOf(exception, args);
     const isStreamCall = grpcCallOf(args.slice(0, 1)) !== undefined;
     // A Nest without this method leaves the error of a `@GrpcStreamCall` unhandled, which ends the process.

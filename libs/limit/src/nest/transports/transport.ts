@@ -33,8 +33,8 @@ export interface Transport {
   connection(args: unknown[]): Connection | undefined;
   /** An object that stands for this one request, and that a parameter decorator can find again. */
   token(args: unknown[]): object | undefined;
-  /** Does what a broker needs done about a refused message. Gives true if it has been held, and is to be decided again. */
-  onRefusal?(refusal: Refusal): MaybePromise<boolean>;
+  /** Does what a broker needs done about a message that is refused for good. */
+  onRefusal?(refusal: Refusal): void;
   /** The error to throw from a guard or an interceptor, so that the client learns of the exception. */
   translate(exception: LimitException, args: unknown[]): MaybePromise<unknown>;
   /** Tells the client of the exception, as an exception filter must. */

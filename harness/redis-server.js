@@ -68,7 +68,8 @@ export async function startRedis({ args = [], port, config = '', files = {} } = 
   }
 }
 
-async function untilReady(child, port) {
+/** Resolves once the process answers on that port, in Redis's protocol. */
+export async function untilReady(child, port) {
   let log = '';
   let closed = false;
   for (const output of [child.stdout, child.stderr])
@@ -81,6 +82,6 @@ async function untilReady(child, port) {
 // Any reply will do, as a server may want a password first.
 async function ping(port) {
   const socket = connect(port, host);
-  socket.write('PING\r\n');
+  socket.write('*1\r\n$4\r\nPING\r\n');
   await once(socket, 'data', { signal: AbortSignal.timeout(1000) }).finally(() => socket.destroy());
 }

@@ -25,12 +25,14 @@ describe('without pub/sub', () => {
     expect(warnings).toEqual([]);
   });
 
-  it('replicas that may use no channel still agree, with one warning each', async () => {
-    const replicas = await startReplicas(3, await userWith(redis, 'deaf', '~* resetchannels +@all'));
+  it('replicas that have lost their channels still agree, with one warning each', async () => {
+    const replicas = await startReplicas(3, await userWith(redis, 'deaf'));
+    await userWith(redis, 'deaf', '~* resetchannels +@all');
+    await eventually(() => warnings.length === 3);
     await openTogether(replicas);
     await replicas[0].breaker.force('closed', '1h');
     await allBecome(replicas, 'closed');
-    expect(warnings).toEqual(replicas.map(() => expect.stringMatching(/^Without pub\/sub.*NOPERM/)));
+    expect(warnings).toEqual(replicas.map(() => expect.stringMatching(/NOPERM.*Without pub\/sub/)));
   });
 });
 
@@ -50,11 +52,14 @@ describe('the rights of the user', () => {
     expect(warnings).toEqual([]);
   });
 
-  it('if they leave out hashes, leave each replica its own circuit, with a warning', async () => {
+  it('if they lose hashes, leave each replica its own circuit, with a warning', async () => {
     const forDecisions = '+evalsha +eval +time +mget +set +pexpire +del';
-    const replica = await startReplica(await userWith(redis, 'few', `~* &* ${forDecisions} +subscribe`));
+    const replica = await startReplica(await userWith(redis, 'few'));
+    await userWith(redis, 'few', `~* &* ${forDecisions} +subscribe`);
     expect(await replica.fail(4)).toBe('CIRCUIT_OPEN');
-    expect(warnings).toEqual([expect.stringContaining('may not reach the other replicas')]);
+    await eventually(() =>
+      expect(warnings).toEqual([expect.stringContaining('may not reach the other replicas')]),
+    );
   });
 });
 
@@ -69,7 +74,7 @@ describe('what this version cannot read', () => {
       await redis.call('HSET', named('{board}:counts:payments'), 'stranger', text);
       const replicas = await startReplicas(2, redis.url);
       await openTogether(replicas);
-      expect(warnings).toEqual(replicas.map(() => expect.stringContaining("Ignoring 'circuit:payments'")));
+      expect(warnings).toEqual(replicas.map(() => expect.stringContaining('Ignoring the entry #')));
     },
   );
 

@@ -38,13 +38,17 @@ export async function startApp(connection, limits, options: Record<string, any> 
     namespace = randomUUID(),
     timeout = PATIENT,
     heartbeat,
+    allowEviction,
     testClock,
     middleware,
     ...moduleOptions
   } = options;
-  const storage = Object.assign(new RedisStorage(connection, { namespace, timeout, heartbeat }), {
-    testClock,
-  });
+  const storage = Object.assign(
+    new RedisStorage(connection, { namespace, timeout, heartbeat, allowEviction }),
+    {
+      testClock,
+    },
+  );
   const key = (request) => request.query.key ?? 'key';
   const keyed = Object.entries<object>(limits).map(([name, limit]) => [name, { key, ...limit }]);
 

@@ -1,10 +1,12 @@
 import { expect, it } from '@jest/globals';
 import { Clock } from 'nestjs-limit';
 import { FreezeDetector } from '../../libs/limit/src/redis/connection/freeze-detector.js';
+import { loadIoredis } from '../../libs/limit/src/redis/connection/ioredis.js';
 import { RedisSocket } from '../../libs/limit/src/redis/connection/redis-socket.js';
 import { startRedis } from '../support/redis.js';
 
 it('a command that meets a closing socket blames the connection, and no option of ioredis', async () => {
+  await loadIoredis();
   const redis = await startRedis();
   const clock = new Clock();
   const freezes = new FreezeDetector(clock);

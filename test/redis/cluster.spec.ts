@@ -70,15 +70,10 @@ describe('in a healthy Cluster', () => {
   });
 
   test("a node given as a plain URL is told how a Cluster must be given, whether or not it owns the probe's key", async () => {
-    const start = ({ url }) => startApp(url, LIMITS, { namespace: 'plain' });
-    const apps = await Promise.all(cluster.masters.map(start));
-
-    for (const app of apps) await passes(100, (key) => app.take(key));
-
-    const advice = 'must be given as an ioredis Cluster';
-    for (const { events } of apps) {
-      const error = { message: expect.stringMatching(`MOVED.*${advice}`) };
-      await eventually(() => expect(events).toMatchObject([{ status: 'down', error }]));
+    for (const { url } of cluster.masters) {
+      await expect(startApp(url, LIMITS, { namespace: 'plain' })).rejects.toThrow(
+        /MOVED.*must be given as an ioredis Cluster/,
+      );
     }
   });
 

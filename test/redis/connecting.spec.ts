@@ -77,8 +77,7 @@ describe('the connection', () => {
 
     await expectToWork(clusterWith({ tls: { ca: secure.ca, servername: 'cache.test' } }), secure);
 
-    const { events } = await startApp(clusterWith({}), LIMITS);
-    await eventually(() => expect(events[0].error.message).toMatch(/self.signed certificate/));
+    await expect(startApp(clusterWith({}), LIMITS)).rejects.toThrow(/self.signed certificate/);
   });
 
   test.each(['Redis', 'Cluster', 'options'])(
@@ -192,17 +191,13 @@ describe('a mistake', () => {
   test('of giving one object for both arguments is told where the options go', () => {
     const make = () => new (RedisStorage as any)({ url: `redis://:${ENCODED}@127.0.0.1`, namespace: 'a' });
 
-    expect(make).toThrow("new RedisStorage(url, { namespace: 'orders' })");
+    expect(make).toThrow("(url, { namespace: 'orders' })");
     expect(make).not.toThrow('hunter2');
   });
 
-  test('that only the server can find is an outage that names its cause, and never the password', async () => {
-    const [secure, locked, clustered] = await Promise.all(
-      [
-        startTlsRedis(),
-        startRedis({ config: 'requirepass other' }),
-        startRedis({ config: 'cluster-enabled yes' }),
-      ].map(forThisTest),
+  test('that only the server can find stops start-up, and names its cause but never the password', async () => {
+    const [secure, locked] = await Promise.all(
+      [startTlsRedis(), startRedis({ config: 'requirepass other' })].map(forThisTest),
     );
     const cases = [
       [`redis://:${ENCODED}@${locked.host}:${locked.port}`, /WRONGPASS/],
@@ -212,19 +207,24 @@ describe('a mistake', () => {
       [await addUser('elsewhere', '~other:* &* +@all'), /NOPERM.*key/],
       [`${await addUser('anyone', '~* &* +@all')}/99`, /DB index/],
       [secure.tlsUrl, /self.signed certificate/],
-      [clustered.url, /CLUSTERDOWN/],
       [new Cluster([redis.url], { lazyConnect: true }), /cluster support disabled/],
     ] as const;
 
-    const apps = await Promise.all(cases.map(([connection]) => startApp(connection, LIMITS)));
-
-    for (const [index, app] of apps.entries()) {
-      const [, cause] = cases[index];
-      const error = expect.objectContaining({ message: expect.stringMatching(cause) });
-      await eventually(() => expect(app.events).toMatchObject([{ status: 'down', error }]));
-      expect(logged).toContainEqual(expect.stringMatching(cause));
-      expect(await app.get('limit')).toEqual([200]);
-      expect(everything([app.events, app.storage, logged])).not.toContain('hunter2');
+    for (const [connection, cause] of cases) {
+      const error = await startApp(connection, LIMITS).catch((thrown) => thrown);
+      expect(error.message).toMatch(cause);
+      expect(everything([error, logged])).not.toContain('hunter2');
     }
   });
+});
+
+test('a Redis that is there but not ready does not stop start-up, and its outage names the cause', async () => {
+  const unformed = await forThisTest(startRedis({ config: 'cluster-enabled yes' }));
+
+  const app = await startApp(unformed.url, LIMITS);
+
+  expect(app.events).toMatchObject([
+    { status: 'down', error: { message: expect.stringMatching('CLUSTERDOWN') } },
+  ]);
+  expect(await app.get('limit')).toEqual([200]);
 });

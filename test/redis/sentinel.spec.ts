@@ -88,4 +88,5 @@ test("Sentinel's password and natMap hold, and a name that it does not know is a
   expect(await app.take()).toMatchObject({ remaining: 9 });
   expect(proxy.takeSent()).toContain(':limit:key');
   expect(lost.events[0].error.message).toMatch(/the master 'other' of Sentinel: .*No such master/);
+  await expect(startApp({ ...given, sentinelPassword: 'wrong' }, LIMITS)).rejects.toThrow('WRONGPASS');
 });

@@ -1,8 +1,11 @@
+import { loadIoredis } from '../../libs/limit/src/redis/connection/ioredis.js';
 import { readSettings } from '../../libs/limit/src/redis/connection/settings.js';
 import { SingleConnection } from '../../libs/limit/src/redis/connection/single-connection.js';
 import { eventually } from '../support/eventually.js';
 import { startRedis } from '../support/redis.js';
 import { forThisTest } from './apps.js';
+
+beforeAll(loadIoredis);
 
 test.each(['+unsubscribe', '-unsubscribe'])(
   'subscriptions come and go on one socket, under %s',

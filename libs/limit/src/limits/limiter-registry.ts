@@ -90,6 +90,7 @@ export class LimiterRegistry extends RateLimiters implements LimitContext {
     const counters = this.counters.get(name) ?? new LimitCounters(name, this.runtime);
     const limit = new Limit(name, options, this, counters);
     this.counters.set(name, counters);
+    if (limit.declared.rule.algorithm.isBilled) this.runtime.session.mustRetain(name);
     return limit;
   }
 }

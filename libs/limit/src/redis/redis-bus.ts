@@ -1,12 +1,17 @@
 import { randomUUID } from 'node:crypto';
-import type { Observable, Subscription } from 'rxjs';
+import { BehaviorSubject, NEVER, Observable, switchMap } from 'rxjs';
 import { z } from 'zod';
-import { type MessageBus, type Responder, Responders } from '../storage/message-bus.js';
+import { show, Warnings } from '../log.js';
+import { fromJson, type MessageBus, type Responder, Responders, toJson } from '../storage/message-bus.js';
 import { Clock } from '../time/clock.js';
-import { Channels, type Run } from './channels.js';
 import type { Connection } from './connection/connection.js';
+import { Script } from './connection/script.js';
 
 const REPLY_TIMEOUT_MS = 1000;
+const PUBLISH = new Script(`return redis.call('PUBLISH', ARGV[1], ARGV[2])`);
+
+/** Sends a script to the node that holds the shared state. */
+type Run = (script: Script, args: string[]) => Promise<unknown>;
 
 const questionSchema = z.object({ from: z.uuid(), id: z.number(), question: z.unknown() });
 const replySchema = z.object({ id: z.number(), answers: z.array(z.unknown()) });
@@ -14,49 +19,48 @@ const replySchema = z.object({ id: z.number(), answers: z.array(z.unknown()) });
 /** Carries messages between the replicas of a namespace. A topic is a channel, and each asker has one for its replies. */
 export class RedisBus implements MessageBus {
   private readonly id = randomUUID();
-  private readonly channels = new Channels();
+  // Listeners outlast a connection, as an app listens before its storage starts. A # field shows no password.
+  readonly #redis$ = new BehaviorSubject<{ connection: Connection; run: Run } | undefined>(undefined);
+  private readonly warnings = new Warnings();
   private readonly responders = new Responders();
   /** Real time, whatever the app's clock. */
   private readonly clock = new Clock();
-  /** By topic. One reply carries the answers of all the apps that share this storage. */
-  private readonly questions = new Map<string, Subscription>();
+  /** One reply carries the answers of all the apps that share this storage, though each of them hears the question. */
+  private lastAnswered = '';
   /** By the question's id. */
   private readonly polls = new Map<number, Poll>();
   private lastId = 0;
 
   open(connection: Connection, run: Run): void {
-    this.channels.open(connection, run);
+    this.#redis$.next({ connection, run });
   }
 
   /** Resolves once this replica hears the topics that it listens to or answers, or is known not to. */
-  ready(): Promise<void> {
-    return this.channels.settled();
+  async ready(): Promise<void> {
+    await this.#redis$.value?.connection.subscribed();
   }
 
   close(): void {
-    this.channels.close();
+    this.#redis$.next(undefined);
     for (const poll of this.polls.values()) poll.end();
   }
 
   listen(topic: string): Observable<unknown> {
-    return this.channels.listen(topic);
+    return this.#redis$.pipe(
+      switchMap((redis) => (redis ? this.messagesOn(redis.connection, topic) : NEVER)),
+    );
   }
 
   send(topic: string, message: unknown): void {
-    void this.channels.publish(topic, message);
+    void this.publish(topic, message);
   }
 
   answer(topic: string, responder: Responder): () => void {
     const remove = this.responders.add(topic, responder);
-    if (!this.questions.has(topic)) {
-      const subscription = this.listen(`ask:${topic}`).subscribe((message) => this.reply(topic, message));
-      this.questions.set(topic, subscription);
-    }
+    const questions = this.listen(`ask:${topic}`).subscribe((message) => this.reply(topic, message));
     return () => {
       remove();
-      if (this.responders.has(topic)) return;
-      this.questions.get(topic)?.unsubscribe();
-      this.questions.delete(topic);
+      questions.unsubscribe();
     };
   }
 
@@ -68,7 +72,7 @@ export class RedisBus implements MessageBus {
     // From the first question on, so that a replica that never asks has no channel for replies.
     if (id === 1) this.listen(`replies:${this.id}`).subscribe((message) => this.collect(message));
     void this.ready()
-      .then(() => this.channels.publish(`ask:${topic}`, { from: this.id, id, question }))
+      .then(() => this.publish(`ask:${topic}`, { from: this.id, id, question }))
       .then((receivers) => poll.expect(receivers ?? Infinity));
 
     await poll.ended;
@@ -77,10 +81,34 @@ export class RedisBus implements MessageBus {
     return poll.answers;
   }
 
+  private messagesOn(connection: Connection, topic: string): Observable<unknown> {
+    return new Observable((listener) =>
+      connection.subscribe([connection.prefix + topic], {
+        message: (channel, text) => {
+          const message = fromJson(text);
+          if (message !== undefined) listener.next(message);
+          else this.warnings.once(`Ignoring messages on ${show(channel)} that this version cannot read`);
+        },
+      }),
+    );
+  }
+
+  /** Gives how many processes received it: 0 during an outage, and `undefined` in a Cluster, whose nodes count only their own. */
+  private async publish(topic: string, message: unknown): Promise<number | undefined> {
+    if (!this.#redis$.value) return 0;
+    const { connection, run } = this.#redis$.value;
+    return run(PUBLISH, [connection.prefix + topic, toJson(message)]).then(
+      (receivers) => (connection.isCluster ? undefined : Number(receivers)),
+      () => 0,
+    );
+  }
+
   private reply(topic: string, message: unknown): void {
     const { data } = questionSchema.safeParse(message);
     if (!data) return;
     const { from, id, question } = data;
+    if (this.lastAnswered === `${from} ${id}`) return;
+    this.lastAnswered = `${from} ${id}`;
     // Redis counts the asker among the receivers, but its own answers are in already.
     if (from === this.id) this.polls.get(id)?.add([]);
     else this.send(`replies:${from}`, { id, answers: this.responders.answersTo(topic, question) });

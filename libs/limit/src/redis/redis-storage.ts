@@ -1,17 +1,19 @@
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
-import { fields, flag, isUnset, positiveDuration, value } from '../config/values.js';
+import { fields, flag, isUnset, positiveDuration } from '../config/values.js';
 import { LayeredStore } from '../storage/layers/layered-store.js';
 import { LimitStorage } from '../storage/limit-storage.js';
 import type { LimitStore } from '../storage/limit-store.js';
+import { namespaceField, prefixOf } from '../storage/namespace.js';
 import type { Clock } from '../time/clock.js';
 import { ClusterConnection } from './connection/cluster-connection.js';
 import type { Connection } from './connection/connection.js';
+import { loadIoredis } from './connection/ioredis.js';
 import { readSettings, type RedisConnection } from './connection/settings.js';
 import { SingleConnection } from './connection/single-connection.js';
 import { RedisFleet } from './fleet/redis-fleet.js';
-import { prefixOf } from './keys.js';
 import { ScriptDecider } from './limits/script-decider.js';
+import { checkAccess, EvictionCheck } from './set-up.js';
 
 /** The options of `RedisStorage`. */
 export interface RedisStorageOptions {
@@ -21,17 +23,17 @@ export interface RedisStorageOptions {
   timeout?: Duration;
   /** Set `false` for a Redis that is billed by the command: an idle replica then sends nothing. Default `true`. */
   heartbeat?: boolean;
+  /** Lets calendar windows live on a Redis that may evict their counts. Default `false`. */
+  allowEviction?: boolean;
 }
 
 const START_UP_MS = 2000;
 
 const optionsSchema = fields({
-  namespace: value(
-    "the service's name, as in new RedisStorage(url, { namespace: 'orders' }); apps with the same one share their limits",
-    (input) => (typeof input === 'string' ? input.trim() : undefined),
-  ),
+  namespace: namespaceField,
   timeout: positiveDuration.default(250),
   heartbeat: flag.default(true),
+  allowEviction: flag.default(false),
 });
 
 /** Shares limits and circuits among replicas, through connections of its own to Redis or Valkey. */
@@ -51,8 +53,9 @@ export class RedisStorage extends LimitStorage {
 
   // These are private in earnest, so that logging the storage shows no password.
   readonly #target: RedisConnection | undefined;
-  readonly #options: { namespace: string; timeout: number; heartbeat: boolean };
-  #connection!: Connection;
+  readonly #options: { namespace: string; timeout: number; heartbeat: boolean; allowEviction: boolean };
+  #connecting!: Promise<Connection>;
+  #eviction!: EvictionCheck;
   #limits!: LayeredStore;
 
   /** Connects only when an app starts with it. A missing `connection` is an error then. */
@@ -75,14 +78,37 @@ export class RedisStorage extends LimitStorage {
   }
 
   /** @internal */
-  open(clock: Clock): Promise<void> {
+  async open(clock: Clock): Promise<void> {
+    const connection = await (this.#connecting = this.#connect(clock));
+    const ready = connection.ready(START_UP_MS);
+    await Promise.all([this.fleet.open(connection, ready), ready.then(() => checkAccess(connection))]);
+    // A Redis that comes within the wait was never down.
+    if (!connection.isClosed) connection.trouble$().subscribe((error) => this.status.outage$.next(error));
+  }
+
+  /** @internal */
+  override async checkRetention(limit: string): Promise<void> {
+    if (!this.#options.allowEviction) await this.#eviction.run(limit);
+  }
+
+  /** @internal */
+  async close(): Promise<void> {
+    const connection = await this.#connecting.catch(() => undefined);
+    if (!connection) return;
+    this.fleet.close();
+    await this.#limits.close();
+    await connection.close();
+  }
+
+  async #connect(clock: Clock): Promise<Connection> {
+    await loadIoredis();
     const settings = readSettings(this.#target);
     const { namespace, timeout, heartbeat } = this.#options;
-    const options = { prefix: prefixOf(settings.keyPrefix, namespace), timeoutMs: timeout, heartbeat };
+    const options = { prefix: settings.keyPrefix + prefixOf(namespace), timeoutMs: timeout, heartbeat };
     const connection = settings.isCluster
       ? new ClusterConnection(settings, options)
       : new SingleConnection(settings, options);
-    this.#connection = connection;
+    this.#eviction = new EvictionCheck(connection);
     this.#limits = new LayeredStore(
       new ScriptDecider(connection, this.testClock),
       this.status,
@@ -90,21 +116,6 @@ export class RedisStorage extends LimitStorage {
       this.testClock,
     );
     connection.failed$.subscribe(() => this.status.errors++);
-    return this.fleet.open(connection, this.#reportOutages(connection));
-  }
-
-  /** @internal */
-  async close(): Promise<void> {
-    const connection = this.#connection;
-    this.fleet.close();
-    await this.#limits.close();
-    await connection.close();
-  }
-
-  /** A Redis that comes within the wait at start-up was never down. */
-  async #reportOutages(connection: Connection): Promise<void> {
-    await connection.ready(START_UP_MS);
-    if (connection.isClosed) return;
-    connection.trouble$().subscribe((error) => this.status.outage$.next(error));
+    return connection;
   }
 }

@@ -37,8 +37,11 @@ export abstract class LimitStorage {
     return false;
   }
 
-  /** @internal Throws on a mistake in its settings, but not because a server is unavailable. */
+  /** @internal Throws or rejects on a mistake in its settings or its server's, but not because a server is unavailable. */
   abstract open(clock: Clock): Promise<void> | undefined;
+
+  /** @internal Rejects if the server is known to drop keys before their time, which would lose that limit's counts. */
+  checkRetention?(limit: string): Promise<void>;
 
   /** @internal It can be opened again. */
   abstract close(): Promise<void> | undefined;

@@ -14,6 +14,19 @@ export interface MessageBus {
   ask(topic: string, question: unknown): Promise<unknown[]>;
 }
 
+/** JSON has no Infinity, but the readers of options take it as text. */
+export const toJson = (value: unknown): string =>
+  JSON.stringify(value, (_, field) => (field === Infinity ? 'Infinity' : field));
+
+/** `undefined` for what is not JSON. */
+export function fromJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
 /** The responders of this process. */
 export class Responders {
   private readonly all = new Set<{ topic: string; responder: Responder }>();

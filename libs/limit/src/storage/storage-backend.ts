@@ -17,6 +17,12 @@ export type StorageChange = (
   now: number,
 ) => readonly StorageWrite[];
 
+/** A key's value, or `undefined` or `null` if it has none, and the backend's time in epoch milliseconds. */
+export interface StorageReading {
+  readonly value: Uint8Array | undefined | null;
+  readonly now: number;
+}
+
 /** A store of bytes that all replicas reach. `SharedStorage` makes every kind of limit of it. */
 export interface StorageBackend {
   /** Names it in the log, the metrics and the dashboard, such as `'mysql'`. */
@@ -30,6 +36,8 @@ export interface StorageBackend {
    * when the storage has stopped waiting.
    */
   update(keys: readonly string[], change: StorageChange, signal: AbortSignal): Promise<void>;
+  /** Reads one key and takes no lock. Each replica reads twice a second, and without this method does so by `update`. */
+  read?(key: string, signal: AbortSignal): Promise<StorageReading>;
   /** Runs at start-up, which a rejection stops: reject for wrong credentials, but not for a server that is away. */
   open?(): Promise<void> | void;
   /** Runs when the app has closed. `open` may follow again. */

@@ -22,6 +22,8 @@ export class StorageSession {
   };
   private state: 'new' | 'starting' | 'ready' | 'stopped' = 'new';
   private starting?: Promise<void>;
+  /** The first limit whose counts the storage must not drop. */
+  private billed?: string;
   private readonly subscriptions = new Subscription();
   /** It outlasts the others, as the storage gives up on its outbox only as it closes. */
   private handOver?: Subscription;
@@ -36,21 +38,24 @@ export class StorageSession {
     return this.storage.status.outage$.value === undefined;
   }
 
-  /** Gives a promise only while the storage is still connecting. */
+  /** Gives a promise only while the storage is connecting. It rejects, for good, if the storage is set up wrongly. */
   start(): Promise<void> | undefined {
     if (this.state !== 'new') return this.starting;
-    this.starting = retain(this.storage, this.clock)?.then(() => {
-      if (this.state === 'starting') this.state = 'ready';
-      this.limits = this.storage.limits;
-      this.starting = undefined;
-    });
-    this.state = this.starting ? 'starting' : 'ready';
-    if (!this.starting) this.limits = this.storage.limits;
-    this.reportOutages();
+    const opening = retain(this.storage, this.clock);
+    this.state = 'starting';
+    if (opening) this.starting = this.finishStart(opening);
+    else this.becomeReady();
     this.handOver = this.storage.status.unsent$.subscribe((usage) =>
       this.events.unsent.next({ at: this.clock.now(), usage }),
     );
     return this.starting;
+  }
+
+  /** Tells of a limit whose counts go on an invoice. */
+  mustRetain(limit: string): void {
+    if (this.billed !== undefined) return;
+    this.billed = limit;
+    this.warnOfLosses();
   }
 
   /** On memory storage the change is in force by the time this returns. */
@@ -71,6 +76,35 @@ export class StorageSession {
     this.handOver?.unsubscribe();
   }
 
+  private async finishStart(opening: Promise<void>): Promise<void> {
+    try {
+      await opening;
+      await this.checkRetention();
+    } catch (error) {
+      // Nest runs no shutdown hook after a failed start, and an open socket would keep the process alive.
+      await this.stop();
+      throw error;
+    }
+    this.starting = undefined;
+    this.becomeReady();
+  }
+
+  private becomeReady(): void {
+    this.limits = this.storage.limits;
+    if (this.state !== 'starting') return;
+    this.state = 'ready';
+    this.reportOutages();
+  }
+
+  private async checkRetention(): Promise<void> {
+    if (this.billed !== undefined) await this.storage.checkRetention?.(this.billed);
+  }
+
+  /** For what start-up could not know: a limit that a request makes up, or a server that comes later. */
+  private warnOfLosses(): void {
+    if (this.state === 'ready') this.checkRetention().catch((error: Error) => log.error(error.message));
+  }
+
   private reportOutages(): void {
     let hasFailed = false;
     const outages$ = this.storage.status.outage$.pipe(distinctUntilChanged((a, b) => !a === !b));
@@ -83,6 +117,7 @@ export class StorageSession {
             `The storage is down, and limits follow onStorageError until it is back: ${error.message}`,
           );
         else log.log('The storage is up again');
+        if (!error) this.warnOfLosses();
         const at = this.clock.now();
         this.events.storage.next(error ? { at, status: 'down', error } : { at, status: 'up' });
       }),

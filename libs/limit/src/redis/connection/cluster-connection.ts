@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import keySlot from 'cluster-key-slot';
-import type { Timer } from '../../time/timer-heap.js';
+import type { Partition } from '../../storage/layers/batch.js';
+import { Wakeup } from '../../time/wakeup.js';
 import { Connection, type ConnectionOptions } from './connection.js';
 import type { ReconnectingSocket } from './reconnecting-socket.js';
 import { RedisError } from './redis-error.js';
@@ -25,7 +26,8 @@ export class ClusterConnection extends Connection {
   private probeKeys = new Map<string, string>();
   /** Set until some node has given the map. */
   private unmapped: RedisError | undefined;
-  private remapping?: Timer;
+  private readonly remapping = new Wakeup(this.clock, () => void this.remap());
+  private isRemapping = false;
 
   constructor(
     private readonly settings: Settings,
@@ -47,8 +49,12 @@ export class ClusterConnection extends Connection {
     return keySlot(key);
   }
 
-  isSlotUp(slot: number): boolean {
-    return !this.unmapped && !this.sockets.get(this.map.owners[slot])?.outage;
+  isSlotUp(slot: Partition): boolean {
+    return !this.unmapped && !this.sockets.get(this.map.owners[slot as number])?.outage;
+  }
+
+  keysOnAllServers(): string[] {
+    return [...this.probeKeys.values()];
   }
 
   /** A call that was redirected has not run, so it is still sent only once. */
@@ -77,7 +83,7 @@ export class ClusterConnection extends Connection {
   }
 
   override close(): Promise<void> {
-    this.clock.clearTimer(this.remapping);
+    this.remapping.stop();
     this.map.stop();
     return super.close();
   }
@@ -87,8 +93,9 @@ export class ClusterConnection extends Connection {
   }
 
   /** Every node of a Cluster hears every message. */
-  protected anyMaster(): Endpoint {
-    return { ...this.map.nodes.get(this.bestFirst()[0]), ...this.settings.rotated() };
+  protected async anyMaster(): Promise<Endpoint> {
+    const [endpoint] = await this.map.locate(this.bestFirst()[0]);
+    return { ...endpoint, ...this.settings.rotated() };
   }
 
   private masterAt(address: string): ReconnectingSocket {
@@ -98,7 +105,7 @@ export class ClusterConnection extends Connection {
     if (this.isClosed) throw new RedisError(endpoint, CLOSED);
     const server = { label: address, locate: () => ({ ...endpoint, ...this.settings.rotated() }) };
     master = this.connectTo(server, (socket) =>
-      this.probe(socket, [this.probeKeys.get(address) ?? this.probeKey(0)]).catch((error: RedisError) => {
+      this.probe(socket, this.probeKeys.get(address) ?? this.probeKey(0)).catch((error: RedisError) => {
         if (!error.isRedirection) throw error;
       }),
     );
@@ -115,11 +122,12 @@ export class ClusterConnection extends Connection {
   }
 
   private remapIn(delayMs: number): void {
-    if (this.isClosed) return;
-    this.remapping ??= this.clock.setTimer(this.clock.now() + delayMs, () => void this.remap());
+    if (!this.isRemapping) this.remapping.within(delayMs);
   }
 
   private async remap(): Promise<void> {
+    this.isRemapping = true;
+    let failure: RedisError | undefined;
     for (const address of this.bestFirst()) {
       const error = await this.map.read(address).catch((cause: RedisError) => cause);
       if (this.isClosed) return;
@@ -128,10 +136,11 @@ export class ClusterConnection extends Connection {
         this.followMap();
         break;
       }
-      this.unmapped &&= error;
+      if (!failure?.isMistake) failure = error;
+      this.unmapped &&= failure;
       this.failed$.next();
     }
-    this.remapping = undefined;
+    this.isRemapping = false;
     this.changed$.next();
   }
 

@@ -1,4 +1,6 @@
 import { distinctUntilChanged, map, merge, type Observable, startWith, Subject } from 'rxjs';
+import type { Partition } from '../../storage/layers/batch.js';
+import { Warnings } from '../../log.js';
 import { Clock } from '../../time/clock.js';
 import { FreezeDetector } from './freeze-detector.js';
 import { type Purpose, ReconnectingSocket } from './reconnecting-socket.js';
@@ -41,10 +43,19 @@ export abstract class Connection implements Timing {
   readonly prefix: string;
   readonly timeoutMs: number;
   readonly heartbeat: boolean;
-  /** Whether the keys of one script must share a hash slot. */
+  /** Whether the keys of one script must have the same `slotOf`. */
   abstract readonly isCluster: boolean;
   isClosed = false;
-  protected readonly subscriber = new Subscriber({ label: 'pub/sub', locate: () => this.anyMaster() }, this);
+  private readonly warnings = new Warnings();
+  protected readonly subscriber = new Subscriber(
+    { label: 'pub/sub', locate: () => this.anyMaster() },
+    this,
+    ({ reply }) =>
+      this.warnings.once(
+        `Redis takes no subscriptions (${reply ?? 'it hangs up on SUBSCRIBE'}). Without pub/sub, refresh(), top keys and ` +
+          "the dashboard cover only their own replica, and other replicas' circuits and live changes take up to a second",
+      ),
+  );
   private readonly rejected$ = new Subject<void>();
   private readonly rejections = new Rejections(
     this.clock,
@@ -62,11 +73,18 @@ export abstract class Connection implements Timing {
   /** Why some master is down, if any is. */
   abstract get outage(): RedisError | undefined;
 
-  /** Keys with the same number can go into one script call. */
-  abstract slotOf(key: string): number;
+  get pubSubOutage(): RedisError | undefined {
+    return this.subscriber.outage;
+  }
+
+  /** Keys with the same one can go into one script call. */
+  abstract slotOf(key: string): Partition;
+
+  /** Keys for tests, of which each server owns at least one. */
+  abstract keysOnAllServers(): string[];
 
   /** Whether the master that owns a slot can be asked now. */
-  abstract isSlotUp(slot: number): boolean;
+  abstract isSlotUp(slot: Partition): boolean;
 
   /** Runs a script, at most once, on the master of its keys. Rejects with a `RedisError`: at once in an outage. */
   abstract run(call: ScriptCall, deadline?: number): Promise<unknown>;
@@ -90,7 +108,7 @@ export abstract class Connection implements Timing {
     );
   }
 
-  /** Resolves once every master is connected, or after `withinMs`, or at `close`. */
+  /** Resolves once every master is connected, or one has found a mistake, or after `withinMs`, or at `close`. */
   ready(withinMs: number): Promise<void> {
     return new Promise((resolve) => {
       const finish = (): void => {
@@ -99,7 +117,8 @@ export abstract class Connection implements Timing {
         resolve();
       };
       const timer = this.clock.setTimer(this.clock.now() + withinMs, finish, true);
-      const next = (): unknown => !this.outage && this.masters().every(({ isUp }) => isUp) && finish();
+      const next = (): unknown =>
+        (this.outage?.isMistake ?? this.masters().every(({ isUp }) => isUp)) && finish();
       const subscription = this.changed$.subscribe({ next, complete: finish });
     });
   }
@@ -121,6 +140,11 @@ export abstract class Connection implements Timing {
   /** Listens until the result is called, on a socket for pub/sub. Its troubles are no outage of the storage. */
   subscribe(channels: readonly string[], listener: Listener): () => void {
     return this.isClosed ? () => {} : this.subscriber.subscribe(channels, listener);
+  }
+
+  /** Resolves once every subscription stands, or is known not to. */
+  subscribed(): Promise<void> {
+    return this.subscriber.settled();
   }
 
   /** Calls that were sent get their answers first. */
@@ -155,12 +179,12 @@ export abstract class Connection implements Timing {
     return master;
   }
 
-  protected probeKey(number: number): string {
-    return `${this.prefix}probe:${number}`;
+  protected probeKey(name: number | string): string {
+    return `${this.prefix}probe:${name}`;
   }
 
-  protected probe(socket: RedisSocket, keys: string[]): Promise<unknown> {
-    return socket.probe({ script: PROBE, keys });
+  protected probe(socket: RedisSocket, key: string): Promise<unknown> {
+    return socket.probe({ script: PROBE, keys: [key] });
   }
 
   private noteUse(): void {

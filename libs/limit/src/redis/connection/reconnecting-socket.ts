@@ -1,9 +1,9 @@
-import type { Timer } from '../../time/timer-heap.js';
+import { Wakeup } from '../../time/wakeup.js';
 import { RedisError } from './redis-error.js';
 import { CLOSED, RedisSocket, type SocketOwner } from './redis-socket.js';
-import { NOT_SENT, type ScriptCall } from './script.js';
-import type { Endpoint, Server } from './settings.js';
-import { deadlineOf, judgeAt, type Timing } from './timing.js';
+import type { ScriptCall } from './script.js';
+import type { Server } from './settings.js';
+import { deadlineOf, Hold, judgeAt, type Timing } from './timing.js';
 
 /** The longest that calls wait for the first socket, such as one to a master that has just been promoted. */
 const FIRST_ATTEMPT_MS = 1000;
@@ -24,271 +24,256 @@ export interface Purpose {
   check(socket: RedisSocket): Promise<unknown>;
   /** An outage began or ended, or there is a new socket. */
   changed(): void;
-  /** A command or an attempt to connect failed. */
-  failed?(): void;
+  /** A command or an attempt to connect failed. It may give a pause before the next attempt, in milliseconds. */
+  failed(cause: RedisError): number | void;
 }
 
-/** Calls that wait, for a socket to be opened or tested, until there is one or an outage. */
-interface Wait {
-  readonly over: Promise<void>;
+/** An attempt to connect. It has a socket once it knows where to go. */
+interface Attempt {
+  socket?: RedisSocket;
+  /** The number of freezes when it, or its latest passed check, began. After another, the socket is in doubt. */
+  freezes: number;
+}
+
+/** An attempt that succeeded. */
+interface Link extends Attempt {
+  socket: RedisSocket;
+  checking?: Promise<void>;
+}
+
+type State =
+  | { kind: 'starting'; hold: Hold; attempt?: Attempt }
+  | { kind: 'up'; link: Link }
+  /** A dead socket may not say so, and so a new one races its check. */
+  | { kind: 'doubted'; link: Link; hold: Hold; attempt?: Attempt }
   /** A server that is being promoted kills its clients, and rejects writes until then. So one failure is no outage. */
-  isForSwitch?: boolean;
-  end(): void;
-}
+  | { kind: 'reopening'; hold: Hold; attempt?: Attempt; isForSwitch?: boolean }
+  /** The socket was closed while idle, and the next call opens another. */
+  | { kind: 'resting' }
+  | { kind: 'down'; outage: RedisError; attempt?: Attempt }
+  | { kind: 'closed'; outage: RedisError };
 
-/** An ordered call that has been sent. */
-interface Sent {
-  readonly socket: RedisSocket;
-  readonly settled: Promise<void>;
-}
+/** Any state, for code that minds only what it holds. */
+type Parts = { kind: string; link?: Link; hold?: Hold; attempt?: Attempt; outage?: RedisError };
 
 /** Keeps one working socket to a server, and knows when there is none to be had. */
 export class ReconnectingSocket implements SocketOwner {
-  /** Unset while calls are sent, and while they wait for a socket. */
-  outage: RedisError | undefined;
-  /** Whether it has connected, with no outage since. */
-  isUp = false;
-  /** The socket in use. */
-  socket: RedisSocket | undefined;
-  /** The attempt to connect that is under way. It has a socket once it knows where to go. */
-  private attempt: { socket?: RedisSocket } | undefined;
-  private wait: Wait | undefined;
-  /** The latest, until it has settled. */
-  private ordered: Sent | undefined;
-  private checking: { socket: RedisSocket; done: Promise<void> } | undefined;
-  /** The number of freezes when the latest attempt or passed check began. After another, the socket is in doubt. */
-  private freezes = 0;
-  private timer?: Timer;
+  private state: State;
   private retryMs = FIRST_RETRY_MS;
-  private isClosed = false;
+  /** There is one next step at a time: a heartbeat or a retry. */
+  private readonly nextStep: Wakeup;
 
   constructor(
     private readonly server: Server,
     private readonly timing: Timing,
     private readonly purpose: Purpose,
   ) {
-    this.holdCalls(Math.min(timing.timeoutMs, FIRST_ATTEMPT_MS));
+    this.nextStep = new Wakeup(timing.clock, () => this.step());
+    this.state = { kind: 'starting', hold: this.holdCalls(Math.min(timing.timeoutMs, FIRST_ATTEMPT_MS)) };
     void this.connect();
   }
 
-  /** Sends the call once, and never on a socket that is in doubt. Rejects at once during an outage. */
-  run(call: ScriptCall, isAsked = false, deadline?: number, earlier = this.ordered): Promise<unknown> {
-    if (this.outage) return Promise.reject(this.outage);
-    const now = this.timing.clock.now();
-    const due = deadline ?? deadlineOf(this.timing, now);
-    if (!this.wait) {
-      if (this.socket && this.isTrusted(this.socket, now))
-        return this.send(this.socket, call, now, due, isAsked, earlier);
-      this.verify();
-    }
-    return this.wait!.over.then(() => {
-      if (this.outage || !this.socket) return this.run(call, isAsked, due, earlier);
-      return this.send(this.socket, call, this.timing.clock.now(), due, isAsked, earlier);
-    });
+  /** Unset while calls are sent, and while they wait for a socket. */
+  get outage(): RedisError | undefined {
+    return this.parts.outage;
   }
 
-  /** Holds calls until the socket has passed a check, or a new one has. A dead socket may not say so, hence both. */
+  /** Whether it has connected, with no outage since. */
+  get isUp(): boolean {
+    return this.state.kind !== 'starting' && !this.outage;
+  }
+
+  get socket(): RedisSocket | undefined {
+    return this.parts.link?.socket;
+  }
+
+  /** Sends the call once, and never on a socket that is in doubt. Rejects at once during an outage. */
+  run(call: ScriptCall, isAsked = false, deadline?: number): Promise<unknown> {
+    const { state, outage, timing } = this;
+    if (outage) return Promise.reject(outage);
+    const now = timing.clock.now();
+    const due = deadline ?? deadlineOf(timing, now);
+    if (state.kind === 'up' && this.isTrusted(state.link, now))
+      return state.link.socket.evaluate(call, now, due, isAsked);
+    this.verify();
+    return this.parts.hold!.over.then(
+      () => this.socket?.evaluate(call, timing.clock.now(), due, isAsked) ?? this.run(call, isAsked, due),
+    );
+  }
+
+  /** Holds calls until the socket has passed a check, or a new one has. */
   verify(): void {
-    if (this.wait || this.outage) return;
+    const { state } = this;
     const { clock, timeoutMs } = this.timing;
-    const wait = this.holdCalls(timeoutMs);
-    if (!this.socket) return void this.connect();
-    void this.check();
-    judgeAt(clock, clock.now() + timeoutMs / 4, () => this.wait === wait && !this.attempt && this.connect());
+    if (state.kind === 'resting') this.reopen();
+    if (state.kind !== 'up') return;
+    const doubted = this.enter({ kind: 'doubted', link: state.link, hold: this.holdCalls(timeoutMs) });
+    void this.check(state.link);
+    judgeAt(clock, clock.now() + timeoutMs / 4, () => this.state === doubted && this.connect());
   }
 
   /** Moves to a new socket, as the server is now another. Calls wait for it, and those that were sent are answered. */
   reconnect(): void {
-    void this.retire();
-    this.abandonAttempt();
-    if (!this.outage) (this.wait ?? this.holdCalls(this.timing.timeoutMs)).isForSwitch = true;
+    const { state } = this;
+    if (state.kind === 'closed') return;
+    if (state.kind === 'down' || state.kind === 'starting') this.enter({ ...state, attempt: undefined });
+    else this.enter({ kind: 'reopening', hold: this.heldCalls(), isForSwitch: true });
     void this.connect();
   }
 
   /** Lets calls that wait be sent, and calls that were sent be answered. */
   async close(): Promise<void> {
-    if (this.isUp) await this.wait?.over;
-    const drained = this.retire();
-    this.abort();
-    await drained;
+    if (this.isUp) await this.parts.hold?.over;
+    await this.shut();
   }
 
   /** Closes at once. */
   abort(): void {
-    this.isClosed = true;
-    this.timing.clock.clearTimer(this.timer);
-    this.abandonAttempt();
-    this.report(this.error(CLOSED));
     const { socket } = this;
-    this.socket = undefined;
+    void this.shut();
     socket?.end(CLOSED);
   }
 
   ended(socket: RedisSocket, cause: RedisError): void {
-    if (socket === this.attempt?.socket) return this.failAttempt(cause);
-    if (socket !== this.socket) return;
-    this.socket = undefined;
-    const isRoutine = socket.isIdle && this.timing.clock.now() - socket.openedAt > SETTLED_MS;
+    const { link, hold, attempt } = this.parts;
+    if (socket === attempt?.socket) return this.failAttempt(attempt, cause);
+    if (socket !== link?.socket) return;
     // A socket in doubt proves nothing of the server, even by a refusal: the address may now lead to another.
-    const isExcused = this.wait || this.hasFrozen() || (isRoutine && !cause.reply);
-    if (this.outage || !isExcused) return this.fail(cause);
-    if (this.attempt) return;
-    if (this.wait) void this.connect();
-    else if (this.timing.heartbeat || !this.purpose.isOnDemand) this.verify();
+    if (hold) return this.reopen();
+    const isRoutine = socket.isIdle && this.timing.clock.now() - socket.openedAt > SETTLED_MS;
+    if (!this.hasFrozenSince(link) && (!isRoutine || cause.reply)) this.fail(cause);
+    else if (this.timing.heartbeat || !this.purpose.isOnDemand) this.reopen();
+    else this.enter({ kind: 'resting' });
   }
 
   /** Redis words its refusals in many ways. The check tells an outage from the fault of one call. */
   async failed(error: RedisError, deadline: number): Promise<never> {
-    if (error.reply && !error.isRedirection) {
-      const { clock } = this.timing;
-      this.purpose.failed?.();
-      await new Promise<void>((resolve) => {
-        const timer = clock.setTimer(deadline, resolve);
-        void this.check().then(() => (clock.clearTimer(timer), resolve()));
-      });
-    }
+    if (!error.reply || error.isRedirection) throw error;
+    this.purpose.failed(error);
+    const { link } = this.parts;
+    const { clock } = this.timing;
+    if (!link) throw error;
+    await new Promise<void>((resolve) => {
+      const timer = clock.setTimer(deadline, resolve);
+      void this.check(link).then(() => (clock.clearTimer(timer), resolve()));
+    });
     throw error;
   }
 
-  private send(
-    socket: RedisSocket,
-    call: ScriptCall,
-    now: number,
-    deadline: number,
-    isAsked: boolean,
-    earlier: Sent | undefined,
-  ): Promise<unknown> {
-    if (call.isOrdered && earlier && earlier.socket !== socket) return earlier.settled.then(() => NOT_SENT);
-    const reply = socket.evaluate(call, now, deadline, isAsked);
-    if (!call.isOrdered) return reply;
-    const settle = (): void => {
-      if (this.ordered === sent) this.ordered = undefined;
-    };
-    const sent = (this.ordered = { socket, settled: reply.then(settle, settle) });
-    return reply;
+  private get parts(): Parts {
+    return this.state;
   }
 
-  private isTrusted(socket: RedisSocket, now: number): boolean {
-    return (
-      this.timing.freezes.count(now) === this.freezes &&
-      now - socket.activeAt < TRUSTED_IDLE_MS &&
-      socket.client.stream.writable
-    );
+  /** Ends whatever the next state does not take over. */
+  private enter(state: State): State {
+    const [{ link, hold, attempt }, next]: Parts[] = [this.state, state];
+    this.state = state;
+    if (attempt !== next.attempt && attempt !== next.link) attempt?.socket?.end(CLOSED);
+    if (link !== next.link) void link?.socket.drain();
+    if (hold !== next.hold) hold?.end();
+    return state;
   }
 
-  private hasFrozen(): boolean {
-    return this.timing.freezes.count() !== this.freezes;
+  private announce(state: State): void {
+    this.enter(state);
+    this.purpose.changed();
   }
 
-  private async connect(): Promise<void> {
-    if (this.isClosed) return;
-    const attempt: { socket?: RedisSocket } = (this.attempt = {});
-    this.freezes = this.timing.freezes.count();
-    try {
-      const endpoint: Endpoint = await this.server.locate();
-      if (this.attempt !== attempt) return;
-      const socket = (attempt.socket = new RedisSocket(endpoint, this.timing, this));
-      await socket.connect();
-      await this.purpose.check(socket);
-    } catch (error) {
-      if (this.attempt === attempt) this.failAttempt(this.error(error as Error));
-    }
-    if (this.attempt !== attempt) return;
-    this.attempt = undefined;
-    void this.retire();
-    this.socket = attempt.socket;
-    this.beat();
-    this.report(undefined);
+  private reopen(): void {
+    this.enter({ kind: 'reopening', hold: this.heldCalls(), attempt: this.parts.attempt });
+    void this.connect();
   }
 
-  private failAttempt(cause: RedisError): void {
-    this.abandonAttempt();
-    // The check of the old socket may yet pass.
-    if (this.socket) return;
-    if (this.wait && this.hasFrozen()) void this.connect();
-    else if (this.wait?.isForSwitch) this.after(FIRST_RETRY_MS, () => this.attempt || this.connect());
-    else this.fail(cause);
-  }
-
-  private abandonAttempt(): void {
-    const socket = this.attempt?.socket;
-    this.attempt = undefined;
-    socket?.end(CLOSED);
-  }
-
-  private retire(): Promise<void> | undefined {
+  private shut(): Promise<void> | undefined {
     const { socket } = this;
-    this.socket = undefined;
+    this.nextStep.stop();
+    this.enter({ kind: 'closed', outage: new RedisError(this.server, CLOSED) });
     return socket?.drain();
   }
 
-  private async check(): Promise<void> {
-    const { socket } = this;
-    if (!socket) return;
-    if (this.checking?.socket === socket) return this.checking.done;
-    const freezes = this.timing.freezes.count();
-    const done = this.purpose.check(socket).then(
-      () => {
-        if (socket !== this.socket) return;
-        this.freezes = freezes;
-        this.abandonAttempt();
-        if (this.wait || this.outage) this.report(undefined);
-      },
-      (error: Error) => socket.end(error),
-    );
-    const checking = (this.checking = { socket, done });
-    await done;
-    if (this.checking === checking) this.checking = undefined;
+  /** Unless an attempt is under way. */
+  private async connect(): Promise<void> {
+    if (this.parts.attempt) return;
+    const attempt: Attempt = (this.parts.attempt = { freezes: this.timing.freezes.count() });
+    const isCurrent = (): boolean => this.parts.attempt === attempt;
+    try {
+      const endpoint = await this.server.locate();
+      if (!isCurrent()) return;
+      const link = Object.assign(attempt, { socket: new RedisSocket(endpoint, this.timing, this) });
+      await link.socket.connect();
+      await this.purpose.check(link.socket);
+      if (!isCurrent()) return;
+      this.stepIn(HEARTBEAT_MS);
+      this.announce({ kind: 'up', link });
+    } catch (error) {
+      if (isCurrent()) this.failAttempt(attempt, RedisError.from(this.server, error));
+    }
   }
 
-  private beat(): void {
-    this.after(HEARTBEAT_MS, () => {
-      // Only a socket that has lasted earns a quick retry, so that a flapping server is not hammered.
-      this.retryMs = FIRST_RETRY_MS;
-      if (!this.timing.heartbeat) return;
-      this.beat();
-      if (this.hasFrozen()) this.verify();
-      else void this.check();
-    });
+  private failAttempt(attempt: Attempt, cause: RedisError): void {
+    const { state, parts } = this;
+    parts.attempt = undefined;
+    attempt.socket?.end(CLOSED);
+    // The check of the old socket may yet pass.
+    if (state.kind === 'doubted') return;
+    if (parts.hold && this.hasFrozenSince(attempt)) void this.connect();
+    else if (state.kind === 'reopening' && state.isForSwitch) this.stepIn(FIRST_RETRY_MS);
+    else this.fail(cause);
   }
 
-  private holdCalls(waitMs: number): Wait {
-    const { clock, freezes } = this.timing;
-    const freezesBefore = freezes.count();
-    const giveUp = (): void => this.report(this.error(`no answer for ${waitMs} ms`));
-    // Time in which the process was frozen is not the server's delay.
-    let cancel = judgeAt(clock, clock.now() + waitMs, () => {
-      if (freezes.count() === freezesBefore) giveUp();
-      else cancel = judgeAt(clock, clock.now() + waitMs, giveUp);
-    });
-    let release!: () => void;
-    const over = new Promise<void>((resolve) => (release = resolve));
-    return (this.wait = { over, end: () => (cancel(), release()) });
-  }
-
-  private fail(cause: RedisError): void {
-    this.purpose.failed?.();
-    this.after(this.retryMs * (0.5 + Math.random() / 2), () => this.attempt || this.connect());
+  private fail(outage: RedisError): void {
+    this.stepIn(this.purpose.failed(outage) ?? this.retryMs * (0.5 + Math.random() / 2));
     this.retryMs = Math.min(2 * this.retryMs, LONGEST_RETRY_MS);
-    this.report(cause);
+    this.announce({ kind: 'down', outage });
   }
 
-  private report(outage: RedisError | undefined): void {
-    this.outage = outage;
-    this.isUp = !outage;
-    this.wait?.end();
-    this.wait = undefined;
-    if (!this.isClosed) this.purpose.changed();
+  private check(link: Link): Promise<void> {
+    const freezes = this.timing.freezes.count();
+    const passed = (): void => {
+      link.freezes = freezes;
+      if (this.state.kind === 'doubted' && this.state.link === link) this.announce({ kind: 'up', link });
+    };
+    return (link.checking ??= this.purpose
+      .check(link.socket)
+      .then(passed, (error: Error) => link.socket.end(error))
+      .finally(() => (link.checking = undefined)));
   }
 
-  private error(cause: Error | string): RedisError {
-    return cause instanceof RedisError ? cause : new RedisError(this.server, cause);
+  private step(): void {
+    const { link, hold, outage } = this.parts;
+    if (!link) return void ((hold ?? outage) && this.connect());
+    // Only a socket that has lasted earns a quick retry, so that a flapping server is not hammered.
+    this.retryMs = FIRST_RETRY_MS;
+    if (!this.timing.heartbeat) return;
+    this.stepIn(HEARTBEAT_MS);
+    if (this.hasFrozenSince(link)) this.verify();
+    else void this.check(link);
   }
 
-  /** There is one next step at a time: a heartbeat or a retry. */
-  private after(delayMs: number, step: () => unknown): void {
-    const { clock } = this.timing;
-    clock.clearTimer(this.timer);
-    if (!this.isClosed) this.timer = clock.setTimer(clock.now() + delayMs, step);
+  private stepIn(delayMs: number): void {
+    this.nextStep.cancel();
+    this.nextStep.within(delayMs);
+  }
+
+  private heldCalls(): Hold {
+    return this.parts.hold ?? this.holdCalls(this.timing.timeoutMs);
+  }
+
+  /** An attempt outlasts the wait, and ends the outage if it succeeds. */
+  private holdCalls(waitMs: number): Hold {
+    return new Hold(this.timing, waitMs, () => {
+      const outage = new RedisError(this.server, `no answer for ${waitMs} ms`);
+      this.stepIn(FIRST_RETRY_MS);
+      this.announce({ kind: 'down', outage, attempt: this.parts.attempt });
+    });
+  }
+
+  private isTrusted(link: Link, now: number): boolean {
+    const { activeAt, client } = link.socket;
+    return !this.hasFrozenSince(link, now) && now - activeAt < TRUSTED_IDLE_MS && client.stream.writable;
+  }
+
+  private hasFrozenSince({ freezes }: Attempt, now?: number): boolean {
+    return this.timing.freezes.count(now) !== freezes;
   }
 }

@@ -1,4 +1,5 @@
-import { Redis } from 'ioredis';
+import type { Redis } from 'ioredis';
+import { ioredis } from './ioredis.js';
 import { isReply, RedisError } from './redis-error.js';
 import type { ScriptCall } from './script.js';
 import type { Endpoint } from './settings.js';
@@ -50,6 +51,7 @@ export class RedisSocket {
   private silenceMs: number;
   private cancelWatchdog?: () => void;
   private onIdle?: () => void;
+  private drained?: Promise<void>;
 
   constructor(
     readonly endpoint: Endpoint,
@@ -58,7 +60,7 @@ export class RedisSocket {
   ) {
     this.openedAt = this.activeAt = timing.clock.now();
     this.silenceMs = 2 * Math.max(timing.timeoutMs, CONNECT_STEP_MS);
-    this.client = new Redis({ ...endpoint, ...PLAIN_CLIENT, connectTimeout: this.silenceMs });
+    this.client = new ioredis.Redis({ ...endpoint, ...PLAIN_CLIENT, connectTimeout: this.silenceMs });
     this.client.on('error', (error) => this.end(error)).on('end', () => this.end(CLOSED));
   }
 
@@ -79,6 +81,11 @@ export class RedisSocket {
     return command.then(this.answered, (error: Error) => Promise.reject(this.explain(error)));
   }
 
+  /** For a command that only tests whether Redis answers, and which the ACL need not allow. */
+  async sendIfPermitted(command: Promise<unknown>): Promise<void> {
+    await this.send(command).catch((error: RedisError) => error.isForbidden || Promise.reject(error));
+  }
+
   /** Runs a script of the socket's own checks. Its owner hears of no failure but the socket's end. */
   probe({ script, keys }: Omit<ScriptCall, 'args'>): Promise<unknown> {
     const run = (name: string, body: string) => this.send(this.client.call(name, body, keys.length, ...keys));
@@ -94,7 +101,7 @@ export class RedisSocket {
     now: number,
     deadline: number,
     isAsked = false,
-    isCached = true,
+    isCached = !call.isSentWhole,
   ): Promise<unknown> {
     const { script, keys, args } = call;
     const { client, timing } = this;
@@ -117,14 +124,14 @@ export class RedisSocket {
 
   /** Ends once what was sent has been answered or given up. */
   async drain(): Promise<void> {
-    if (!this.isIdle) await new Promise<void>((resolve) => (this.onIdle = resolve));
+    if (!this.isIdle) await (this.drained ??= new Promise((resolve) => (this.onIdle = resolve)));
     this.end(CLOSED);
   }
 
   /** Commands that await their answers reject with the first cause given. */
   end(cause: Error | string): void {
     if (this.cause) return;
-    this.cause = cause instanceof RedisError ? cause : new RedisError(this.endpoint, cause);
+    this.cause = RedisError.from(this.endpoint, cause);
     this.stopWatching();
     if (this.client.status !== 'end') this.client.disconnect();
     // A frozen server would never close its side.

@@ -20,11 +20,6 @@ export interface ScriptCall {
   readonly args: readonly (string | number)[];
   /** Whether its caller can send the keys one by one. It is then told at once that their slot is moving. */
   readonly isSplittable?: boolean;
-  /**
-   * Whether it must not overtake earlier calls of this kind. If one of those was on another socket as this was made,
-   * this is not sent, and gives `NOT_SENT` once that one has settled.
-   */
-  readonly isOrdered?: boolean;
+  /** Whether it goes by EVAL even if Redis has it cached. */
+  readonly isSentWhole?: boolean;
 }
-
-export const NOT_SENT = Symbol('not sent');

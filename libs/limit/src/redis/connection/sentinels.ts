@@ -1,5 +1,5 @@
 import type { SentinelAddress } from 'ioredis';
-import type { Timer } from '../../time/timer-heap.js';
+import { Wakeup } from '../../time/wakeup.js';
 import { addressOf, RedisError } from './redis-error.js';
 import { CLOSED, CONNECT_STEP_MS, RedisSocket } from './redis-socket.js';
 import { type Endpoint, type Server, translate } from './settings.js';
@@ -37,7 +37,7 @@ export class Sentinels implements Server {
   private newsUntil = 0;
   private asking: Promise<void> | undefined;
   private socket?: RedisSocket;
-  private timer?: Timer;
+  private readonly refreshing: Wakeup;
   private isClosed = false;
 
   constructor(
@@ -49,6 +49,7 @@ export class Sentinels implements Server {
     const { name, sentinels } = options();
     this.label = `the master '${name}' of Sentinel`;
     this.timing = { clock, timeoutMs: Math.max(timeoutMs, CONNECT_STEP_MS), heartbeat, freezes };
+    this.refreshing = new Wakeup(clock, () => this.refresh());
     const listed = sentinels!.map(({ host, port, family }) => ({
       host: host || '127.0.0.1',
       port: Number(port || 26_379),
@@ -66,7 +67,7 @@ export class Sentinels implements Server {
 
   close(): void {
     this.isClosed = true;
-    this.timing.clock.clearTimer(this.timer);
+    this.refreshing.stop();
     this.socket?.end(CLOSED);
     for (const subscriber of this.watched.values()) subscriber.close();
   }
@@ -83,19 +84,19 @@ export class Sentinels implements Server {
   }
 
   private async askInTurn(): Promise<void> {
-    let failure = CLOSED;
+    let failure: RedisError | undefined;
     for (const sentinel of this.known.values()) {
       if (this.isClosed) break;
       const socket = (this.socket = new RedisSocket(this.endpointOf(sentinel), this.timing));
       try {
         return await this.askOne(socket, sentinel);
       } catch (error) {
-        failure = (error as Error).message;
+        if (!failure?.isMistake) failure = error as RedisError;
       } finally {
         socket.end(CLOSED);
       }
     }
-    throw new RedisError(this, `no Sentinel names it. ${failure}`);
+    throw new RedisError(this, `no Sentinel names it. ${failure?.message ?? CLOSED}`);
   }
 
   private async askOne(socket: RedisSocket, sentinel: Address): Promise<void> {
@@ -163,17 +164,13 @@ export class Sentinels implements Server {
     if (before && addressOf(before) !== addressOf(master)) this.onSwitch();
   }
 
-  /** Never puts off a refresh that is due sooner. */
   private refreshIn(delayMs: number): void {
-    const { clock } = this.timing;
-    const dueAt = Math.max(clock.now() + delayMs, this.newsUntil);
-    if (this.isClosed || (this.timer && this.timer.dueAt <= dueAt)) return;
-    clock.clearTimer(this.timer);
-    this.timer = clock.setTimer(dueAt, () => {
-      this.timer = undefined;
-      if (this.hasNews() || this.asking) this.refreshIn(this.asking ? CONNECT_STEP_MS / 10 : 0);
-      else this.ask().catch(() => {});
-    });
+    this.refreshing.by(Math.max(this.timing.clock.now() + delayMs, this.newsUntil));
+  }
+
+  private refresh(): void {
+    if (this.hasNews() || this.asking) this.refreshIn(this.asking ? CONNECT_STEP_MS / 10 : 0);
+    else this.ask().catch(() => {});
   }
 
   private endpointOf({ host, port, family }: Address): Endpoint {

@@ -1,5 +1,7 @@
-import { type Cluster, type ClusterNode, type NatMap, Redis, type RedisOptions } from 'ioredis';
+import type { Cluster, ClusterNode, NatMap, Redis, RedisOptions } from 'ioredis';
 import { isUnset } from '../../config/values.js';
+import { type Resolver, resolverOf } from './dns.js';
+import { ioredis } from './ioredis.js';
 
 /** A URL, ioredis options (Sentinel included), or an ioredis client whose settings are copied. */
 export type RedisConnection = string | RedisOptions | Redis | Cluster;
@@ -19,6 +21,8 @@ export interface Settings {
   readonly endpoints: readonly RedisOptions[];
   readonly isCluster: boolean;
   readonly natMap?: NatMap;
+  /** Of a Cluster. */
+  readonly resolve?: Resolver;
   readonly keyPrefix: string;
   /** The credentials that the user has changed since, as token authentication does. They override all others. */
   rotated(): RedisOptions;
@@ -45,6 +49,10 @@ function invalid(problem: string): Error {
 export function readSettings(connection: RedisConnection | undefined): Settings {
   if (isUnset(connection) || connection === null)
     throw invalid('is missing (is its environment variable set?)');
+  if (isOfNodeRedis(Object(connection)))
+    throw invalid(
+      "is a client or the options of node-redis (the package 'redis'), and only ioredis will do. Pass its URL",
+    );
   // A client is known by its shape, as it may come from another copy of ioredis.
   const { isCluster, options } = connection as Redis;
   if (isCluster) return readCluster(connection as Cluster);
@@ -65,6 +73,11 @@ export function translate(
   return (typeof natMap === 'function' ? natMap(key) : natMap?.[key]) ?? { host, port };
 }
 
+function isOfNodeRedis(given: object): boolean {
+  const isClient = 'isOpen' in given && 'sendCommand' in given;
+  return isClient || (!('host' in given) && ['url', 'socket', 'rootNodes'].some((name) => name in given));
+}
+
 function watchCredentials(read: () => RedisOptions | undefined): () => RedisOptions {
   const first = { ...read() };
   return () => {
@@ -80,7 +93,7 @@ function readCluster(cluster: Cluster): Settings {
   const nodes = (cluster as unknown as { startupNodes: ClusterNode[] }).startupNodes;
   if (!Array.isArray(nodes) || nodes.length === 0) throw invalid('is a Cluster with no nodes');
   // What a URL leaves out, ioredis fills with defaults, which must not replace the user's options.
-  const defaults = new Map<string, unknown>(Object.entries(new Redis({ lazyConnect: true }).options));
+  const defaults = new Map<string, unknown>(Object.entries(new ioredis.Redis({ lazyConnect: true }).options));
   defaults.delete('host');
   defaults.delete('port');
   const endpoints = nodes.map((node) => {
@@ -92,7 +105,8 @@ function readCluster(cluster: Cluster): Settings {
     return readOptions({ host: '127.0.0.1', ...redisOptions, ...own, tls, db: 0 });
   });
   const rotated = watchCredentials(() => cluster.options.redisOptions);
-  return { endpoints, isCluster: true, natMap, keyPrefix: String(keyPrefix ?? ''), rotated };
+  const resolve = resolverOf(cluster.options);
+  return { endpoints, isCluster: true, natMap, resolve, keyPrefix: String(keyPrefix ?? ''), rotated };
 }
 
 function readUrl(input: string): RedisOptions {
@@ -107,7 +121,7 @@ function readUrl(input: string): RedisOptions {
   if (!isWhole || /%(?![\da-f]{2})/i.test(url.href)) {
     throw invalid('is a malformed URL (signs in a password must be percent-encoded)');
   }
-  return readOptions(new Redis(url.href, { lazyConnect: true }).options);
+  return readOptions(new ioredis.Redis(url.href, { lazyConnect: true }).options);
 }
 
 function readOptions(options: RedisOptions): RedisOptions {

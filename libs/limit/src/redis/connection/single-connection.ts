@@ -1,16 +1,31 @@
+import { randomUUID } from 'node:crypto';
 import keySlot from 'cluster-key-slot';
+import type { Partition } from '../../storage/layers/batch.js';
 import { Connection, type ConnectionOptions } from './connection.js';
 import type { ReconnectingSocket } from './reconnecting-socket.js';
 import { addressOf, type RedisError } from './redis-error.js';
 import type { RedisSocket } from './redis-socket.js';
-import type { ScriptCall } from './script.js';
+import { Script, type ScriptCall } from './script.js';
 import { Sentinels } from './sentinels.js';
 import type { Endpoint, Server, Settings } from './settings.js';
 
-/** One master owns every key. It is at a fixed address, or wherever Sentinel says. */
+/** So many keys are all but sure to have one on each of a few servers. */
+const SCATTERED_KEYS = 32;
+const WRITE_ALL = new Script(`for _, key in ipairs(KEYS) do redis.call('SET', key, '', 'PX', 60000) end`);
+const DELETE_ALL = new Script(`return redis.call('DEL', unpack(KEYS))`);
+
+/**
+ * Which keys can share a script. Serverless offerings turn down keys of two hash slots. A proxy such as twemproxy
+ * takes any, and runs the script on the first key's server, where the other keys do not belong.
+ */
+type Sharing = 'any keys' | 'one slot' | 'one key';
+
+/** One address serves every key. It is fixed, or wherever Sentinel says. */
 export class SingleConnection extends Connection {
-  /** Becomes true once the server turns down keys of two slots, as serverless and proxied offerings do. */
-  isCluster = false;
+  /** Unknown until the first connection. */
+  private sharing: Sharing | undefined;
+  /** Random, as a proxy's hash may put keys that look alike on one server. */
+  private readonly scattered = Array.from({ length: SCATTERED_KEYS }, () => this.probeKey(randomUUID()));
   private readonly sentinels: Sentinels | undefined;
   private readonly server: Server;
   private readonly master: ReconnectingSocket;
@@ -33,8 +48,17 @@ export class SingleConnection extends Connection {
     return this.master.outage;
   }
 
-  slotOf(key: string): number {
-    return this.isCluster ? keySlot(key) : 0;
+  get isCluster(): boolean {
+    return this.sharing === 'one slot' || this.sharing === 'one key';
+  }
+
+  slotOf(key: string): Partition {
+    if (this.sharing === 'one key') return key;
+    return this.sharing === 'one slot' ? keySlot(key) : 0;
+  }
+
+  keysOnAllServers(): string[] {
+    return this.isCluster ? this.scattered : this.scattered.slice(0, 1);
   }
 
   isSlotUp(): boolean {
@@ -46,7 +70,7 @@ export class SingleConnection extends Connection {
     if (this.isCluster || call.keys.length === 1) return reply;
     // A proxy may mind only keys on different shards, and those of the check can lie on one.
     return reply.catch((error: RedisError) => {
-      this.isCluster ||= error.isAboutSlots;
+      if (error.isAboutSlots) this.sharing = 'one slot';
       throw error;
     });
   }
@@ -64,14 +88,25 @@ export class SingleConnection extends Connection {
     return this.server.locate();
   }
 
-  /** The second key is only named. It lies in another slot, unless a hash tag puts every key in one. */
-  private async check(socket: RedisSocket): Promise<unknown> {
+  private async check(socket: RedisSocket): Promise<void> {
+    await this.probe(socket, this.probeKey(0));
+    this.sharing ??= await this.findSharing(socket);
+  }
+
+  /** Writes some keys in one script, and looks for them with MGET, which a proxy sends to each key's own server. */
+  private async findSharing(socket: RedisSocket): Promise<Sharing> {
+    const keys = this.scattered;
     try {
-      if (!this.isCluster) return await this.probe(socket, [this.probeKey(0), this.probeKey(1)]);
+      await socket.probe({ script: WRITE_ALL, keys });
     } catch (error) {
-      if (!(error as RedisError).isAboutSlots) throw error;
-      this.isCluster = true;
+      if ((error as RedisError).isAboutSlots) return 'one slot';
+      throw error;
     }
-    return this.probe(socket, [this.probeKey(0)]);
+    const [values] = await Promise.all([
+      // A proxy answers with an error if one of its servers is down.
+      socket.send(socket.client.mget(keys)).catch((error) => (error.reply ? [null] : Promise.reject(error))),
+      socket.probe({ script: DELETE_ALL, keys }),
+    ]);
+    return values.includes(null) ? 'one key' : 'any keys';
   }
 }

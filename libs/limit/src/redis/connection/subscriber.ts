@@ -1,14 +1,19 @@
+import { filter, firstValueFrom, startWith, Subject } from 'rxjs';
 import { ReconnectingSocket } from './reconnecting-socket.js';
 import type { RedisError } from './redis-error.js';
 import type { RedisSocket } from './redis-socket.js';
 import type { Server } from './settings.js';
 import type { Timing } from './timing.js';
 
+/** A proxy with no pub/sub just hangs up. One that does so this often in a row, while it answers PING, means it. */
+const FAILURES_TO_BELIEVE = 3;
+const PAUSE_AFTER_REFUSAL_MS = 60_000;
+
 /** Hears the messages of some channels. */
 export interface Listener {
   message(channel: string, text: string): void;
   /** The subscription stands, first or again, or with an `outage` was lost. Messages in between are gone. */
-  changed(outage: RedisError | undefined): void;
+  changed?(outage: RedisError | undefined): void;
 }
 
 interface Subscription {
@@ -23,12 +28,22 @@ interface Subscription {
 /** Subscriptions that come and go on one socket, which is opened for the first and renewed until `close`. */
 export class Subscriber {
   private readonly subscriptions = new Set<Subscription>();
+  private readonly changed$ = new Subject<void>();
   private connection?: ReconnectingSocket;
+  /** Whether SUBSCRIBE is on its way, and how many in a row have failed. */
+  private isSubscribing = false;
+  private failures = 0;
 
   constructor(
     private readonly server: Server,
     private readonly timing: Timing,
+    /** The server is there, but takes no subscriptions. */
+    private readonly onRefusal?: (cause: RedisError) => void,
   ) {}
+
+  get outage(): RedisError | undefined {
+    return this.connection?.outage;
+  }
 
   /** Gives the function that ends the subscription. */
   subscribe(channels: readonly string[], listener: Listener): () => void {
@@ -37,9 +52,19 @@ export class Subscriber {
     this.connection ??= new ReconnectingSocket(this.server, this.timing, {
       check: (socket) => this.subscribeAll(socket),
       changed: () => this.announce(),
+      failed: (cause) => this.pauseAfter(cause),
     });
     if (this.connection.socket) this.catchUp(this.connection.socket);
     return () => this.unsubscribe(subscription);
+  }
+
+  /** Resolves once every subscription stands, or is known not to. */
+  settled(): Promise<void> {
+    const isSettled = (): boolean =>
+      !!this.outage || [...this.subscriptions].every(({ announced }) => announced);
+    return firstValueFrom(this.changed$.pipe(startWith(undefined), filter(isSettled)), {
+      defaultValue: undefined,
+    });
   }
 
   /** Tests the socket, and replaces it if it is dead. */
@@ -54,6 +79,7 @@ export class Subscriber {
 
   close(): void {
     this.subscriptions.clear();
+    this.changed$.complete();
     // Nobody waits for the answers on this socket.
     this.connection?.abort();
   }
@@ -67,9 +93,22 @@ export class Subscriber {
     const { client } = socket;
     if (client.listenerCount('message') === 0)
       client.on('message', (channel, text) => this.hear(channel, text));
+    if (this.failures > 0) await socket.sendIfPermitted(client.ping());
     const subscriptions = [...this.subscriptions];
-    if (subscriptions.length > 0) await socket.send(client.subscribe(...this.channels()));
+    if (subscriptions.length === 0) return;
+    this.isSubscribing = true;
+    await socket.send(client.subscribe(...this.channels()));
+    this.isSubscribing = false;
+    this.failures = 0;
     for (const subscription of subscriptions) subscription.socket = socket;
+  }
+
+  private pauseAfter(cause: RedisError): number | undefined {
+    if (!this.isSubscribing) return undefined;
+    this.isSubscribing = false;
+    if (++this.failures < FAILURES_TO_BELIEVE) return undefined;
+    this.onRefusal?.(cause);
+    return PAUSE_AFTER_REFUSAL_MS;
   }
 
   private catchUp(socket: RedisSocket): void {
@@ -85,14 +124,15 @@ export class Subscriber {
     for (const subscription of this.subscriptions) {
       if (outage) {
         subscription.announced = undefined;
-        subscription.listener.changed(outage);
+        subscription.listener.changed?.(outage);
       } else if (subscription.socket !== socket) isBehind = true;
       else if (subscription.announced !== socket) {
         subscription.announced = socket;
-        subscription.listener.changed(undefined);
+        subscription.listener.changed?.(undefined);
       }
     }
     if (socket && isBehind) this.catchUp(socket);
+    this.changed$.next();
   }
 
   private hear(channel: string, text: string): void {

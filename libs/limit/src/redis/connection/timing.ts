@@ -35,3 +35,23 @@ export function judgeAt(clock: Clock, dueAt: number, judge: () => void): () => v
     clock.clearTimer(timer);
   };
 }
+
+/** Calls that wait for a socket to be opened or tested. Time in which the process was frozen does not count. */
+export class Hold {
+  private release!: () => void;
+  readonly over = new Promise<void>((resolve) => (this.release = resolve));
+  private cancel: () => void;
+
+  constructor({ clock, freezes }: Timing, waitMs: number, giveUp: () => void) {
+    const freezesBefore = freezes.count();
+    this.cancel = judgeAt(clock, clock.now() + waitMs, () => {
+      if (freezes.count() === freezesBefore) giveUp();
+      else this.cancel = judgeAt(clock, clock.now() + waitMs, giveUp);
+    });
+  }
+
+  end(): void {
+    this.cancel();
+    this.release();
+  }
+}

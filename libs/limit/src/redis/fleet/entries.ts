@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { TransitionReason } from '../../events.js';
+import { fromJson } from '../../storage/message-bus.js';
 
 /** What the fields of the shared state begin with. */
 export const [CIRCUIT, CHANGE] = ['circuit:', 'change:'];
@@ -44,16 +45,3 @@ const expiring = z.object({ expiresAt: z.number() });
 /** An entry that names no expiry stays. */
 export const expiryOf = (text: string): number =>
   expiring.safeParse(fromJson(text)).data?.expiresAt ?? Infinity;
-
-/** JSON has no Infinity, but the readers of options take it as text. No script reads a change's value. */
-export const toJson = (value: unknown): string =>
-  JSON.stringify(value, (_, field) => (field === Infinity ? 'Infinity' : field));
-
-/** `undefined` for what is not JSON. */
-export function fromJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}

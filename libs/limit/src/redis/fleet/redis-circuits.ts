@@ -7,8 +7,9 @@ import type {
   FleetSender,
   RecordWatcher,
 } from '../../storage/fleet.js';
+import { fromJson } from '../../storage/message-bus.js';
 import { ANY_RECORD, CIRCUIT_STEP } from './circuit-scripts.js';
-import { CIRCUIT, fromJson, recordSchema } from './entries.js';
+import { CIRCUIT, recordSchema } from './entries.js';
 import { EntryBatch } from './entry-batch.js';
 import type { SharedState } from './shared-state.js';
 

@@ -1,5 +1,6 @@
 import type { LiveChange } from '../../storage/change-store.js';
-import { CHANGE, changeSchema, toJson } from './entries.js';
+import { toJson } from '../../storage/message-bus.js';
+import { CHANGE, changeSchema } from './entries.js';
 import type { SharedState } from './shared-state.js';
 import { REWRITE_CHANGE, WRITE_CHANGE } from './state-scripts.js';
 

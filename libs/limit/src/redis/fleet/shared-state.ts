@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import type { z } from 'zod';
-import { show, type Warnings } from '../../log.js';
+import { hashKey, show, type Warnings } from '../../log.js';
+import { fromJson } from '../../storage/message-bus.js';
 import type { Connection } from '../connection/connection.js';
-import type { RedisError } from '../connection/redis-error.js';
 import type { Script, ScriptCall } from '../connection/script.js';
-import { CHANGE, CIRCUIT, expiryOf, fromJson } from './entries.js';
+import { CHANGE, CIRCUIT, expiryOf } from './entries.js';
 import { POLL_MS, ReadSchedule } from './read-schedule.js';
 import { READ_CHANGES } from './state-scripts.js';
 
@@ -61,7 +61,7 @@ export class SharedState {
     });
     connection.subscribe([this.channel], {
       message: (_, text) => this.hear(text),
-      changed: (outage) => this.subscriptionChanged(outage),
+      changed: (outage) => outage || void this.reads.now(),
     });
   }
 
@@ -83,7 +83,8 @@ export class SharedState {
     const text = this.text(field);
     if (text === undefined) return undefined;
     const { data } = schema.safeParse(fromJson(text));
-    if (!data) this.warnings.once(`Ignoring ${show(field)} in Redis, which this version cannot read`);
+    if (!data)
+      this.warnings.once(`Ignoring the entry ${hashKey(field)} in Redis, which this version cannot read`);
     return data;
   }
 
@@ -121,13 +122,6 @@ export class SharedState {
   private hear(hint: string): void {
     if (hint.startsWith(CIRCUIT) || hint.startsWith(CHANGE)) this.reads.soon();
     else this.warnings.once(`Ignoring messages on ${show(this.channel)} that this version cannot read`);
-  }
-
-  private subscriptionChanged(outage: RedisError | undefined): void {
-    if (!outage) void this.reads.now();
-    else if (outage.reply && this.isCurrent) {
-      this.warnings.once(`Without pub/sub, news of other replicas takes up to a second. ${outage.message}`);
-    }
   }
 
   private async read(): Promise<boolean> {

@@ -1,5 +1,5 @@
 import type { Observable } from 'rxjs';
-import { type Batch, isAlike } from '../../storage/layers/batch.js';
+import { type Batch, isAlike, type Partition } from '../../storage/layers/batch.js';
 import type { BatchDecider, Reply } from '../../storage/layers/batch-decider.js';
 import type { KeyRef, Operation } from '../../storage/operation.js';
 import type { Clock } from '../../time/clock.js';
@@ -45,11 +45,11 @@ export class ScriptDecider implements BatchDecider {
     return redisKey(this.connection.prefix, ref);
   }
 
-  partitionOf(ref: KeyRef): number {
+  partitionOf(ref: KeyRef): Partition {
     return this.connection.isCluster ? this.connection.slotOf(this.nameOf(ref)) : 0;
   }
 
-  isUp(slot: number): boolean {
+  isUp(slot: Partition): boolean {
     return this.connection.isSlotUp(slot);
   }
 

@@ -2,12 +2,14 @@ import { exec } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { promisify } from 'node:util';
 import { expect, it } from '@jest/globals';
+import { Logger } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import { Clock, LimitEvents } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
 import { AppModule } from '../apps/demo/src/app.module.js';
 import { startPartners } from '../apps/demo/src/partners.server.js';
-import { accountsTour, overloadTour, tour } from '../apps/demo/src/tour.js';
+import { startPricing } from '../apps/demo/src/pricing.server.js';
+import { accountsTour, chainTour, overloadTour, tour } from '../apps/demo/src/tour.js';
 import { later } from './guard/rig.js';
 
 const OUTPUT = `\
@@ -39,7 +41,11 @@ async function follow(lines: string, clock?: ManualClock): Promise<string> {
 async function start(clock: Clock) {
   const partners = await startPartners(0);
   later(() => partners.stop());
-  const module = await Test.createTestingModule({ imports: [AppModule.register(partners.url)] })
+  Logger.overrideLogger(false);
+  const pricing = await startPricing();
+  later(() => pricing.close());
+  const shop = AppModule.register(partners.url, await pricing.getUrl());
+  const module = await Test.createTestingModule({ imports: [shop] })
     .overrideProvider(Clock)
     .useValue(clock)
     .compile();
@@ -69,6 +75,17 @@ it("its accounts show a plan's quota, the usage page and a stream's slots", asyn
     '200',
     '200',
     '429',
+    '',
+  ]);
+});
+
+it('its prices show a deadline and a refusal crossing to a second service', async () => {
+  // The shop's time stands still, so it is the second service that meets the deadline.
+  const { shop } = await start(new ManualClock());
+  expect((await follow(chainTour(shop))).split('\n')).toEqual([
+    ...Array(2).fill(expect.stringMatching(/^{"item":"shirt","price":19.95,"timeLeftMs":\d{1,3}} 200$/)),
+    expect.stringMatching(/RATE_LIMITED.*"retryAfter":\d+} 429$/),
+    expect.stringMatching(/CALL_TIMEOUT.* 504$/),
     '',
   ]);
 });

@@ -5,6 +5,7 @@ import { NestFactory } from '@nestjs/core';
 import { Clock, LimitEvents } from 'nestjs-limit';
 import { AppModule } from '../../build/demo/app.module.js';
 import { limitOptions } from '../../build/demo/limit.options.js';
+import { startPricing } from '../../build/demo/pricing.server.js';
 import { breakers, limits, SoakController } from './routes.js';
 
 Object.assign(limitOptions.limits, limits);
@@ -17,7 +18,7 @@ createHook({
   destroy: (id) => live.Timeout.delete(id) || live.TCPWRAP.delete(id),
 }).enable();
 
-const shop = AppModule.register(process.env.PARTNERS_URL);
+const shop = AppModule.register(process.env.PARTNERS_URL, await (await startPricing()).getUrl());
 const app = await NestFactory.create({ ...shop, controllers: [...(shop.controllers ?? []), SoakController] });
 const { storage$, breakers$ } = app.get(LimitEvents);
 storage$.subscribe(({ status }) => process.send({ storage: status }));

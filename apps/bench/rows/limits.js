@@ -49,6 +49,9 @@ export const races = [
   race('http/redis', 'Nest on Fastify, Redis, 10,000 API keys', 'CPU second', 'servers',
     { inFlight: 64, keys: 10_000, limit, onRedis },
     { [THROTTLER]: 1.3 }),
+  race('http/whole', 'Nest on Fastify with a limit, shedding, a context and one protected call', 'CPU second', 'whole-request',
+    { inFlight: 64, keys: 10_000, limit },
+    { 'throttler, overload-protection, opossum and nestjs-cls': 1.3 }),
 ];
 
 // prettier-ignore

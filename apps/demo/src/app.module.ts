@@ -8,6 +8,7 @@ import { OrdersController } from './orders.controller.js';
 import { PartnersClient } from './partners.client.js';
 import { PaymentsService } from './payments.service.js';
 import { PlansModule, PlansService } from './plans.service.js';
+import { PricesController, PRICING_URL } from './prices.controller.js';
 import { WarehouseService } from './warehouse.service.js';
 
 @Module({
@@ -16,14 +17,17 @@ import { WarehouseService } from './warehouse.service.js';
     // The demo listens on loopback alone. A real app gives `authorize` here.
     LimitDashboardModule.register({ path: 'limits', unprotected: true, showKeys: true }),
   ],
-  controllers: [OrdersController, AccountsController, CatalogController],
+  controllers: [OrdersController, AccountsController, CatalogController, PricesController],
   providers: [PaymentsService, WarehouseService],
 })
 export class AppModule {
-  static register(partnersUrl: string): DynamicModule {
+  static register(partnersUrl: string, pricingUrl: string): DynamicModule {
     return {
       module: AppModule,
-      providers: [{ provide: PartnersClient, useValue: new PartnersClient(partnersUrl) }],
+      providers: [
+        { provide: PartnersClient, useValue: new PartnersClient(partnersUrl) },
+        { provide: PRICING_URL, useValue: pricingUrl },
+      ],
     };
   }
 }

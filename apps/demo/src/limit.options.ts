@@ -7,6 +7,7 @@ const account = ({ params }: LimitRequest): string => params.account;
 /** Figures small enough to reach by hand. NODE_ENV=production raises them, and shares them through Redis. */
 export const limitOptions: LimitModuleOptions = {
   loadShedding: true,
+  propagation: true,
   limits: {
     default: { rate: '20/s' },
     checkout: { rate: '5/s', burst: 20, trackKeys: true },
@@ -19,6 +20,7 @@ export const limitOptions: LimitModuleOptions = {
     payments: { minimumCalls: 3, openFor: '3s' },
     inventory: { slowCall: '1s', timeout: '5s' },
     carrier: { maxConcurrent: 10 },
+    pricing: { internal: true, timeout: '5s' },
   },
   environments: {
     production: {

@@ -29,6 +29,17 @@ curl ${ALL_AT_ONCE} '${shop}/accounts/ada/tracking?n=[1-3]' | sort
 `;
 }
 
+/** Shell lines that show a deadline and a refusal crossing between two services. */
+export function chainTour(shop: string): string {
+  return `
+# The shop asks its pricing service, which learns the time left and allows two calls. Its 429 comes back as it is.
+curl -s -w ' %{http_code}\\n' -H 'X-Request-Timeout-Ms: 900' '${shop}/prices/shirt?n=[1-3]'
+
+# An antique takes ten seconds to price. Both services give up after 300 ms.
+curl -s -w ' %{http_code}\\n' -H 'X-Request-Timeout-Ms: 300' '${shop}/prices/antique'
+`;
+}
+
 /** A shell line that shows load shedding. */
 export function overloadTour(shop: string): string {
   return `

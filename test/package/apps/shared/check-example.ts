@@ -2,12 +2,24 @@ import { deepStrictEqual } from 'node:assert';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { Module } from '@nestjs/common';
+import { Injectable, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
+import { CircuitBreaker } from 'nestjs-limit';
 import { LimitDashboardModule } from 'nestjs-limit/dashboard';
 import { AppModule } from './example.js';
 
-@Module({ imports: [AppModule, LimitDashboardModule.register({ path: 'limits', unprotected: true })] })
+@Injectable()
+class Stock {
+  @CircuitBreaker({ fallback: () => 0 })
+  async count(): Promise<number> {
+    throw new Error('The warehouse is down');
+  }
+}
+
+@Module({
+  imports: [AppModule, LimitDashboardModule.register({ path: 'limits', unprotected: true })],
+  providers: [Stock],
+})
 class RootModule {}
 
 /** Runs the README's first example against a prices service that answers once and then fails. */
@@ -31,6 +43,7 @@ export async function checkExample(): Promise<void> {
     const fallback = '{"prices":[],"stale":true}';
     deepStrictEqual(answers, ['{"prices":[7]}', fallback, fallback, fallback, fallback, 429]);
     deepStrictEqual(calls, 3);
+    deepStrictEqual(await app.get(Stock).count(), 0);
 
     const page = await fetch(`${url}/limits`);
     const script = /<script[^>]* src="([^"]+)"/.exec(await page.text())![1];

@@ -6,6 +6,7 @@ import type { Configuration } from '../../config/environments.js';
 import { show } from '../../log.js';
 import { Runtime } from '../../runtime.js';
 import { classesOf, type Handler, kindOf, labelOf, methodsOf } from '../discovery.js';
+import { NO_CONFIG } from '../internals/container.js';
 import { aroundMessages, bindGlobalFirst, provideEnhancer } from '../internals/enhancers.js';
 import { bindFirst, bindLast } from '../internals/metadata.js';
 import { RelayedExceptionFilter } from '../limit-exception.filter.js';
@@ -34,8 +35,8 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     private readonly propagation: Propagation,
     private readonly adapterHost: HttpAdapterHost,
     { requests }: Runtime,
-    app: ApplicationConfig,
     modules: ModulesContainer,
+    app: ApplicationConfig = NO_CONFIG,
   ) {
     this.methods = classesOf(modules).flatMap((type) =>
       methodsOf(type).map((handler) => ({ type, handler })),

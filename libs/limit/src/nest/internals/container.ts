@@ -4,7 +4,7 @@ import { ApplicationConfig, type ModulesContainer } from '@nestjs/core';
 import { reportMissing } from './missing.js';
 
 /** In an application context, the first releases of Nest 10 inject `undefined` for the configuration. */
-const NO_CONFIG = new ApplicationConfig();
+export const NO_CONFIG = new ApplicationConfig();
 
 export const wrappersOf = (modules: ModulesContainer) =>
   [...modules.values()].flatMap(({ controllers, providers, injectables }) => [

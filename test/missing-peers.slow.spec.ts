@@ -15,18 +15,18 @@ beforeAll(() => {
 });
 afterAll(() => rmSync(folder, { recursive: true }));
 
-test.each([['redis', 'RedisStorage', 'run `npm install ioredis`, and pass a URL']])(
-  'an app on %s with no driver is told what to install',
-  (name, type, advice) => {
-    const app = `
+test.each([
+  ['redis', 'RedisStorage', 'run `npm install ioredis`, and pass a URL'],
+  ['postgres', 'PostgresStorage', 'run `npm install pg`'],
+])('an app on %s with no driver is told what to install', (name, type, advice) => {
+  const app = `
     import { NestFactory } from '@nestjs/core';
     import { LimitModule } from 'nestjs-limit';
     import { ${type} } from 'nestjs-limit/${name}';
     const storage = new ${type}('${name}://127.0.0.1:1', { namespace: 'orders' });
     await NestFactory.createApplicationContext(LimitModule.forRoot({ storage }), { logger: false });`;
 
-    const { stderr } = spawnSync(process.execPath, ['--input-type=module', '-e', app], { cwd: folder });
+  const { stderr } = spawnSync(process.execPath, ['--input-type=module', '-e', app], { cwd: folder });
 
-    expect(String(stderr)).toContain(advice);
-  },
-);
+  expect(String(stderr)).toContain(advice);
+});

@@ -16,9 +16,9 @@ export class StorageStatus {
   errors = 0;
 }
 
-/** Where limits and live changes are kept: a `MemoryStorage` or a `RedisStorage`. Also its injection token. */
+/** Where limits and live changes are kept: a `MemoryStorage`, a `RedisStorage` or a `SharedStorage`. Also its injection token. */
 export abstract class LimitStorage {
-  /** `'memory'` or `'redis'`. */
+  /** Such as `'memory'`, `'redis'` or `'postgres'`. */
   abstract readonly kind: string;
 
   /** @internal Only to be used while the storage is open. */

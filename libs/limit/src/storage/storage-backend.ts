@@ -40,6 +40,6 @@ export interface StorageBackend {
   read?(key: string, signal: AbortSignal): Promise<StorageReading>;
   /** Runs at start-up, which a rejection stops: reject for wrong credentials, but not for a server that is away. */
   open?(): Promise<void> | void;
-  /** Runs when the app has closed. `open` may follow again. */
+  /** Runs when the app has closed, or has failed to start. `open` may follow again. */
   close?(): Promise<void> | void;
 }

@@ -32,7 +32,14 @@ export class StorageSession {
     readonly storage: LimitStorage,
     private readonly clock: Clock,
     private readonly events: EventHub,
-  ) {}
+  ) {
+    if (!storage.changes) {
+      throw new TypeError(
+        'The storage extends LimitStorage, and so lacks all that keeps limits. For a storage of your own, use ' +
+          "new SharedStorage(backend, { namespace }) from 'nestjs-limit/storage', with a backend that has `kind` and `update(keys, change)`",
+      );
+    }
+  }
 
   get isUp(): boolean {
     return this.storage.status.outage$.value === undefined;

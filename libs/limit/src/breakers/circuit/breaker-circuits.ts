@@ -3,6 +3,7 @@ import type { Duration } from '../../config/value-types.js';
 import { choice, positiveDuration } from '../../config/values.js';
 import type { CircuitState } from '../../events.js';
 import { StorageUnavailableException } from '../../exceptions.js';
+import { show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
 import type { Fleet, KeyForce } from '../../storage/fleet.js';
 import type { ChangeInForce } from '../../storage/live-changes.js';
@@ -46,8 +47,15 @@ export class BreakerCircuits<Partition extends Usable> {
     private readonly partitionFor: (key: string | undefined, circuit: PermitSource) => Partition,
     passive: boolean,
   ) {
-    const fleet = passive ? undefined : runtime.session.storage.fleet;
+    const { storage } = runtime.session;
+    const fleet = passive ? undefined : storage.fleet;
     const { shared, sharedKeys } = breaker.settings;
+    if (sharedKeys && !passive && !fleet && storage.kind !== 'memory') {
+      throw new Error(
+        `The breaker ${show(breaker.name)} has sharedKeys, but on ${storage.kind} storage each replica has its own ` +
+          'circuits. Remove sharedKeys, or use a RedisStorage',
+      );
+    }
     this.log = new TransitionLog(breaker.name, runtime);
     this.link = fleet && shared ? new FleetLink(breaker, undefined, fleet, runtime) : undefined;
     this.sharedKeys = fleet && sharedKeys ? new SharedKeys(breaker, fleet.byKey, runtime) : undefined;

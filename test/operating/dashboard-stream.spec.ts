@@ -134,8 +134,12 @@ describe("the dashboard's stream", () => {
 
     it('holds one view at most, and then cuts the viewer off', async () => {
       const app = await startDashboard({ options });
-      const [[, response]] = await Promise.all([once(app.nest.getHttpServer(), 'request'), openStream(app)]);
-      await expectCutOff(app, () => response.writableLength);
+      const [[, response], unread] = await Promise.all([
+        once(app.nest.getHttpServer(), 'request'),
+        openStream(app),
+      ]);
+      // A socket that is not read never hears that its peer has closed.
+      await expectCutOff(app, () => response.writableLength).finally(() => unread.destroy());
     });
 
     it('does the same over HTTP/2', async () => {

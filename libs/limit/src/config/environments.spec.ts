@@ -29,7 +29,6 @@ describe('the options', () => {
       breakers: {},
       enabled: true,
       headers: ['x-ratelimit'],
-      trustProxy: false,
       ipv6Subnet: 64,
       onStorageError: 'local',
     });

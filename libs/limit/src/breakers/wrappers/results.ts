@@ -1,4 +1,4 @@
-import { show } from '../../log.js';
+import { showBadKey } from '../../log.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
 import { storedKey } from '../../storage/stored-key.js';
 import type { CallKind, CallSetup } from '../call/work.js';
@@ -55,7 +55,7 @@ export function readResultKey(
 ): string | undefined {
   if (key === undefined || key === null || key === '') return undefined;
   if (typeof key !== 'string' && typeof key !== 'bigint' && !Number.isFinite(key))
-    throw new TypeError(`A resultKey must be a string or a number, but is ${show(key)}`);
+    throw new TypeError(`A resultKey must be a string or a number, but is ${showBadKey(key)}`);
   return storedKey(JSON.stringify([kind, circuitKey, String(key)]));
 }
 

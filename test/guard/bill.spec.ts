@@ -1,27 +1,67 @@
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, UseGuards, UseInterceptors } from '@nestjs/common';
+import {
+  BadRequestException,
+  Controller,
+  Get,
+  Inject,
+  Query,
+  UseGuards,
+  UseInterceptors,
+} from '@nestjs/common';
 import { ClientProxyFactory, MessagePattern, Transport } from '@nestjs/microservices';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { once } from 'node:events';
+import { promisify } from 'node:util';
 import { setImmediate } from 'node:timers/promises';
-import { CircuitBreakerInterceptor, CircuitBreakers, type LimitOptions, Throttle } from 'nestjs-limit';
-import { firstValueFrom } from 'rxjs';
+import {
+  CircuitBreaker,
+  CircuitBreakerInterceptor,
+  CircuitBreakers,
+  Deadline,
+  type LimitOptions,
+  Throttle,
+} from 'nestjs-limit';
+import { firstValueFrom, retry } from 'rxjs';
 import { WebSocket } from 'ws';
 import { eventually } from '../support/eventually.js';
 import { freePort } from '../support/redis.js';
 import { HOST, later, PLATFORMS, serve, type Setup } from './rig.js';
 
 async function start(fields: LimitOptions = {}, setup: Setup = {}) {
-  const seen = { runs: 0 };
+  const seen = { runs: 0, work: Promise.resolve(), beforeRetry: async () => {} };
   const run = () => ({ event: 'ran', data: ++seen.runs });
   const [guard, breaker] = [Throttle.for('quota', 'rate'), CircuitBreakerInterceptor.for('stock')];
 
   @Controller()
   @UseGuards(guard)
   class Orders {
+    constructor(@Inject(CircuitBreakers) readonly breakers: CircuitBreakers) {}
+
     @Get() @UseInterceptors(breaker) route() {
       return run();
+    }
+    @Get('decorated') @CircuitBreaker('stock') async decorated() {
+      return run();
+    }
+    @Get('both') @UseInterceptors(CircuitBreakerInterceptor) @CircuitBreaker('stock') async both() {
+      return run();
+    }
+    @Get('nested') @CircuitBreaker('other') async nested() {
+      return this.breakers.get('stock').execute(async () => 'never');
+    }
+    @Get('retried')
+    @UseInterceptors(
+      { intercept: (_, next) => next.handle().pipe(retry({ count: 1, delay: () => seen.beforeRetry() })) },
+      breaker,
+    )
+    retried(@Query('fail') fail) {
+      run();
+      if (fail) throw new BadRequestException();
+    }
+    @Get('queued') @UseInterceptors(CircuitBreakerInterceptor.for('narrow')) queued() {
+      run();
+      return seen.work;
     }
     @Get('twice') @UseGuards(Throttle.for('once')) twice() {
       return run();
@@ -45,7 +85,7 @@ async function start(fields: LimitOptions = {}, setup: Setup = {}) {
   };
   const prepare = (app) => (app.useWebSocketAdapter(new WsAdapter(app)), setup.prepare?.(app));
   const app = await serve(
-    { limits, breakers: { stock: {} } },
+    { limits, breakers: { stock: {}, other: {}, narrow: { maxConcurrent: 1, maxQueued: 1 } } },
     { controllers: [Orders], providers: [Chat], ...setup, prepare },
   );
   const used = async (name = 'quota') => (await app.limiter(name).peek(key)).used;
@@ -60,6 +100,42 @@ describe('a quota counts only the handlers that start', () => {
     await app.open();
     expect(await app.statuses(2)).toEqual([503, 503]);
     expect([await app.used(), await app.used('rate')]).toEqual([1, 3]);
+  });
+
+  it.each([
+    ['/decorated', 0],
+    ['/both', 0],
+    ['/nested', 1],
+  ])('so the refusal of %s is billed %d times', async (path, billed) => {
+    const app = await start();
+    await app.open();
+    expect([(await app.get(path)).status, await app.used()]).toEqual([503, billed]);
+  });
+
+  it("once, where the app's interceptor retries after a refusal or into one", async () => {
+    const app = await start();
+    app.seen.beforeRetry = app.open;
+    expect([(await app.get('/retried?fail=1')).status, await app.used()]).toEqual([503, 1]);
+    app.seen.beforeRetry = () => app.app.get(CircuitBreakers).get('stock').force('closed', '1h');
+    expect([(await app.get('/retried')).status, await app.used(), app.seen.runs]).toEqual([200, 2, 2]);
+  });
+
+  it('behind a full bulkhead, and one whose queue the client leaves', async () => {
+    const app = await start();
+    let finish;
+    app.seen.work = new Promise((resolve) => (finish = resolve));
+    const [first, client] = [app.get('/queued'), new AbortController()];
+    await eventually(() => app.seen.runs === 1);
+    app.get('/queued', {}, client.signal).catch(() => {});
+    await eventually(async () => (await app.used()) === 2);
+    expect((await app.get('/queued')).body.code).toBe('BULKHEAD_FULL');
+    client.abort();
+    const connections = promisify((done) => app.app.getHttpServer().getConnections(done));
+    await eventually(async () => (await connections()) === 1);
+    finish();
+    await first;
+    await eventually(async () => (await app.used()) === 1);
+    expect(app.seen.runs).toBe(1);
   });
 
   it('on a gateway and over TCP', async () => {
@@ -117,6 +193,29 @@ it('a cost that can never fit is told so, and a suspended key is not', async () 
   expect(costly.headers['retry-after']).toBeUndefined();
   const suspended = await start({ lookup: () => ({ rate: '0/h' }) });
   expect((await suspended.get()).body.code).toBe('RATE_LIMITED');
+});
+
+it('a message that is held leaves at its deadline, uncharged', async () => {
+  @WebSocketGateway()
+  @UseGuards(Throttle)
+  class Chat {
+    @SubscribeMessage('say') @Deadline('1s') say() {
+      return { event: 'said' };
+    }
+  }
+  const limits = { default: { rate: '1/min', maxWait: '1h', key: 'global' as const } };
+  const prepare = (nest) => nest.useWebSocketAdapter(new WsAdapter(nest));
+  const app = await serve({ limits }, { providers: [Chat], prepare });
+  await app.limiter('default').take('global');
+  const socket = new WebSocket(`ws://${HOST}:${app.port}`);
+  later(() => socket.terminate());
+  await once(socket, 'open');
+  const answer = once(socket, 'message');
+  socket.send('{"event":"say"}');
+  await app.reserved('default', 120_000, 'global');
+  await app.clock.advance('1s');
+  expect(JSON.parse((await answer)[0]).data.code).toBe('CALL_TIMEOUT');
+  expect((await app.limiter('default').peek('global')).resetAfterMs).toBe(59_000);
 });
 
 it('an async refundIf is seen out when the app closes', async () => {

@@ -11,7 +11,16 @@ import { build } from 'esbuild';
 import { startRedis } from '../../harness/redis-server.js';
 import { installBrokers, startKafka, startMqtt, startNats, startRabbitMq } from './brokers.js';
 
-const EVERYWHERE = ['providers', 'start-up', 'gateways', 'shedding', 'slots', 'shutdown', 'rabbitmq'];
+const EVERYWHERE = [
+  'providers',
+  'start-up',
+  'gateways',
+  'connections',
+  'shedding',
+  'slots',
+  'shutdown',
+  'rabbitmq',
+];
 const CASES = {
   'nest10-lowest': [...EVERYWHERE, 'peers', 'openapi', 'kafka'],
   nest10: [...EVERYWHERE, 'terminus', 'openapi', 'events'],

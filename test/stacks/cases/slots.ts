@@ -1,15 +1,15 @@
 // Nest 11.2 starts no gateway if its microservices package is loaded before its core.
 import '@nestjs/core';
-import { deepEqual, equal } from 'node:assert/strict';
+import { deepEqual, equal, match } from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { it } from 'node:test';
-import { Controller, Get, UseGuards } from '@nestjs/common';
+import { Controller, Get, Sse, UseGuards } from '@nestjs/common';
 import { ClientProxyFactory, Ctx, EventPattern, Transport } from '@nestjs/microservices';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { LimitEvents, LimitModule, Throttle } from 'nestjs-limit';
-import { firstValueFrom } from 'rxjs';
+import { firstValueFrom, NEVER, of } from 'rxjs';
 import WebSocket from 'ws';
 import { afterTest, eventually, moduleOf, serve } from './apps.js';
 
@@ -25,6 +25,13 @@ async function start(prepare?: (app) => unknown) {
   class Reports {
     @Get() async route() {
       await work();
+    }
+    @Get('silent') async silent() {
+      seen.started++;
+      return NEVER;
+    }
+    @Sse('events') async events() {
+      return of('first');
     }
     @EventPattern('event') async event(@Ctx() context) {
       await work();
@@ -58,6 +65,16 @@ void it('holds a slot while a route runs', async () => {
   finish();
   equal(await first, 200);
   await eventually(async () => equal(await get(), 200));
+});
+
+void it('frees the slot of a silent Observable when its client leaves', async () => {
+  const { url, get, seen } = await start();
+  const client = new AbortController();
+  fetch(`${url}/silent`, { signal: client.signal }).catch(() => {});
+  await eventually(() => seen.started === 1);
+  equal(await get('/events'), 429);
+  client.abort();
+  await eventually(async () => match(await (await fetch(`${url}/events`)).text(), /data: first/));
 });
 
 void it("holds a slot while a gateway's handler runs", async () => {

@@ -119,13 +119,14 @@ export class Admission {
     claims: readonly Claim[],
     full: Claim | undefined,
     answers: Answer[],
-    { signal }: Caller,
+    caller: Caller,
   ): Promise<Receipt[]> {
     const { clock, waits, requests } = this.runtime;
     const startedAt = clock.now();
-    const waiting = new WaitingCaller(waits, signal);
+    const waiting = new WaitingCaller(waits, caller.signal);
     const stopWatching = this.blocks.watch(claims, waiting);
-    const request = requests.current();
+    const endHold = caller.onHeld?.();
+    const request = caller.request ?? requests.current();
     const stopFollowing = request?.onAbort((reason) => waiting.fail(reason));
     if (request?.abortReason) waiting.fail(request.abortReason);
     try {
@@ -135,6 +136,7 @@ export class Admission {
     } finally {
       stopWatching();
       stopFollowing?.();
+      endHold?.();
     }
     const waitedMs = Math.round((clock.now() - startedAt) * 1000) / 1000;
     return this.receiptsFor(answers, waitedMs);

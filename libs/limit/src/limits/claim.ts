@@ -1,3 +1,4 @@
+import type { RequestContext } from '../context/request-context.js';
 import type { Runtime } from '../runtime.js';
 import { type Operation, operationOn, type Question } from '../storage/operation.js';
 import type { Outcome } from '../storage/outcome.js';
@@ -73,4 +74,8 @@ export const correctionOf = ({ claim, outcome }: Answer, amount: number): Operat
 /** Whoever made the claims. The signal may be costly to make, so it is read only if there is a wait. */
 export interface Caller {
   readonly signal?: AbortSignal | undefined;
+  /** The request whose end is the end of any wait, if the code does not run in its context yet. */
+  readonly request?: RequestContext | undefined;
+  /** Called when it begins to wait for a turn or a slot. Gives what to call when that ends. */
+  onHeld?(): () => void;
 }

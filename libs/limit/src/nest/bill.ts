@@ -13,6 +13,8 @@ const bills = new WeakMap<object, Bill>();
 const requestOf = (context: ExecutionContext): object =>
   context.getType() === 'http' ? context.getArgByIndex(0) : context.getArgs();
 
+export const hasBill = (context: ExecutionContext): boolean => bills.has(requestOf(context));
+
 export function addToBill(context: ExecutionContext, receipt: Receipt): void {
   const request = requestOf(context);
   const bill = bills.get(request);
@@ -28,9 +30,16 @@ export function refundBill(context: ExecutionContext): void {
   for (const receipt of bill.receipts) receipt.giveUp();
 }
 
-/** For a request whose handler has started. An interceptor of the app may retry, before a refusal or after one. */
+/** For a request that is let through towards its handler. An interceptor of the app may be retrying after a refusal. */
+export function reopenBill(context: ExecutionContext): void {
+  const bill = bills.get(requestOf(context));
+  if (bill?.state !== 'refunded') return;
+  bill.state = 'open';
+  for (const receipt of bill.receipts) receipt.chargeAgain();
+}
+
+/** For a request that was let through, and not turned away further on. No refusal of a retry refunds it then. */
 export function confirmBill(context: ExecutionContext): void {
   const bill = bills.get(requestOf(context));
-  if (bill?.state === 'refunded') for (const receipt of bill.receipts) receipt.chargeAgain();
-  if (bill) bill.state = 'owed';
+  if (bill?.state === 'open') bill.state = 'owed';
 }

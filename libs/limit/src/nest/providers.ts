@@ -15,6 +15,7 @@ import { MemoryStorage } from '../storage/memory-storage.js';
 import { Clock } from '../time/clock.js';
 import { checkApp, checkScope, IMPORT_ONCE } from './check-app.js';
 import { Propagation } from './context/propagation.js';
+import { ConnectionLimits } from './connections/connection-limits.js';
 import { classesOf } from './discovery.js';
 import { Routes } from './guard/routes.js';
 import { Throttle } from './guard/throttle.guard.js';
@@ -76,6 +77,12 @@ export const PROVIDERS: Provider[] = [
     [Runtime, CONFIGURATION, LimiterRegistry, ModulesContainer],
     (runtime: Runtime, configuration: Configuration, limiters: LimiterRegistry, modules: ModulesContainer) =>
       new Routes(runtime, configuration, limiters, classesOf(modules)),
+  ),
+  factory(
+    ConnectionLimits,
+    [Routes, LimiterRegistry, ModulesContainer],
+    (routes: Routes, limiters: LimiterRegistry, modules: ModulesContainer) =>
+      new ConnectionLimits(routes, limiters, modules),
   ),
   AppLink,
   factory(LINK, [AppLink], (link: AppLink) => link.whenConnected()),

@@ -4,7 +4,9 @@ import type { EnvironmentOptions } from '../../config/module-options.js';
 import { declaredIn, notDeclared, type Problems } from '../../config/problems.js';
 import { rate } from '../../config/rate.js';
 import { show } from '../../log.js';
+import { connectionLimitsOn } from '../connections/connection-limit.decorator.js';
 import { labelOf, lineageOf, methodsOf } from '../discovery.js';
+import { isGateway } from '../internals/metadata.js';
 import { scopesOf } from './guard-scope.js';
 import { skipsOn, wishesOn } from './rate-limit.decorator.js';
 import { decisionsWantedBy } from './rate-limit-decision.decorator.js';
@@ -54,6 +56,12 @@ export function checkLimits(type: Type, options: EnvironmentOptions, problems: P
   }
   for (const name of decisionsWantedBy(type)) {
     if (name !== undefined) checkAnyName(name, [type.name, '@RateLimitDecision']);
+  }
+  const atHandshake = connectionLimitsOn(type);
+  if (atHandshake) {
+    const path = [type.name, '@ConnectionLimit'];
+    for (const name of atHandshake.length === 0 ? [undefined] : atHandshake) checkName(name, path);
+    if (!isGateway(type)) problems.add(path, atHandshake, 'this goes on a class that has @WebSocketGateway');
   }
   for (const { only } of scopesOf([type])) {
     for (const name of only?.length === 0 ? [undefined] : (only ?? [])) checkName(name, ['Throttle', 'for']);

@@ -1,11 +1,13 @@
 import type { ExecutionContext } from '@nestjs/common';
 import { limitKey } from '../../backlog/step.js';
+import type { RequestContext } from '../../context/request-context.js';
 import { LimitException } from '../../exceptions.js';
 import type { Admitted } from '../../limits/admission.js';
 import type { Caller, Claim } from '../../limits/claim.js';
 import { exceptionFor, type Receipt, refusalAmong } from '../../limits/receipt.js';
 import { after, type MaybePromise, never } from '../../maybe-async.js';
 import { addToBill, refundBill } from '../bill.js';
+import { contextOf } from '../context/propagation.js';
 import { departureOf } from '../transports/connection.js';
 import { passEvent } from '../transports/events.js';
 import { isAnswered, rawOf } from '../transports/http-response.js';
@@ -46,6 +48,10 @@ export class GuardedRequest implements Caller {
   get signal(): AbortSignal | undefined {
     const connection = this.transport.connection(this.args);
     return (this.departure = connection && departureOf(connection));
+  }
+
+  get request(): RequestContext | undefined {
+    return contextOf(this.context);
   }
 
   pass(): MaybePromise<boolean> {
@@ -121,7 +127,7 @@ export class GuardedRequest implements Caller {
   private async answerLater(pending: Promise<Admitted>): Promise<boolean> {
     try {
       const admitted = await pending;
-      const ending = this.routes.runtime.requests.current()?.abortReason;
+      const ending = this.request?.abortReason;
       if (!ending && !this.isUnwanted()) return this.answer(admitted);
       for (const receipt of receiptsOf(admitted)) receipt.giveUp();
       throw ending;

@@ -4,8 +4,7 @@ import type { Type } from '@nestjs/common';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { type Handler, nameOf } from '../discovery.js';
 import { disguiseAs } from '../disguise.js';
-
-const IS_WRAPPED = Symbol('isWrapped');
+import { WRAPPED } from '../methods/method-spec.js';
 
 /** Calls the handler, and gives the result that Nest is to see. */
 export type Watcher = (callHandler: () => unknown) => unknown;
@@ -14,7 +13,7 @@ const watchers = new AsyncLocalStorage<{ watcher?: Watcher }>();
 
 /** Gives the method as it then is. */
 export function wrapHandler(type: Type, handler: Handler): Handler {
-  if (Reflect.hasMetadata(IS_WRAPPED, handler)) return handler;
+  if (Reflect.hasMetadata(WRAPPED, handler)) return handler;
 
   function wrapper(this: unknown, ...args: unknown[]): unknown {
     const call = (): unknown => Reflect.apply(handler as CallableFunction, this, args);
@@ -26,7 +25,7 @@ export function wrapHandler(type: Type, handler: Handler): Handler {
     return watcher(call);
   }
   disguiseAs(handler, wrapper);
-  Reflect.defineMetadata(IS_WRAPPED, true, wrapper);
+  Reflect.defineMetadata(WRAPPED, handler, wrapper);
   const name = nameOf(type, handler);
   Object.defineProperty(type.prototype, name, { value: wrapper, writable: true, configurable: true });
   return wrapper;

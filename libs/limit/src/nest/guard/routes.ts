@@ -7,6 +7,7 @@ import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import type { Runtime } from '../../runtime.js';
 import { type Handler, kindOf, labelOf, lineageOf, methodsOf } from '../discovery.js';
 import { MemberCache } from '../member-cache.js';
+import { specsOn } from '../methods/method-spec.js';
 import { Names } from '../names.js';
 import { watchHandshakes } from '../transports/handshakes.js';
 import { checkLimits } from './check-limits.js';
@@ -14,13 +15,15 @@ import { ClientKeys } from './client-keys.js';
 import { globalsReach, handlersOf, type Reach } from './coverage.js';
 import { type GuardScope, scopesOf } from './guard-scope.js';
 import { wrapHandler } from './handler-wrapper.js';
+import { interceptHandler } from './handler.interceptor.js';
 import { LimitCatalogue } from './limit-catalogue.js';
 import { wishesOn } from './rate-limit.decorator.js';
 import { type HeaderWriter, headerWriter } from './rate-limit-headers.js';
 import { Route } from './route.js';
-import { interceptSlots } from './slot.interceptor.js';
 
 const hasSlots = ({ plan }: Limit): boolean => plan.rule.algorithm.isHeld === true;
+/** A lookup can give a key a calendar window. */
+const mayBill = ({ plan, lookups }: Limit): boolean => plan.rule.algorithm.isBilled ?? lookups !== undefined;
 
 /** The routes of one app, and all else that its guards share. Nest makes a guard for each module. */
 export class Routes {
@@ -45,8 +48,7 @@ export class Routes {
     this.catalogue = new LimitCatalogue(registry, runtime.warnings);
     this.checked = new WeakSet(classes);
     for (const type of classes) this.declare(type);
-    if (runtime.enabled && registry.list().some(({ limit }) => hasSlots(limit)))
-      this.prepareForSlots(classes);
+    if (runtime.enabled) this.intercept(classes);
   }
 
   get(type: Type, handler: Handler): Route {
@@ -70,21 +72,27 @@ export class Routes {
   }
 
   /** Nest reads a handler's interceptors before the global guards are known, so any guard of the app counts. */
-  private prepareForSlots(classes: readonly Type[]): void {
+  private intercept(classes: readonly Type[]): void {
+    const isAnySlots = this.registry.list().some(({ limit }) => hasSlots(limit));
     const scopes: GuardScope[] = [{}, ...scopesOf(classes)];
     const intercepted = classes.flatMap((type) =>
       handlersOf(type).flatMap((handler) => {
         const route = this.get(type, handler);
         const choices = scopes.flatMap((scope) => route.choicesFor(scope));
-        route.isIntercepted = choices.some((choice) => typeof choice === 'function' || hasSlots(choice));
-        return route.isIntercepted ? { type, handler } : [];
+        route.isIntercepted = choices.some((choice) =>
+          typeof choice === 'function' ? isAnySlots : hasSlots(choice),
+        );
+        const mayRefund =
+          specsOn(type, handler).length > 0 &&
+          choices.some((choice) => typeof choice === 'function' || mayBill(choice));
+        return route.isIntercepted || mayRefund ? { type, handler } : [];
       }),
     );
     // A subclass goes first, as it must still find the method that it inherits.
     for (const { type, handler } of intercepted.toSorted(
       (a, b) => lineageOf(b.type).length - lineageOf(a.type).length,
     )) {
-      interceptSlots(handler);
+      interceptHandler(handler);
       this.routes.replace(type, handler, wrapHandler(type, handler));
     }
   }

@@ -51,7 +51,7 @@ describe("Nest's private parts", () => {
   });
 
   it('mark a property as @WebSocketServer() does', () => {
-    metadata.onGatewayServer(Handlers, () => {});
+    metadata.onGatewayServer(Handlers, 'test', () => {});
     const [ours] = Object.keys(handlers).filter((key) => key.startsWith('nestjs-limit'));
     expect(Reflect.getMetadataKeys(handlers, 'server')).toContain(Reflect.getMetadataKeys(handlers, ours)[0]);
   });

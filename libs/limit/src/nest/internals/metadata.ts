@@ -87,10 +87,17 @@ export function bindLast(kind: EnhancerKind, enhancer: object, target: object): 
   if (!bound.includes(enhancer)) Reflect.defineMetadata(ENHANCERS[kind], [...bound, enhancer], target);
 }
 
-/** Gives a gateway one more `@WebSocketServer()` property, through which Nest hands over its server. */
-export function onGatewayServer<Server>(type: { prototype: object }, use: (server: Server) => void): void {
-  const property = 'nestjs-limit:server';
-  if (!Reflect.hasMetadata('websockets:is_gateway', type) || property in type.prototype) return;
+/** Whether a class has `@WebSocketGateway`. */
+export const isGateway = (type: object): boolean => Reflect.hasMetadata('websockets:is_gateway', type);
+
+/** Gives a gateway one more `@WebSocketServer()` property for each purpose, through which Nest hands over its server. */
+export function onGatewayServer<Server>(
+  type: { prototype: object },
+  purpose: string,
+  use: (this: object, server: Server) => void,
+): void {
+  const property = `nestjs-limit:${purpose}`;
+  if (property in type.prototype) return;
   Object.defineProperty(type.prototype, property, { enumerable: true, set: use });
   Reflect.defineMetadata('websockets:is_socket', true, type.prototype, property);
 }

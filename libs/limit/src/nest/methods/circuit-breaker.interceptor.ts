@@ -11,7 +11,7 @@ import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { protect } from '../../breakers/call/protect.js';
 import { policyOf, type Work } from '../../breakers/call/work.js';
 import { BulkheadFullException, LimitException } from '../../exceptions.js';
-import { confirmBill } from '../bill.js';
+import { confirmBill, refundBill, reopenBill } from '../bill.js';
 import { isSse } from '../internals/metadata.js';
 import { HANDLER_BREAKERS } from '../tokens.js';
 import { callWhenAdmitted } from '../transports/events.js';
@@ -119,6 +119,7 @@ function passThrough(
   const handle = (): Observable<unknown> => {
     progress.mayHaveRun = true;
     progress.onPassed?.();
+    reopenBill(context);
     return next.handle();
   };
   progress.mayHaveRun = false;
@@ -128,7 +129,10 @@ function passThrough(
   return answer.pipe(
     finalize(() => {
       applied.splice(depth);
-      if (depth === 0 && progress.mayHaveRun) confirmBill(context);
+      if (depth > 0) return;
+      if (progress.mayHaveRun) confirmBill(context);
+      // It may have been given up while it was queued, with no refusal. An event will come through again.
+      else if (!isEvent(context)) refundBill(context);
     }),
   );
 }

@@ -39,6 +39,11 @@ export function specOf(prototype: object, key: string | symbol): MethodSpec {
 export const specsIn = (type: Type | undefined): MethodSpec[] =>
   lineageOf(type).flatMap(({ prototype }) => specsByPrototype.get(prototype) ?? []);
 
+/** Marks the guard's wrapper of a handler with the method inside it, which may be a parent class's. */
+export const WRAPPED = Symbol('wrapped');
+
 /** Those of the `@CircuitBreaker` and `@Pace` decorators on a handler itself. */
-export const specsOn = (type: Type, handler: object): MethodSpec[] =>
-  specsIn(type).filter(({ prototype, key }) => Reflect.get(prototype, key) === handler);
+export function specsOn(type: Type, handler: object): MethodSpec[] {
+  const methods = [handler, Reflect.getMetadata(WRAPPED, handler)];
+  return specsIn(type).filter(({ prototype, key }) => methods.includes(Reflect.get(prototype, key)));
+}

@@ -1,4 +1,5 @@
 import type { Type } from '@nestjs/common';
+import type { Limit } from '../../limits/limit.js';
 import { show } from '../../log.js';
 import { boundOn, type Handler, kindOf, methodsOf } from '../discovery.js';
 import { globalsReach, type Reach } from '../guard/coverage.js';
@@ -26,6 +27,8 @@ export interface Site {
 export interface Survey {
   readonly sites: readonly Site[];
   readonly globals: readonly Cover[];
+  /** Each limit of a `@ConnectionLimit` that clients meet, and its gateway's name. */
+  readonly entrances: readonly { readonly limit: Limit; readonly place: string }[];
   readonly reach: Reach;
   /** Whether some environment has a limit that a bare `Throttle` applies unasked. */
   readonly mayHaveDefault: boolean;

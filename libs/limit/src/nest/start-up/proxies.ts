@@ -21,24 +21,26 @@ const isByAddress = ({ settings: { key } }: Limit): boolean =>
 
 /** Behind a proxy that nobody has named, all clients have one address. A selector may choose any of `selectable`. */
 export function sharedAddresses(
-  { sites, globals, reach }: Survey,
+  { sites, globals, reach, entrances }: Survey,
   selectable: readonly Limit[],
   configuration: Configuration,
   adapterHost: HttpAdapterHost,
 ): Finding[] {
   if (configuration.isLocal || configuration.settings.trustProxy !== undefined) return [];
-  const uses = sites.flatMap(({ handler, route, covers, served }) => {
+  const atHandlers = sites.flatMap(({ handler, route, covers, served }) => {
     const kind = kindOf(handler);
     if (served !== 'yes' || kind === 'microservice' || (kind === 'field' && !reach.guardsFields)) return [];
     return [...covers, ...(globalsReach(handler, reach) ? globals : [])]
       .flatMap(({ scope }) => route.choicesFor(scope))
       .flatMap((choice) => (typeof choice === 'function' ? selectable : choice))
-      .filter(isByAddress)
-      .map(({ name }) => ({
-        kind,
-        text: `The limit ${show(name)} on ${show(route.name)} is keyed by address`,
-      }));
+      .map((limit) => ({ kind, limit, place: route.name }));
   });
+  const uses = [...atHandlers, ...entrances.map((entrance) => ({ kind: 'gateway', ...entrance }))]
+    .filter(({ limit }) => isByAddress(limit))
+    .map(({ kind, limit, place }) => ({
+      kind,
+      text: `The limit ${show(limit.name)} on ${show(place)} is keyed by address`,
+    }));
   if (hasOwnProxySetting(adapterHost)) {
     const use = uses.find(({ kind }) => kind === 'gateway');
     return use

@@ -8,6 +8,7 @@ import type { Limit } from '../../limits/limit.js';
 import { LimiterRegistry } from '../../limits/limiter-registry.js';
 import { show } from '../../log.js';
 import { Runtime } from '../../runtime.js';
+import { connectionLimitsOn } from '../connections/connection-limit.decorator.js';
 import { kindOf, methodsOf } from '../discovery.js';
 import { handlersOf, type Reach } from '../guard/coverage.js';
 import { Routes } from '../guard/routes.js';
@@ -77,8 +78,16 @@ export class StartUpCheck {
         };
       }),
     );
+    const entrances = classes
+      .filter((type) => this.serving.of(type, 'gateway') === 'yes')
+      .flatMap((type) =>
+        (connectionLimitsOn(type) ?? []).map((name) => ({
+          limit: this.registry.get(name).limit,
+          place: type.name,
+        })),
+      );
     const mayHaveDefault = [...this.configuration.listed.values()].some(hasDefault);
-    return { sites, reach, mayHaveDefault, globals: covers.of(globals) };
+    return { sites, entrances, reach, mayHaveDefault, globals: covers.of(globals) };
   }
 
   /** The declared limits, but for those that `@Pace` names: their `key` is of no account. */
@@ -89,6 +98,7 @@ export class StartUpCheck {
 
   private unusedDefault(classes: readonly Type[], covers: Covers, { globals }: Survey): Finding[] {
     const isGuarded = (type: Type): boolean =>
+      connectionLimitsOn(type)?.includes('default') ||
       methodsOf(type).some((method) => covers.on(type, method).length > 0);
     if (!this.configuration.settings.limits.default || globals.length > 0 || classes.some(isGuarded))
       return [];

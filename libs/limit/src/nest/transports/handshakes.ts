@@ -1,7 +1,7 @@
 import type { Type } from '@nestjs/common';
 import type { EventEmitter } from 'node:events';
 import type { IncomingMessage } from 'node:http';
-import { onGatewayServer } from '../internals/metadata.js';
+import { isGateway, onGatewayServer } from '../internals/metadata.js';
 import type { Origin } from './transport.js';
 
 // A `ws` client does not keep the request that opened it, and only its server is told.
@@ -23,4 +23,6 @@ function listenTo(server: Partial<EventEmitter>): void {
   if (server.listeners?.('connection').includes(remember) === false) server.on?.('connection', remember);
 }
 
-export const watchHandshakes = (type: Type): void => onGatewayServer(type, listenTo);
+export function watchHandshakes(type: Type): void {
+  if (isGateway(type)) onGatewayServer(type, 'handshakes', listenTo);
+}

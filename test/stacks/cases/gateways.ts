@@ -4,7 +4,7 @@ import { it } from 'node:test';
 import { UseGuards } from '@nestjs/common';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
-import { LimitModule, SkipRateLimit, Throttle } from 'nestjs-limit';
+import { LimitModule, Priority, SkipRateLimit, Throttle } from 'nestjs-limit';
 import WebSocket from 'ws';
 import { afterTest, GLOBAL_GUARD, moduleOf, NEST, repeat, serve } from './apps.js';
 
@@ -51,4 +51,23 @@ void it('stops for exactly those handlers of a gateway that the global guard fai
   deepEqual(await sendTwice('guarded'), ['pong', 'exception']);
   deepEqual(await sendTwice('plain'), ['pong', 'exception']);
   deepEqual(warnings, []);
+});
+
+void it("puts load shedding before a gateway's handlers, with nothing to bind", async () => {
+  let asked = 0;
+  @WebSocketGateway()
+  class Feed {
+    @SubscribeMessage('ping') @Priority(() => void asked++) ping() {
+      return PONG;
+    }
+  }
+  const imports = [LimitModule.forRoot({ loadShedding: true })];
+  const { url, warnings } = await serve(moduleOf({ imports, providers: [Feed] }), (app) =>
+    app.useWebSocketAdapter(new WsAdapter(app)),
+  );
+  const socket = new WebSocket(url.replace('http', 'ws'));
+  afterTest(() => socket.terminate());
+  await once(socket, 'open');
+  socket.send(JSON.stringify({ event: 'ping' }));
+  deepEqual([JSON.parse((await once(socket, 'message'))[0]), asked, warnings], [PONG, 1, []]);
 });

@@ -3,7 +3,7 @@ import { it } from 'node:test';
 import { Controller, Get, Inject, Injectable, Scope, UseGuards, UseInterceptors } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { CircuitBreakerInterceptor, LimitModule, RateLimit, Throttle } from 'nestjs-limit';
-import { GLOBAL_GUARD, logged, moduleOf, serve } from './apps.js';
+import { GLOBAL_GUARD, logged, moduleOf, serve, takeErrors } from './apps.js';
 
 @Controller()
 class Shop {
@@ -26,6 +26,7 @@ void it('names the request-scoped provider behind the options', async () => {
     serve(appOf({ imports: [limits], providers: [GLOBAL_GUARD] })),
     /Plans, which injects Tenant/,
   );
+  takeErrors(/request-scoped/);
 });
 
 void it('stops for a route with no guard, but not under a wrapper or in an application context', async () => {

@@ -10,11 +10,14 @@ export function bindGlobalFirst(app: ApplicationConfig, enhancer: CanActivate & 
 }
 
 /** Gives an app its instance of an enhancer whose class is bound after Nest's scan. */
-export function provideEnhancer(modules: ModulesContainer, enhancer: NestInterceptor): void {
+export function provideEnhancer(modules: ModulesContainer, enhancer: CanActivate | NestInterceptor): void {
   const provide = enhancer.constructor;
   for (const module of modules.values()) {
     if (!module.injectables.has(provide))
-      module.addInjectable({ provide, useValue: enhancer }, 'interceptor');
+      module.addInjectable(
+        { provide, useValue: enhancer },
+        'canActivate' in enhancer ? 'guard' : 'interceptor',
+      );
   }
 }
 

@@ -71,8 +71,8 @@ export class SlotInterceptor implements NestInterceptor {
 }
 
 /**
- * Applies load shedding to a class where Nest runs no global guard: a gateway before Nest 12, and a hybrid app's
- * microservice without `inheritAppConfig`. It does no harm elsewhere.
+ * Applies load shedding to a class where Nest runs no global guard: a hybrid app's microservice without
+ * `inheritAppConfig`. It does no harm elsewhere.
  */
 export function UseLoadShedding(): ClassDecorator {
   return (type) => {

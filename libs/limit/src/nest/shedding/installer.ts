@@ -5,8 +5,9 @@ import { log, show } from '../../log.js';
 import { Shedder } from '../../shedding/shedder.js';
 import { boundOn, classesOf, type Handler, type HandlerKind, kindOf, methodsOf } from '../discovery.js';
 import { globalsReachGateways } from '../internals/container.js';
+import { provideEnhancer } from '../internals/enhancers.js';
 import type { Admissions } from './admissions.js';
-import { ADMISSIONS, GateGuard, RouteSlotGuard, SlotInterceptor } from './enhancers.js';
+import { ADMISSIONS, GateGuard, RouteSlotGuard, SlotInterceptor, UseLoadShedding } from './enhancers.js';
 import { isSheddable } from './shed-route.js';
 
 const isRoute = (handler: Handler): boolean => kindOf(handler) === 'route';
@@ -22,7 +23,7 @@ export class SheddingInstaller implements OnModuleInit {
   constructor(
     private readonly shedder: Shedder,
     @Inject(ADMISSIONS) admissions: Admissions,
-    private readonly app: ApplicationConfig,
+    app: ApplicationConfig,
     private readonly adapterHost: HttpAdapterHost,
     private readonly modules: ModulesContainer,
   ) {
@@ -34,6 +35,11 @@ export class SheddingInstaller implements OnModuleInit {
     );
     if (!handlers.every(isRoute)) app.addGlobalInterceptor(new SlotInterceptor(admissions));
     for (const handler of handlers.filter(isRoute)) bindSlotGuard(handler);
+    const gateways = globalsReachGateways(app) ? [] : this.relyingOnGlobals('gateway');
+    if (gateways.length === 0) return;
+    for (const type of gateways) UseLoadShedding()(type);
+    provideEnhancer(modules, new GateGuard(admissions));
+    provideEnhancer(modules, new SlotInterceptor(admissions));
   }
 
   onModuleInit(): void {
@@ -42,15 +48,14 @@ export class SheddingInstaller implements OnModuleInit {
     const server: Server | undefined = this.adapterHost.httpAdapter?.getHttpServer();
     server?.on('connection', () => shedder.gate.noteConnection());
 
-    if (!globalsReachGateways(this.app)) {
-      this.warnOf('gateway', 'does not cover %s: this version of Nest runs no global guard on a gateway, so');
-    }
-    if (server) {
-      this.warnOf('microservice', 'covers %s only if connected with inheritAppConfig. To be sure,');
+    for (const { name } of server ? this.relyingOnGlobals('microservice') : []) {
+      log.warn(
+        `Load shedding covers ${show(name)} only if connected with inheritAppConfig. To be sure, add @UseLoadShedding() to the class`,
+      );
     }
   }
 
-  private warnOf(kind: HandlerKind, gap: string): void {
+  private relyingOnGlobals(kind: HandlerKind): Type[] {
     const reliesOnGlobals = (type: Type): boolean =>
       methodsOf(type).some(
         (handler) =>
@@ -58,8 +63,6 @@ export class SheddingInstaller implements OnModuleInit {
           isSheddable(type, handler) &&
           !boundOn('guards', type, handler).includes(GateGuard),
       );
-    for (const { name } of classesOf(this.modules).filter(reliesOnGlobals)) {
-      log.warn(`Load shedding ${gap.replace('%s', () => show(name))} add @UseLoadShedding() to the class`);
-    }
+    return classesOf(this.modules).filter(reliesOnGlobals);
   }
 }

@@ -18,7 +18,7 @@ import { parse } from '../config/problems.js';
 import { isRelayed } from '../context/relayed.js';
 import { headersFor } from '../context/wire.js';
 import { pacersByApp } from '../limits/pacer.js';
-import { clientSchema, type ClientSettings } from './client-options.js';
+import { clientSchema, type ClientSettings } from './client-schema.js';
 
 /** One call of a client, as only its own protocol knows it. */
 export interface Outgoing extends Pick<Work, 'signal' | 'canFallBack' | 'discard' | 'copy'> {

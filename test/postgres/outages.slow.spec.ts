@@ -90,7 +90,7 @@ test('a replica that is cut off with rows locked frees them before another gives
   proxy.delayReplies(200);
   const taking = cut.take();
   const locking =
-    "SELECT FROM pg_stat_activity WHERE state = 'idle in transaction' AND query LIKE '%RETURNING%'";
+    "SELECT FROM pg_stat_activity WHERE state = 'idle in transaction' AND query LIKE '%INSERT%'";
   await eventually(async () => (await server.query(locking)).length > 0, { interval: 0 });
   proxy.forget('silence');
   proxy.delayReplies(0);

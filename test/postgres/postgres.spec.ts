@@ -119,7 +119,7 @@ test('expired rows are deleted, and no others', async () => {
   const first = await startReplica(server.url, LIMITS);
   await first.take();
   await server.query(
-    "INSERT INTO nestjs_limit SELECT 'old ' || n, 1, '', now() - interval '1s' FROM generate_series(1, 1700) AS n",
+    "INSERT INTO nestjs_limit SELECT 'old ' || n, 1, 1, '', now() - interval '1s' FROM generate_series(1, 1700) AS n",
   );
   await startReplica(server.url, LIMITS);
 

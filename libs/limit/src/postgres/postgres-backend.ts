@@ -1,15 +1,18 @@
 import { LoggableError } from '../log.js';
 import type { StorageBackend, StorageChange, StorageReading } from '../storage/index.js';
 import { Connections, MOST_CONNECTIONS, type PostgresPool, type Query } from './pool.js';
-import { begin, CREATE_TABLE, LOCK, READ, SWEEP, SWEPT_AT_ONCE, WRITE } from './sql.js';
+import { lockRows, readRows, Writes } from './rows.js';
+import { begin, CREATE_TABLE, SWEEP, SWEPT_AT_ONCE } from './sql.js';
 
 const START_UP_MS = 2000;
 const SWEEP_EVERY_MS = 2000;
 const SWEEP_STEP_MS = 5000;
+/** After it has lost a race for a row, a replica locks before it reads for this long. */
+const CONTENDED_MS = 1000;
 /** The storage's keys all begin with its namespace's prefix, so this is none of them. */
 const PROBE_KEY = 'probe';
 
-const COMMIT = 'COMMIT';
+const [COMMIT, ROLLBACK] = ['COMMIT', 'ROLLBACK'];
 const NO_TABLE = '42P01';
 const IDLED_IN_TRANSACTION = '25P03';
 /** No code, a socket's, or the SQLSTATE of a connection that the server has ended. */
@@ -36,11 +39,6 @@ class PostgresError extends LoggableError {
   }
 }
 
-const toReading = ([value, seconds]: (string | null)[]): StorageReading => ({
-  value: value === null ? undefined : Buffer.from(value, 'base64'),
-  now: 1000 * Number(seconds),
-});
-
 export interface PostgresSettings {
   readonly timeoutMs: number;
   readonly createTable: boolean;
@@ -53,8 +51,9 @@ export class PostgresBackend implements StorageBackend {
   readonly #target: string | PostgresPool | undefined;
   #connections: Connections | undefined;
   private readonly begin: string;
-  /** On the database's clock. */
+  /** These two are on the database's clock. */
   private sweptAt = 0;
+  private lostRaceAt: number | undefined;
   private isSweeping = false;
 
   constructor(
@@ -71,7 +70,7 @@ export class PostgresBackend implements StorageBackend {
     // Between them these need every right, and open both connections.
     const signal = AbortSignal.timeout(START_UP_MS);
     const results = await Promise.allSettled([
-      this.inTransaction(signal, async (query) => (await query(LOCK, [[PROBE_KEY]]), false)),
+      this.inTransaction(signal, async (query) => (await lockRows(query, [PROBE_KEY]), false)),
       this.inTransaction(signal, async (query) => (await query(SWEEP), true)),
     ]);
     const mistake = results
@@ -84,27 +83,21 @@ export class PostgresBackend implements StorageBackend {
     );
   }
 
-  async update(keys: readonly string[], change: StorageChange, signal: AbortSignal): Promise<void> {
-    await this.inTransaction(signal, async (query) => {
-      const readings = (await query(LOCK, [keys])).rows.map(toReading);
-      const writes = change(
-        readings.map(({ value }) => value),
-        readings.at(-1)!.now,
-      );
-      if (writes.length === 0) return false;
-      await query(WRITE, [
-        writes.map(({ key }) => key),
-        writes.map(({ value }) => value?.toString('base64')),
-        writes.map(({ value, expiresAt }) => (value ? expiresAt : 0)),
-      ]);
-      return true;
+  update(keys: readonly string[], change: StorageChange, signal: AbortSignal): Promise<void> {
+    return this.run(signal, async (query) => {
+      if (this.lostRaceAt === undefined && (await this.updateUnlocked(query, keys, change))) return;
+      await query(this.begin);
+      const rows = await lockRows(query, keys);
+      if (Math.abs(rows[0].now - (this.lostRaceAt ?? 0)) > CONTENDED_MS) this.lostRaceAt = undefined;
+      const writes = new Writes(keys, rows, change);
+      if (writes.keys.length > 0) await writes.send(query);
+      await query(writes.keys.length > 0 ? COMMIT : ROLLBACK);
     });
   }
 
   /** The storage reads twice a second, so sweeping needs no timer. */
   async read(key: string, signal: AbortSignal): Promise<StorageReading> {
-    const { rows } = await this.run(signal, (query) => query(READ, [key]));
-    const reading = toReading(rows[0]);
+    const [reading] = await this.run(signal, (query) => readRows(query, [key]));
     if (Math.abs(reading.now - this.sweptAt) >= SWEEP_EVERY_MS && !this.isSweeping)
       void this.sweep(reading.now);
     return reading;
@@ -116,11 +109,24 @@ export class PostgresBackend implements StorageBackend {
     await connections?.close();
   }
 
+  /** Takes the locks only as it writes, which halves the server's work. Gives false if that will not do. */
+  private async updateUnlocked(query: Query, keys: readonly string[], change: StorageChange): Promise<boolean> {
+    const rows = await readRows(query, keys);
+    const writes = new Writes(keys, rows, change);
+    // Only a write shows that a row is still as it was read.
+    if (writes.keys.length < keys.length) return writes.keys.length === 0;
+    await query(this.begin);
+    const isUnchanged = await writes.send(query);
+    await query(isUnchanged ? COMMIT : ROLLBACK);
+    if (!isUnchanged) this.lostRaceAt = rows[0].now;
+    return isUnchanged;
+  }
+
   /** `work` gives whether to commit. */
   private inTransaction(signal: AbortSignal, work: (query: Query) => Promise<boolean>): Promise<unknown> {
     return this.run(signal, async (query) => {
       await query(this.begin);
-      return query((await work(query)) ? COMMIT : 'ROLLBACK');
+      return query((await work(query)) ? COMMIT : ROLLBACK);
     });
   }
 

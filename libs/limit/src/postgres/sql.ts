@@ -9,10 +9,11 @@ export const CREATE_TABLE = `
   CREATE TABLE nestjs_limit (
     key text COLLATE "C" NOT NULL,
     format smallint NOT NULL,
+    revision bigint NOT NULL,
     value bytea,
     expires_at timestamptz NOT NULL,
     PRIMARY KEY (key, format)
-  );
+  ) WITH (fillfactor = 70);
   CREATE INDEX nestjs_limit_expiry ON nestjs_limit (expires_at)`;
 
 /**
@@ -25,26 +26,29 @@ export const begin = (timeoutMs: number): string => `
   SET LOCAL idle_in_transaction_session_timeout = ${Math.ceil(Math.max(500, timeoutMs / 2))};
   SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`;
 
-/**
- * Locks the rows in the order of the keys. A key with no row gets an empty one, as there would be nothing to lock.
- * The last row's time is read with every lock held.
- */
-export const LOCK = `
-  INSERT INTO nestjs_limit (key, format, expires_at)
-  SELECT key, ${FORMAT}, '-infinity' FROM unnest($1::text[]) AS key
-  ON CONFLICT (key, format) DO UPDATE SET format = ${FORMAT}
-  RETURNING encode(value, 'base64'), extract(epoch FROM clock_timestamp())::text`;
+/** What `READ` and `LOCK` give for each key, in the keys' order. The last row has the latest time. */
+const ROW = `revision::text, encode(value, 'base64'), date_part('epoch', clock_timestamp())::text`;
 
-/** The rows are there. An upsert finds them by the index, where a join might scan a table that it takes for small. */
-export const WRITE = `
-  INSERT INTO nestjs_limit (key, format, value, expires_at)
-  SELECT key, ${FORMAT}, decode(value, 'base64'), to_timestamp(ms / 1000)
-  FROM unnest($1::text[], $2::text[], $3::float8[]) AS writes (key, value, ms)
-  ON CONFLICT (key, format) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`;
-
+/** The LIMIT keeps it to the index, where a plain join might scan a table that it takes for small. */
 export const READ = `
-  SELECT (SELECT encode(value, 'base64') FROM nestjs_limit WHERE key = $1 AND format = ${FORMAT}),
-    extract(epoch FROM clock_timestamp())::text`;
+  SELECT ${ROW} FROM unnest($1::text[]) AS wanted LEFT JOIN LATERAL (
+    SELECT revision, value FROM nestjs_limit WHERE key = wanted AND format = ${FORMAT} LIMIT 1) AS found ON true`;
+
+/** Locks the rows in the keys' order. A key with no row gets an empty one, as there would be nothing to lock. */
+export const LOCK = `
+  INSERT INTO nestjs_limit (key, format, revision, expires_at)
+  SELECT key, ${FORMAT}, $2, '-infinity' FROM unnest($1::text[]) AS key
+  ON CONFLICT (key, format) DO UPDATE SET format = ${FORMAT}
+  RETURNING ${ROW}`;
+
+/** Locks the rows in the keys' order too. It skips a row that has changed since it was read. */
+export const WRITE = `
+  INSERT INTO nestjs_limit AS stored (key, format, revision, value, expires_at)
+  SELECT key, ${FORMAT}, revision, decode(value, 'base64'), to_timestamp(ms / 1000)
+  FROM unnest($1::text[], $2::bigint[], $3::text[], $4::float8[]) AS writes (key, revision, value, ms)
+  ON CONFLICT (key, format) DO UPDATE
+  SET revision = excluded.revision, value = excluded.value, expires_at = excluded.expires_at
+  WHERE stored.revision = excluded.revision - 1`;
 
 /** It waits for no row, and so can be no part of a deadlock. */
 export const SWEEP = `

@@ -1,5 +1,8 @@
+import { execFileSync } from 'node:child_process';
 import { parseArgs } from 'node:util';
 import { format } from 'prettier';
+import { startPostgres } from '../../harness/postgres-server.js';
+import { serverProgram } from '../../harness/programs.js';
 import { startRedis } from '../../harness/redis-server.js';
 import { readGauge, takeTurns } from './measure.js';
 import { hotSpots, profileFlags } from './profile.js';
@@ -49,6 +52,17 @@ if (options.write && profiling) quit('--write cannot go with --cpu-prof, which r
 
 const chosen = rows.filter((row) => wanted.length === 0 || wanted.some((word) => matches(row, word)));
 
+/** Runs the method, on a new PostgreSQL if the row needs one. Its commits wait for the disk, as in production. */
+async function withServer(method, row, run) {
+  if (!row.entrants[0].load?.onPostgres) return method(row, run);
+  const postgres = await startPostgres({ settings: { fsync: 'on' } });
+  const entrants = row.entrants.map((each) => ({
+    ...each,
+    load: { ...each.load, postgresUrl: postgres.url },
+  }));
+  return method({ ...row, entrants }, run).finally(postgres.stop);
+}
+
 async function measure(row, method, redis, run) {
   process.stderr.write(`[${chosen.indexOf(row) + 1}/${chosen.length}] ${row.id} `);
   await redis.call('FLUSHALL');
@@ -56,8 +70,8 @@ async function measure(row, method, redis, run) {
   const entrants = row.entrants.filter(({ name }) => name === OURS || !profiling);
   const result = {
     ...row,
-    entrants: await method({ ...row, entrants }, run),
-    conditions: conditions(method === takeTurns ? run : { redisVersion: run.redisVersion }),
+    entrants: await withServer(method, { ...row, entrants }, run),
+    conditions: conditions(method === takeTurns ? run : { ...run, turns: undefined }),
   };
   process.stderr.write('\n');
   if (options.write) await save(result);
@@ -76,6 +90,7 @@ try {
     turnMs,
     redisUrl: redis.url,
     redisVersion: /redis_version:(\S+)/.exec(await redis.call('INFO', 'server'))[1],
+    postgresVersion: /\d+\.\d+/.exec(execFileSync(serverProgram('postgres'), ['--version']))[0],
     nodeFlags: profiling ? profileFlags : () => [],
     onTurn: () => process.stderr.write('.'),
   };

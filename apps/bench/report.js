@@ -73,9 +73,9 @@ const SURGE_HEAD = [
 ];
 
 /** How, where and with what a row was measured, in sentences. */
-export function conditions({ turns, turnMs, redisVersion }) {
+export function conditions({ turns, turnMs, redisVersion, postgresVersion }) {
   const read = (path) => JSON.parse(readFileSync(new URL(path, import.meta.url), 'utf8'));
-  const shared = ['@nestjs/core', 'fastify', 'ioredis'].map((name) => [
+  const shared = ['@nestjs/core', 'fastify', 'ioredis', 'pg'].map((name) => [
     name,
     read(`../../node_modules/${name}/package.json`).version,
   ]);
@@ -89,7 +89,7 @@ export function conditions({ turns, turnMs, redisVersion }) {
         ]
       : []),
     `Measured on ${cpus()[0].model} (${availableParallelism()} cores, ${platform()}) with Node ${process.versions.node},\n` +
-      `Redis ${redisVersion} on loopback, ${versions.join(', ')}.`,
+      `Redis ${redisVersion} and PostgreSQL ${postgresVersion} on loopback, ${versions.join(', ')}.`,
   ];
 }
 

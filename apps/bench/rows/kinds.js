@@ -6,8 +6,11 @@ export const OURS = 'nestjs-limit';
 /** The load of work that never leaves the process. */
 export const local = { inFlight: 1, perTick: 2000 };
 
-// Whether ioredis's auto-pipelining helps depends on the machine: a peer runs both ways, and its faster one counts.
-const setUps = (load) => (load.onRedis ? [false, true].map((pipelined) => ({ ...load, pipelined })) : [load]);
+// What suits a peer depends on the machine, so it runs in each of these ways, and its fastest counts.
+function setUps(load) {
+  if (load.onRedis) return [false, true].map((pipelined) => ({ ...load, pipelined }));
+  return load.onPostgres ? [2, 10, 64].map((poolSize) => ({ ...load, poolSize })) : [load];
+}
 
 /** Ours beside each peer. `beside` gives the least ratio that will do, or null for none. */
 export const race = (id, work, per, file, load, beside) => ({

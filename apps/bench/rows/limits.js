@@ -7,7 +7,7 @@ const BARE_GUARD = 'a guard that returns true';
 
 // An allowance that no run can spend, so that every call is admitted.
 const limit = 100_000_000;
-const onRedis = true;
+const [onRedis, onPostgres] = [true, true];
 
 // prettier-ignore
 export const races = [
@@ -31,6 +31,15 @@ export const races = [
   race('redis/flood', 'Redis, refusing a flood on 100 keys', 'CPU second', 'redis',
     { inFlight: 16, perTick: 200, keys: 100, limit: 10, onRedis },
     { [`${FLEXIBLE}, in-memory block`]: 8 }),
+  race('postgres/many-keys', 'PostgreSQL, 64 in flight over 10,000 keys', 'second', 'postgres',
+    { inFlight: 64, keys: 10_000, limit, onPostgres },
+    { [FLEXIBLE]: 4 }),
+  race('postgres/one-key', 'PostgreSQL, 64 in flight on one key', 'second', 'postgres',
+    { inFlight: 64, keys: 1, limit, onPostgres },
+    { [FLEXIBLE]: 10 }),
+  race('postgres/serial', 'PostgreSQL, one call at a time', 'second', 'postgres',
+    { inFlight: 1, keys: 10_000, limit, onPostgres },
+    { [FLEXIBLE]: null }),
   race('slots/memory', 'Taking and releasing a slot, in memory', 'CPU second', 'slots',
     { ...local, keys: 100 },
     { 'a rate decision': null }),

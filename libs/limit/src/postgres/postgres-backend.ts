@@ -110,7 +110,11 @@ export class PostgresBackend implements StorageBackend {
   }
 
   /** Takes the locks only as it writes, which halves the server's work. Gives false if that will not do. */
-  private async updateUnlocked(query: Query, keys: readonly string[], change: StorageChange): Promise<boolean> {
+  private async updateUnlocked(
+    query: Query,
+    keys: readonly string[],
+    change: StorageChange,
+  ): Promise<boolean> {
     const rows = await readRows(query, keys);
     const writes = new Writes(keys, rows, change);
     // Only a write shows that a row is still as it was read.

@@ -30,7 +30,7 @@ const BODY = {
   required: ['statusCode', 'code', 'message'],
   properties: {
     statusCode: { type: 'integer', enum: [EXAMPLE.statusCode] },
-    code: { type: 'string', enum: [EXAMPLE.code] },
+    code: { type: 'string', enum: [EXAMPLE.code, new RateLimitException('', Infinity, true).code] },
     message: { type: 'string' },
     retryAfter: { type: 'integer', description: 'Seconds to wait. Absent if the request can never pass.' },
   },

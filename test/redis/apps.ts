@@ -88,6 +88,7 @@ export async function startApp(connection, limits, options: Record<string, any> 
     events,
     statuses,
     limiter,
+    pacer: (names) => (app.get(RateLimiters) as any).pacer(names),
     inject: (token) => app.get(token),
     close,
     take: (key = 'key', takeOptions?) => limiter().take(key, takeOptions),

@@ -1,3 +1,4 @@
+import { Logger } from '@nestjs/common';
 import { ManualClock } from 'nestjs-limit/testing';
 import type { Claim } from '../../libs/limit/src/limits/claim.js';
 import { LimiterRegistry } from '../../libs/limit/src/limits/limiter-registry.js';
@@ -6,6 +7,7 @@ import { eventually } from '../support/eventually.js';
 import { CASES } from './cases.js';
 import { answersOf, SetClock, useStorages } from './storages.js';
 
+Logger.overrideLogger(false);
 const runtimes = [];
 afterEach(() => Promise.all(runtimes.splice(0).map((runtime) => runtime.stop())));
 
@@ -144,6 +146,59 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
     expect(await limiter.tryAcquire('key')).toBe(false);
     await on('2027-02-02', { anchor: '2026-05-15' });
     expect(await limiter.peek('key')).toMatchObject({ used: 8 });
+  });
+
+  test.each([
+    ['is used again', 2, 10],
+    ['stays away', 0, 8],
+  ])('bills every call of a key whose anchor moves unseen, and that %s', async (_, cost, billed) => {
+    const clock = Object.assign(new SetClock(), { time: Date.parse('2027-03-10') });
+    const storage = makeStorage(clock);
+    const anchoredOn = async (anchor) =>
+      (await start(storage, clock, { limit: { rate: '10/month', anchor } })).get('limit');
+    const [before, after] = [await anchoredOn('2027-01-01'), await anchoredOn('2027-03-28')];
+    await before.take('key', { cost: 8 });
+    clock.time = Date.parse('2027-04-05');
+    if (cost) await after.take('key', { cost });
+
+    clock.time = Date.parse('2027-04-28T00:05Z');
+
+    expect(await after.peek('key', { period: 'previous' })).toMatchObject({ used: billed });
+    expect(await after.peek('key')).toMatchObject({ used: 0 });
+  });
+
+  test('keeps to a quota, and refunds into it, when time steps back across its turn', async () => {
+    const clock = Object.assign(new SetClock(), { time: Date.parse('2027-04-01T00:00:10Z') });
+    const limiter = (await fresh({ limit: { rate: '100/month' } }, clock)).get('limit');
+    await limiter.take('key');
+    clock.time -= 30_000;
+
+    const decisions = await Promise.all(Array.from({ length: 500 }, () => limiter.take('key')));
+    await decisions[0].settle(0);
+
+    expect(decisions.filter(({ allowed }) => allowed)).toHaveLength(99);
+    clock.time += 30_000;
+    expect(await limiter.peek('key')).toMatchObject({ used: 99 });
+    expect(await limiter.peek('key', { period: 'previous' })).toMatchObject({ used: 0 });
+  });
+
+  test('turns a quota again after a clock that was years ahead is put right', async () => {
+    const clock = Object.assign(new SetClock(), { time: Date.parse('2037-01-01') });
+    const limiter = (await fresh({ limit: { rate: '1/month' } }, clock)).get('limit');
+    await limiter.take('key');
+    clock.time = Date.parse('2027-03-31');
+    expect(await limiter.take('key')).toMatchObject({ allowed: false, retryAfterMs: 86_400_000 });
+  });
+
+  test('takes no refund of a call before a reset out of the calls after it', async () => {
+    const clock = new SetClock();
+    const limiter = (await fresh({ limit: { rate: '10/month' } }, clock)).get('limit');
+    const earlier = await limiter.take('key', { cost: 3 });
+    clock.time++;
+    await limiter.reset('key');
+    await limiter.take('key', { cost: 5 });
+    await earlier.settle(0);
+    expect(await limiter.peek('key')).toMatchObject({ used: 5 });
   });
 
   test.each([{ maxConcurrent: 3 }, { rate: '3/h' }])(

@@ -1,10 +1,13 @@
+import { Logger } from '@nestjs/common';
 import fc from 'fast-check';
 import { limitSchema } from '../../libs/limit/src/config/limit-schema.js';
 import { ALGORITHMS } from '../../libs/limit/src/limits/algorithms/index.js';
 import { ruleOf } from '../../libs/limit/src/limits/plan.js';
+import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';
 import { SetClock, useStorages } from './storages.js';
 
-const storages = useStorages();
+const { memory: _, ...shared } = useStorages();
+Logger.overrideLogger(false);
 const TODAY = Date.UTC(2026, 5, 1);
 const RATES = ['1/365d', '1000/day', '7/13min', '1.5/s', '3/s', '1500/s', '1000000/s'];
 const CALENDAR_RATES = ['8/day', '100/week', '1000/month', '12/year'];
@@ -141,34 +144,29 @@ describe.each([
   ['in batches', true, 60],
   ['one by one', false, 12],
 ])('with calls made %s', (_, together, numRuns) => {
-  test.each(RATE_ALGORITHMS)(
-    'both storages give the same decisions and times for a %s',
-    async (algorithm) => {
-      const anyLimit = fc.constantFrom(...RATE_ALGORITHMS).chain(limits);
-      const turns = fc.array(turn, { minLength: 10, maxLength: 25 });
-      const property = fc.asyncProperty(
-        fc.tuple(limits(algorithm), anyLimit),
-        turns,
-        async (pair, played) => {
-          const inMemory = await play(storages.memory, pair, played, together);
-          const inRedis = await play(storages.redis, pair, played, together);
+  test.each(RATE_ALGORITHMS)('all storages give the same decisions and times for a %s', async (algorithm) => {
+    const anyLimit = fc.constantFrom(...RATE_ALGORITHMS).chain(limits);
+    const turns = fc.array(turn, { minLength: 10, maxLength: 25 });
+    const property = fc.asyncProperty(fc.tuple(limits(algorithm), anyLimit), turns, async (pair, played) => {
+      const inMemory = await play(() => new MemoryStorage(), pair, played, together);
+      for (const makeStorage of Object.values(shared)) {
+        const stored = await play(makeStorage, pair, played, together);
 
-          expect(inRedis.map(verdictOf)).toEqual(inMemory.map(verdictOf));
-          // A remembered refusal refills in two steps where memory takes one, which can round another way.
-          const tolerance = together ? 0 : 1e-9;
-          const expected = inMemory.flatMap(numbersOf);
-          const differences = inRedis
-            .flatMap(numbersOf)
-            .map((number, i) => [number, expected[i]])
-            .filter(([a, b]) => a !== b && !(Math.abs(a - b) <= tolerance * Math.max(1, Math.min(a, b))));
-          expect(differences).toEqual([]);
-        },
-      );
-      await fc.assert(property, {
-        seed: algorithm.length + algorithm.charCodeAt(0),
-        numRuns,
-        endOnFailure: true,
-      });
-    },
-  );
+        expect(stored.map(verdictOf)).toEqual(inMemory.map(verdictOf));
+        // A remembered refusal refills in two steps where memory takes one, which can round another way.
+        const tolerance = together ? 0 : 1e-9;
+        const expected = inMemory.flatMap(numbersOf);
+        const differences = stored
+          .flatMap(numbersOf)
+          .map((number, i) => [number, expected[i]])
+          .filter(([a, b]) => a !== b && !(Math.abs(a - b) <= tolerance * Math.max(1, Math.min(a, b))));
+        expect(differences).toEqual([]);
+      }
+    });
+    await fc.assert(property, {
+      seed: algorithm.length + algorithm.charCodeAt(0),
+      numRuns,
+      endOnFailure: true,
+    });
+  });
 });

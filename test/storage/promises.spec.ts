@@ -62,7 +62,10 @@ function scenarios(algorithm) {
   });
 }
 
-describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
+// A backend has the arithmetic of memory.
+const { backend: _, ...storages } = useStorages();
+
+describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
   describe.each(Object.keys(EXCESS))('a %s', (algorithm) => {
     /** Checks many scenarios. `take` gives a decision at once, with the time at which its caller would go. */
     async function always(check) {

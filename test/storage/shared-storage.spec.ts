@@ -2,25 +2,11 @@ import { LimitStorage } from 'nestjs-limit';
 import { SharedStorage } from 'nestjs-limit/storage';
 import { logged, startApp } from '../redis/apps.js';
 import { eventually } from '../support/eventually.js';
+import { mapBackend } from './map-backend.js';
 
 const LIMITS = { limit: { rate: '5/day' } };
 const start = async (backend, timeout = '20s') =>
   startApp(undefined, LIMITS, { storage: new SharedStorage(backend, { namespace: 'orders', timeout }) });
-
-/** No more than the contract asks for. */
-function mapBackend() {
-  const rows = new Map();
-  return {
-    kind: 'map',
-    async update(keys, change) {
-      for (const { key, value } of change(
-        keys.map((each) => rows.get(each)),
-        Date.now(),
-      ))
-        rows.set(key, value);
-    },
-  };
-}
 
 test('a backend with only `update` shares limits and overrides', async () => {
   const backend = mapBackend();

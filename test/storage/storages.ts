@@ -1,10 +1,14 @@
 import { jest } from '@jest/globals';
 import { randomUUID } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
+import { PostgresStorage } from 'nestjs-limit/postgres';
 import { RedisStorage } from 'nestjs-limit/redis';
+import { SharedStorage } from 'nestjs-limit/storage';
+import { startPostgres } from '../../harness/postgres-server.js';
 import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';
 import { Clock } from '../../libs/limit/src/time/clock.js';
 import { startRedis } from '../support/redis.js';
+import { mapBackend } from './map-backend.js';
 
 /** A clock that a test sets to any time, earlier ones too. It fires no timers. */
 export class SetClock extends Clock {
@@ -17,19 +21,32 @@ export class SetClock extends Clock {
   protected override arm() {}
 }
 
-/** Ways to make an empty storage of each kind that runs on a test's clock. Starts a Redis for the spec file. */
-export function useStorages() {
+/** Gives the way to make a storage that runs on a test's clock, and is empty unless a namespace is given again. */
+const maker =
+  (make) =>
+  (testClock, namespace: string = randomUUID()) =>
+    Object.assign(make({ namespace, timeout: '20s' }), { testClock });
+
+function useServer(start, Storage) {
+  let server;
+  beforeAll(async () => void (server = await start()));
+  afterAll(() => server.stop());
+  return maker((options) => new Storage(server.url, options));
+}
+
+export const useOnRedis = () => useServer(startRedis, RedisStorage);
+export const useOnPostgres = () => useServer(startPostgres, PostgresStorage);
+
+/** The makers of each kind of storage, with servers for the spec file. A slow one gets PostgreSQL alone. */
+export function useStorages(): Record<string, (testClock, namespace?: string) => any> {
   // Some cases make thousands of round trips, which a busy machine makes slow.
   jest.setTimeout(120_000);
-  let server;
-  beforeAll(async () => void (server = await startRedis()));
-  afterAll(() => server.stop());
+  if (expect.getState().testPath!.endsWith('.slow.spec.ts')) return { postgres: useOnPostgres() };
+  const backend = mapBackend();
   return {
-    memory: (_clock) => new MemoryStorage(),
-    redis: (testClock) => {
-      const storage = new RedisStorage(server.url, { namespace: randomUUID(), timeout: '20s' });
-      return Object.assign(storage, { testClock });
-    },
+    memory: () => new MemoryStorage(),
+    redis: useOnRedis(),
+    backend: maker((options) => new SharedStorage(backend, options)),
   };
 }
 

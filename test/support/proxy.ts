@@ -11,7 +11,7 @@ export async function startProxy(target: { port: number }) {
   const clients = new Set<Socket>();
   /** Connections that the network has forgotten, and what becomes of the next bytes sent on each. */
   const forgotten = new WeakMap<Socket, 'reset' | 'silence'>();
-  let trap: { request: RegExp; sprung: () => void } | undefined;
+  let trap: { request: RegExp; sprung?: () => void; reply?: string } | undefined;
   let delayMs = 0;
   let bytesPerSecond = Infinity;
   let isCut = false;
@@ -45,11 +45,12 @@ export async function startProxy(target: { port: number }) {
       if (forgotten.has(client)) return;
       sent = (sent + request.toString()).slice(-100_000);
       if (trap?.request.test(request.toString())) {
-        const { sprung } = trap;
+        const [{ sprung, reply }, passOn] = [trap, onReply];
         trap = undefined;
         onReply = () => {
+          if (reply) return (onReply = passOn)(reply);
           close();
-          sprung();
+          sprung!();
         };
       }
       if (bytesPerSecond === Infinity && backlog.length === 0) return void upstream.write(request);
@@ -68,6 +69,8 @@ export async function startProxy(target: { port: number }) {
     takeSent: () => ([sent, (sent = '')] as const)[0],
     /** Forwards the next request that matches, then closes its connection in place of the reply, and resolves. */
     dropReply: (request = /eval/i) => new Promise<void>((sprung) => (trap = { request, sprung })),
+    /** Forwards the next request that matches, and gives this in place of its reply. */
+    replaceReply: (request: RegExp, reply: string) => void (trap = { request, reply }),
     /** Holds each reply from now on for this long. */
     delayReplies: (ms: number) => void (delayMs = ms),
     /** Passes each connection's requests on at this pace. */

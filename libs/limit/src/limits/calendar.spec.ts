@@ -1,6 +1,7 @@
-import { describe, expect, it } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
 import { limiterWith } from '../../../../test/support/limiters.js';
 import { ManualClock } from '../testing/manual-clock.js';
+import { Clock } from '../time/clock.js';
 
 const startAt = (time: string, options) => limiterWith(options, { clock: new ManualClock(Date.parse(time)) });
 
@@ -48,6 +49,16 @@ describe('a calendar window', () => {
     expect(await limiter.peek('a', { period: 'previous' })).toMatchObject({ used: 1 });
     await clock.advance('31d');
     expect(await limiter.peek('a', { period: 'previous' })).toMatchObject({ used: 0 });
+  });
+
+  it('turns by the wall clock on a machine that has slept, as its monotonic clock has not run', async () => {
+    const wall = jest.spyOn(Date, 'now').mockReturnValue(Date.parse('2027-03-31T23:00Z'));
+    const { limiter } = limiterWith({ rate: '5/month' }, { clock: new Clock() as ManualClock });
+    await limiter.take('a', { cost: 5 });
+    wall.mockReturnValue(Date.parse('2027-04-01T07:00Z'));
+    const decisions = [await limiter.take('a'), await limiter.peek('a', { period: 'previous' })];
+    wall.mockRestore();
+    expect(decisions).toMatchObject([{ allowed: true, used: 1 }, { used: 5 }]);
   });
 
   it('is the only kind with a previous period', async () => {

@@ -1,1 +1,2 @@
 export { ManualClock } from './manual-clock.js';
+export { type ConformanceCheck, storageConformance, type StorageFactory } from './storage-conformance.js';

@@ -54,8 +54,11 @@ export const calendarWindow: Algorithm = {
     // A clock that was far ahead must not hold the key for all that time.
     if (now < period.startsAt - rule.periodMs) state.period = current;
     else if (now >= endsAt && !runsOn) turn(state, endsAt, current, rule, now);
-    else if (endsAt !== current.endsAt && !rule.isProvisional && now >= period.startsAt)
+    else if (endsAt !== current.endsAt && !rule.isProvisional && now >= period.startsAt) {
+      // An invoice for the end that has passed must not show the period before it again.
+      if (now >= endsAt) state.extra = 0;
       state.period = { ...period, endsAt: current.endsAt };
+    }
     if (period !== state.period) state.changed = true;
   },
 
@@ -114,6 +117,7 @@ export const calendarWindow: Algorithm = {
         state.spent, state.extra, state.changed = 0, isNext and state.spent or 0, true
         if isAdrift and isNext then enter(state, last, shownUntil) else enter(state, startsAt, endsAt) end
       elseif last ~= endsAt and not rule.isProvisional and now >= state.startsAt then
+        if now >= last then state.extra = 0 end
         state.endsAt, state.changed = endsAt, true
       end
     end,

@@ -64,6 +64,8 @@ export class Batch {
   readonly steps: Step[] = [];
   /** Grows with each batch of its writer, and anew each time that one is sent. */
   sequence = 0;
+  /** When it is given up, however often it is sent. */
+  deadline = Infinity;
   finish!: (fate: Fate) => void;
   readonly finished = new Promise<Fate>((resolve) => (this.finish = resolve));
   private readonly cellsByKey = new KeyMap<Cell>();

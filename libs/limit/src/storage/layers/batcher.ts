@@ -1,17 +1,24 @@
 import { randomInt } from 'node:crypto';
 import { setImmediate } from 'node:timers';
 import { Warnings } from '../../log.js';
-import { Batch, type Call, type Fate, type Partition } from './batch.js';
+import { Batch, type Call, type Partition } from './batch.js';
 import type { BatchDecider, Reply } from './batch-decider.js';
 import type { AfterBatch } from './notes.js';
 
 const MOST_SENDINGS = 3;
 
+/** For a call that is part of a longer errand. */
+export interface Terms {
+  /** Whether it shares a batch only with calls on its key. */
+  readonly isAlone: boolean;
+  readonly deadline: number;
+}
+
 /** Gathers the calls of one turn of the event loop into a batch for each partition, and gets those decided. */
 export class Batcher {
   private readonly gathering = new Map<Partition, Batch>();
   /** In order, those that wait for the storage to take another. */
-  private readonly ready: { batch: Batch; deadline: number }[] = [];
+  private readonly ready: Batch[] = [];
   private readonly sent = new Set<Batch>();
   private readonly warnings = new Warnings();
   private readonly writer = randomInt(1, 2 ** 48);
@@ -24,21 +31,22 @@ export class Batcher {
     private readonly annotate: (batch: Batch) => AfterBatch,
   ) {}
 
-  /** The call's keys must all be in this partition. One that `isAlone` shares a batch only with calls on its key. */
-  add(call: Call, partition: Partition, isAlone: boolean): Promise<Fate> {
-    const group = isAlone ? this.decider.nameOf(call.operations[0]) : partition;
+  /** The call's keys must all be in this partition. */
+  add(call: Call, partition: Partition, terms?: Terms): Batch {
+    const group = terms?.isAlone ? this.decider.nameOf(call.operations[0]) : partition;
     let batch = this.gathering.get(group);
     if (!batch) this.gathering.set(group, (batch = new Batch(this.writer, partition)));
     batch.add(call);
+    if (terms) batch.deadline = Math.min(batch.deadline, terms.deadline);
     // A full batch leaves at once, so that the storage works while Node gathers the next.
     if (batch.size >= this.decider.mostCalls) this.seal(group, batch);
     else this.flushSoon();
-    return batch.finished;
+    return batch;
   }
 
   /** Resolves once the calls made so far have ended. */
   async idle(): Promise<void> {
-    const batches = [...this.sent, ...this.ready.map(({ batch }) => batch), ...this.gathering.values()];
+    const batches = [...this.sent, ...this.ready, ...this.gathering.values()];
     await Promise.all(batches.map(({ finished }) => finished));
   }
 
@@ -60,33 +68,33 @@ export class Batcher {
 
   private seal(group: Partition, batch: Batch): void {
     this.gathering.delete(group);
-    this.ready.push({ batch, deadline: this.decider.deadline() });
+    batch.deadline = Math.min(batch.deadline, this.decider.deadline());
+    this.ready.push(batch);
     this.sendReady();
   }
 
   private sendReady(): void {
     while (this.ready.length > 0 && !this.isBusy) {
-      const { batch, deadline } = this.ready.shift()!;
-      if (this.decider.isUp(batch.partition)) this.send(batch, deadline, 1);
+      const batch = this.ready.shift()!;
+      if (this.decider.isUp(batch.partition)) this.send(batch, 1);
       else batch.finish('unsent');
     }
   }
 
-  /** Its callers have one deadline, however often it is sent. */
-  private send(batch: Batch, deadline: number, sending: number): void {
+  private send(batch: Batch, sending: number): void {
     this.sent.add(batch);
     batch.sequence = ++this.sequence;
     const afterBatch = this.annotate(batch);
     const end = (reply: Reply | undefined): void => {
       afterBatch(reply === 'decided');
-      if (reply === 'stale' && sending < MOST_SENDINGS) return this.send(batch, deadline, sending + 1);
+      if (reply === 'stale' && sending < MOST_SENDINGS) return this.send(batch, sending + 1);
       this.warnOfForeign(batch);
       this.sent.delete(batch);
       batch.finish(reply === 'decided' || reply === 'split' ? reply : 'in-doubt');
       this.sendReady();
       if (this.gathering.size > 0) this.flushSoon();
     };
-    this.decider.decide(batch, deadline).then(end, () => end(undefined));
+    this.decider.decide(batch, batch.deadline).then(end, () => end(undefined));
   }
 
   private warnOfForeign({ cells }: Batch): void {

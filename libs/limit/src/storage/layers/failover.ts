@@ -6,14 +6,14 @@ import type { Outcome } from '../outcome.js';
 import { afterDoubt } from './backlog.js';
 import type { Batch, Call, Partition } from './batch.js';
 import type { BatchDecider } from './batch-decider.js';
-import { Batcher } from './batcher.js';
+import { Batcher, type Terms } from './batcher.js';
 import type { Leases } from './leases.js';
 import type { LocalFallback } from './local-fallback.js';
 import type { AfterBatch } from './notes.js';
 import type { Outbox } from './outbox.js';
 
-/** Takes the outcomes, or `undefined` if the storage wants the keys one by one. */
-type Next<T> = (outcomes: Outcome[] | undefined) => MaybePromise<T>;
+/** Takes the outcomes, or the terms on which to send the keys again, one by one. */
+type Next<T> = (outcomes: Outcome[] | Terms) => MaybePromise<T>;
 
 /** Has the storage decide a step or, if it cannot, the local fallback. What the storage missed goes into the outbox. */
 export class Failover {
@@ -29,11 +29,11 @@ export class Failover {
     this.batcher = new Batcher(decider, (batch) => this.annotate(batch));
   }
 
-  /** The keys must all be in this partition. A step that `isAlone` shares no batch with another key. */
+  /** The keys must all be in this partition. */
   run<T>(
     operations: readonly Operation[],
     partition: Partition,
-    isAlone: boolean,
+    terms: Terms | undefined,
     next: Next<T>,
   ): MaybePromise<T> {
     const [first] = operations;
@@ -42,13 +42,14 @@ export class Failover {
     if (!isQuestion(first)) {
       // An amendment must follow the key's backlog, which comes back if its batch fails.
       const carrier = this.outbox.carrierOf(first);
-      if (carrier) return carrier.finished.then(() => this.run(operations, partition, isAlone, next));
+      if (carrier) return carrier.finished.then(() => this.run(operations, partition, terms, next));
       for (const operation of operations) if (isLift(operation)) this.fallback.liftOwn(operation);
     }
     const call: Call = { operations, outcomes: undefined };
-    return this.batcher.add(call, partition, isAlone).then((fate) => {
-      if (fate === 'decided') return next(call.outcomes);
-      if (fate === 'split' && !isAlone) return next(undefined);
+    const batch = this.batcher.add(call, partition, terms);
+    return batch.finished.then((fate) => {
+      if (fate === 'decided') return next(call.outcomes!);
+      if (fate === 'split' && !terms?.isAlone) return next({ isAlone: true, deadline: batch.deadline });
       return next(this.decideLocally(operations, fate === 'in-doubt'));
     });
   }

@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events';
 import { show, Warnings } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
 import { Wakeup } from '../../time/wakeup.js';
@@ -13,15 +12,6 @@ import type { AfterBatch } from './notes.js';
 const RENEWALS_PER_LEASE = 3;
 const DUST = 1e-9;
 
-class SharedLease extends AbortController implements Lease {
-  /** Every holder of the key may listen. */
-  override get signal(): AbortSignal {
-    const signal = super.signal;
-    setMaxListeners(0, signal);
-    return signal;
-  }
-}
-
 /** This process's slots of one key. */
 class Holding implements KeyRef {
   held = 0;
@@ -35,7 +25,7 @@ class Holding implements KeyRef {
   /** When the storage was last sent a note, and last sent one that it answered. */
   notedAt = -Infinity;
   renewedAt: number;
-  lease: SharedLease | undefined = undefined;
+  lease: AbortController | undefined = undefined;
 
   constructor(
     readonly rule: Rule,
@@ -71,7 +61,7 @@ export class Leases {
 
   leaseOf(ref: KeyRef): Lease | undefined {
     const holding = this.byKey.get(ref);
-    return holding && (holding.lease ??= new SharedLease());
+    return holding && (holding.lease ??= new AbortController());
   }
 
   /** For a slot that was taken without the storage. */

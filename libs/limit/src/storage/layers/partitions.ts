@@ -4,6 +4,7 @@ import { type Operation, operationOn } from '../operation.js';
 import { isRefusal, type Outcome, revised } from '../outcome.js';
 import type { Rule } from '../rule.js';
 import type { BatchDecider } from './batch-decider.js';
+import type { Terms } from './batcher.js';
 import type { Failover } from './failover.js';
 
 const unblocking = new WeakMap<Rule, Rule>();
@@ -46,40 +47,44 @@ export class Partitions {
     for (let i = 1; i < operations.length; i++)
       if (this.decider.partitionOf(operations[i]) !== partition)
         return after(this.runApart(operations), next);
-    return this.inner.run(operations, partition, false, (outcomes) =>
-      outcomes ? next(outcomes) : after(this.runApart(operations), next),
+    return this.inner.run(operations, partition, undefined, (reply) =>
+      Array.isArray(reply) ? next(reply) : after(this.runApart(operations, reply), next),
     );
   }
 
-  private runApart(operations: readonly Operation[]): MaybePromise<Outcome[]> {
-    if (operations.length > 1 && operations.some(mayStartBlock)) return this.runWithBlocks(operations);
-    return all(operations.map((operation) => this.ask(operation)));
+  private runApart(operations: readonly Operation[], terms?: Terms): MaybePromise<Outcome[]> {
+    if (operations.length === 1 || !operations.some(mayStartBlock))
+      return all(operations.map((operation) => this.ask(operation, terms)));
+    return this.runWithBlocks(operations, terms ?? { isAlone: false, deadline: this.decider.deadline() });
   }
 
   /** A refusal begins a block only if it still stands once this process's passing charges are gone. */
-  private async runWithBlocks(operations: readonly Operation[]): Promise<Outcome[]> {
-    const outcomes = await this.attempt(operations, false);
+  private async runWithBlocks(operations: readonly Operation[], terms: Terms): Promise<Outcome[]> {
+    const outcomes = await this.track(this.attempt(operations, terms, false));
     if (!operations.some((operation, i) => earnsBlock(operation, outcomes[i]))) return outcomes;
     await Promise.all(this.attempts);
-    return this.attempt(operations, true);
+    return this.track(this.attempt(operations, terms, true));
   }
 
-  private attempt(operations: readonly Operation[], mayBlock: boolean): Promise<Outcome[]> {
-    const attempt = this.askThenTake(operations, mayBlock).finally(() => this.attempts.delete(attempt));
+  private track(attempt: Promise<Outcome[]>): Promise<Outcome[]> {
     this.attempts.add(attempt);
-    return attempt;
+    return attempt.finally(() => this.attempts.delete(attempt));
   }
 
   /** Takes nothing unless every key has room, and begins with the key that is likeliest to refuse. */
-  private async askThenTake(operations: readonly Operation[], mayBlock: boolean): Promise<Outcome[]> {
-    const asked = await all(operations.map((operation) => this.ask(questionFor(operation))));
+  private async attempt(
+    operations: readonly Operation[],
+    terms: Terms,
+    mayBlock: boolean,
+  ): Promise<Outcome[]> {
+    const asked = await all(operations.map((operation) => this.ask(questionFor(operation), terms)));
     const outcomes = [...asked];
     const takes = [...operations.keys()].filter((i) => operations[i].kind === 'take');
     for (const i of takes.sort((a, b) => roomIn(asked[a]) - roomIn(asked[b]))) {
-      if (mayBlock && earnsBlock(operations[i], asked[i])) outcomes[i] = await this.ask(operations[i]);
-      else if (!outcomes.some(stops)) outcomes[i] = await this.ask(withoutBlock(operations[i]));
+      if (mayBlock && earnsBlock(operations[i], asked[i])) outcomes[i] = await this.ask(operations[i], terms);
+      else if (!outcomes.some(stops)) outcomes[i] = await this.ask(withoutBlock(operations[i]), terms);
     }
-    // A key that has found room since the question came too late for those before it.
+    // A key that has found room since the question may have come too late for those before it.
     const isWhole = takes.every((i) => outcomes[i].verdict === 'charged') && !outcomes.some(stops);
     if (isWhole) return outcomes;
     return all(outcomes.map((outcome, i) => this.refund(operations[i], outcome, asked[i])));
@@ -91,10 +96,9 @@ export class Partitions {
     return after(this.amend(refund), (left) => (stops(asked) ? asked : revised(left, { verdict: 'passed' })));
   }
 
-  private ask(operation: Operation): MaybePromise<Outcome> {
-    const partition = this.decider.partitionOf(operation);
-    return this.inner.run([operation], partition, false, (outcomes) =>
-      outcomes ? outcomes[0] : this.inner.run([operation], partition, true, (alone) => alone![0]),
+  private ask(operation: Operation, terms: Terms | undefined): MaybePromise<Outcome> {
+    return this.inner.run([operation], this.decider.partitionOf(operation), terms, (reply) =>
+      Array.isArray(reply) ? reply[0] : this.ask(operation, reply),
     );
   }
 }

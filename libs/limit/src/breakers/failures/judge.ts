@@ -3,7 +3,7 @@ import { CallTimeoutException, ShuttingDownException } from '../../exceptions.js
 import { show } from '../../log.js';
 import { after, isThenable, type MaybePromise } from '../../maybe-async.js';
 import { BEGUN, type CallSetup, timeoutOf } from '../call/work.js';
-import { isDependencyFault, isHandlerFault, isRefusal, refusalWithin } from './failures.js';
+import { isDependencyFault, isHandlerFault, isRefusal, isSteering, refusalWithin } from './failures.js';
 import { isOwnFault } from './own-faults.js';
 import { isFailedResponse } from './responses.js';
 import {
@@ -32,7 +32,7 @@ export function judgeValue(call: CallSetup, value: unknown): MaybePromise<Verdic
 
 export function judgeError(call: CallSetup, error: unknown): MaybePromise<Verdict> {
   const { policy, breaker, work } = call;
-  const known = work.verdictOn?.(error);
+  const known = isSteering(error) ? IGNORED : work.verdictOn?.(error);
   if (known) return known;
   const ownRule = policy.isFailure ?? breaker.settings.isFailure;
   // Looking into an error is one of the default rules, which `isFailure` replaces.

@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, Post, Req, Res, StreamableFile, UseInterceptors } from '@nestjs/common';
+import { Catch, Controller, Get, Post, Req, Res, StreamableFile, UseFilters, UseInterceptors } from '@nestjs/common';
 import { FileInterceptor } from '@nestjs/platform-express';
 import assert from 'node:assert';
 import { once } from 'node:events';
@@ -17,6 +17,15 @@ import { DOWN, serverOf } from './app.js';
 
 type Script = (request: IncomingMessage, response: ServerResponse) => unknown;
 
+class OrderError extends Error {}
+
+@Catch(OrderError)
+class OrderFilter {
+  catch({ message }: OrderError, host) {
+    host.switchToHttp().getResponse().status(Number(message)).send();
+  }
+}
+
 async function rigOf(platform: string, api = {}) {
   const state = { script: (() => {}) as Script, runs: 0 };
   const run = async (request, response) => {
@@ -24,6 +33,7 @@ async function rigOf(platform: string, api = {}) {
     return state.script(request.raw ?? request, response?.raw ?? response);
   };
   @Controller()
+  @UseFilters(OrderFilter)
   @UseInterceptors(CircuitBreakerInterceptor.for('api'))
   class Files {
     @Post('intercepted')
@@ -93,6 +103,12 @@ describe.each(['Express', 'Fastify'])('what a client does, on %s', (platform) =>
     await hasRead;
     await clock.advance('1s');
     expect(await verdict()).toEqual(['ignored']);
+  });
+
+  it('is not counted once a filter has answered its error with a 4xx', async () => {
+    const { post, types } = await rigOf(platform, { minimumCalls: 20 });
+    for (const status of [404, 409, 404, 500, 500]) await post(() => Promise.reject(new OrderError(`${status}`)));
+    expect(types).toEqual(['failure', 'ignored', 'ignored', 'ignored', 'failure']);
   });
 
   it('does not hide a store that fails in an upload', async () => {

@@ -81,23 +81,31 @@ export type BreakerSettings = Required<Omit<BreakerFields, WithoutDefault>> &
  * The default of `timeout` depends on the caller.
  */
 export const BREAKER_DEFAULTS: BreakerSettings = {
+  // Below half, opening would refuse more good calls than bad ones. A few unlucky calls are no outage.
   failureRate: 0.5 * v.MILLION,
   minimumCalls: 20,
+  // An outage outweighs earlier successes within seconds.
   window: 10_000,
   buckets: 10,
+  // In heavy traffic, a short run happens by chance.
   consecutiveFailures: Infinity,
   slowCall: 0,
   slowCallRate: 0.5 * v.MILLION,
+  // Probes are cheap, and recovery is seen soon.
   openFor: 5000,
   maxOpenFor: 0,
+  // One answer would stop every caller.
   maxRetryAfter: 0,
   probes: 1,
   maxConcurrent: Infinity,
+  // A queue hides overload as latency.
   maxQueued: 0,
   maxConcurrentFallbacks: Infinity,
+  // Retries add a fifth to an outage's load, not a multiple.
   retryBudget: 0.2 * v.MILLION,
   latencyWindow: 60_000,
   latencyBuckets: 6,
+  // One sick replica must not cut off the rest.
   quorum: 'majority',
   maxKeys: 10_000,
   shared: true,

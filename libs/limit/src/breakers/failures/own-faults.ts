@@ -1,4 +1,4 @@
-import { fieldsOf } from './error-chain.js';
+import { type Fields, fieldsOf } from './error-chain.js';
 
 /** What the language throws at bad code or bad data, and what assertions, validators and token parsers throw. */
 const OWN_NAMES =
@@ -12,18 +12,33 @@ const BAD_PATH = /^E(NOENT|ISDIR|NOTDIR|EXIST|NAMETOOLONG)$/;
 const FROM_FETCH =
   /^TypeError: (fetch failed|failed to fetch|terminated|network ?(request|error))|at parseJSONFromBytes/i;
 
+const comesFromAfar = ({ cause, status, statusCode, response, $metadata }: Fields): boolean =>
+  (cause ?? status ?? statusCode ?? response ?? $metadata) !== undefined;
+
 /**
  * Whether an error shows a fault in a handler's own code, which one client can bring about at will.
  * One that has a cause, a status or a driver's code comes from further away, whatever its class. Never throws.
  */
 export function isOwnFault(error: unknown): boolean {
   try {
-    const { name, code, path, stack, cause, status, statusCode, response, $metadata } = fieldsOf(error);
-    if ((cause ?? status ?? statusCode ?? response ?? $metadata) !== undefined) return false;
+    const { name, code, path, stack } = fieldsOf(error);
+    if (comesFromAfar(fieldsOf(error))) return false;
     if (typeof code === 'string' && (OWN_CODES.test(code) || (path && BAD_PATH.test(code)))) return true;
     const hasForeignCode = code !== undefined && name !== 'InvalidCharacterError';
     return !hasForeignCode && OWN_NAMES.test(String(name)) && !FROM_FETCH.test(String(stack));
   } catch {
     return false;
+  }
+}
+
+/** The class of an error that the app has defined and thrown itself, and not one of its packages. Never throws. */
+export function ownClassOf(error: unknown): object | undefined {
+  try {
+    const fields = fieldsOf(error);
+    const [thrownAt] = /^ +at .*/m.exec(String(fields.stack)) ?? [];
+    if (!thrownAt || /node_modules|\bnode:/.test(thrownAt) || comesFromAfar(fields)) return undefined;
+    return fields.constructor.name === 'Error' ? undefined : fields.constructor;
+  } catch {
+    return undefined;
   }
 }

@@ -1,9 +1,11 @@
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
 import { Observable } from 'rxjs';
+import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { streamOf } from '../../breakers/call/streams.js';
 import { BEGUN, type RunningAttempt } from '../../breakers/call/work.js';
 import { fieldsOf } from '../../breakers/failures/error-chain.js';
+import { ownClassOf } from '../../breakers/failures/own-faults.js';
 import { IGNORED, LEFT_MIDWAY, type Verdict } from '../../breakers/failures/verdict.js';
 import { type Handler, kindOf } from '../discovery.js';
 import { isSse, resParameterOf } from '../internals/metadata.js';
@@ -19,6 +21,8 @@ import { isAbort, verdictOnClient } from './client-faults.js';
 
 const HEAD_WRITERS = ['writeHead'] as const;
 const BODY_WRITERS = ['write', 'end'] as const;
+/** For each breaker, the classes of error that the app's exception filters last answered with a 4xx. */
+const blamingClients = new WeakMap<BreakerCore, WeakSet<object>>();
 
 /** Where a route's handler takes `@Res()`, if it could write to it. Under `@Sse()` Nest sends the headers by itself. */
 export function responseParameterOf(
@@ -63,6 +67,17 @@ export class HandlerResponse {
     if (this.wasLeftMidway) return LEFT_MIDWAY;
     const hasLeft = !this.hasBegun && connectionOf(raw).isClosed && isLeftByClient(raw);
     return hasLeft && isAbort(error) ? IGNORED : verdictOnClient([raw.req], error);
+  }
+
+  /** A filter answers only after the attempt has been counted, so an error goes by the answer to the last of its class. */
+  verdictByFilter(breaker: BreakerCore, error: unknown): Verdict | undefined {
+    const { raw } = this;
+    const type = ownClassOf(error);
+    if (!raw || !type || this.hasBegun || breaker.settings.isFailure) return undefined;
+    const classes = blamingClients.get(breaker) ?? new WeakSet();
+    blamingClients.set(breaker, classes);
+    this.onFirstByte(raw, (status) => (status >= 400 && status < 500 ? classes.add(type) : classes.delete(type)));
+    return classes.has(type) ? IGNORED : undefined;
   }
 
   /** Node has no event for it. Every way to send the headers goes through `writeHead`, but middleware may have sent them. */

@@ -1,5 +1,15 @@
 import { describe, expect, it } from '@jest/globals';
-import { Catch, Controller, Get, Post, Req, Res, StreamableFile, UseFilters, UseInterceptors } from '@nestjs/common';
+import {
+  Catch,
+  Controller,
+  Get,
+  Post,
+  Req,
+  Res,
+  StreamableFile,
+  UseFilters,
+  UseInterceptors,
+} from '@nestjs/common';
 import { FileInterceptor } from '@nestjs/platform-express';
 import assert from 'node:assert';
 import { once } from 'node:events';
@@ -107,7 +117,8 @@ describe.each(['Express', 'Fastify'])('what a client does, on %s', (platform) =>
 
   it('is not counted once a filter has answered its error with a 4xx', async () => {
     const { post, types } = await rigOf(platform, { minimumCalls: 20 });
-    for (const status of [404, 409, 404, 500, 500]) await post(() => Promise.reject(new OrderError(`${status}`)));
+    for (const status of [404, 409, 404, 500, 500])
+      await post(() => Promise.reject(new OrderError(`${status}`)));
     expect(types).toEqual(['failure', 'ignored', 'ignored', 'ignored', 'failure']);
   });
 

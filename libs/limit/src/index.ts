@@ -43,7 +43,12 @@ export {
   type ExecuteOptions,
   type FleetStats,
 } from './breakers/breaker.js';
-export type { BreakerOptions, BreakerOverride, RetryOptions } from './config/breaker-options.js';
+export type {
+  BreakerOptions,
+  BreakerOverride,
+  LastGoodOptions,
+  RetryOptions,
+} from './config/breaker-options.js';
 
 export * from './nest/shedding/index.js';
 

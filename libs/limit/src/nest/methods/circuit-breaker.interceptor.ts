@@ -151,7 +151,10 @@ function guard(
         throw new BulkheadFullException(breaker.name);
       return response?.watch(handle).pipe(tap((value) => response.holdForBody(value, attempt))) ?? handle();
     },
-    verdictOn: (error) => response?.verdictOn(error) ?? verdictOnClient(context.getArgs(), error),
+    verdictOn: (error) =>
+      response
+        ? (response.verdictOn(error) ?? response.verdictByFilter(breaker, error))
+        : verdictOnClient(context.getArgs(), error),
   };
   return protect(breaker, POLICY, work) as Observable<unknown>;
 }

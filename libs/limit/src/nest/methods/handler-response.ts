@@ -76,7 +76,9 @@ export class HandlerResponse {
     if (!raw || !type || this.hasBegun || breaker.settings.isFailure) return undefined;
     const classes = blamingClients.get(breaker) ?? new WeakSet();
     blamingClients.set(breaker, classes);
-    this.onFirstByte(raw, (status) => (status >= 400 && status < 500 ? classes.add(type) : classes.delete(type)));
+    this.onFirstByte(raw, (status) =>
+      status >= 400 && status < 500 ? classes.add(type) : classes.delete(type),
+    );
     return classes.has(type) ? IGNORED : undefined;
   }
 

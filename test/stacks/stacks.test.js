@@ -23,11 +23,11 @@ const EVERYWHERE = [
 ];
 const CASES = {
   'nest10-lowest': [...EVERYWHERE, 'peers', 'openapi', 'kafka'],
-  nest10: [...EVERYWHERE, 'terminus', 'openapi', 'events'],
+  nest10: [...EVERYWHERE, 'terminus', 'openapi', 'events', 'propagation'],
   'nest11-lowest': [...EVERYWHERE, 'peers', 'openapi'],
-  nest11: [...EVERYWHERE, 'terminus', 'kafka', 'tracing', 'events'],
+  nest11: [...EVERYWHERE, 'terminus', 'kafka', 'tracing', 'events', 'propagation'],
   'nest12-lowest': [...EVERYWHERE, 'peers', 'openapi', 'prometheus'],
-  nest12: [...EVERYWHERE, 'terminus', 'kafka', 'events'],
+  nest12: [...EVERYWHERE, 'terminus', 'kafka', 'events', 'propagation'],
 };
 /** It has no lock file, and is installed anew for each run. */
 const NEWEST = { newest: CASES.nest12 };
@@ -37,7 +37,7 @@ const isPicked = (name) => process.env.CASES?.split(',').includes(name) ?? true;
 
 const run = (program, args, options) =>
   promisify(execFile)(program, args, { timeout: 300_000, ...options }).catch((error) => {
-    throw new Error(error.message + error.stdout);
+    throw new Error(`${error.message}${error.stdout}It ended with ${error.signal ?? error.code}`);
   });
 
 /** Installs a version's packages and the library, and compiles the cases beside them, where their imports find those. */

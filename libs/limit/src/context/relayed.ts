@@ -38,4 +38,22 @@ export function relayedFrom(body: unknown, policy: string): e.LimitException | u
   return exception;
 }
 
+/** By gRPC's RESOURCE_EXHAUSTED, UNAVAILABLE and DEADLINE_EXCEEDED. */
+const STATUS_BY_GRPC_CODE: Record<number, number> = { 8: 429, 14: 503, 4: 504 };
+
+/** The same for what a `ClientProxy` or a gRPC client fails with. Never throws. */
+export function relayedOverRpc(error: unknown, policy: string): e.LimitException | undefined {
+  try {
+    const { status, code, metadata } = Object(error);
+    if (status === 'error') return relayedFrom(error, policy);
+    if (typeof code !== 'number' || typeof metadata?.get !== 'function') return undefined;
+    const trailer = (name: string): unknown => metadata.get(name)[0];
+    const body = { statusCode: STATUS_BY_GRPC_CODE[code], code: trailer('code'), retryAfter: Number(trailer('retry-after')) };
+    return relayedFrom(body, policy);
+  } catch {
+    // A getter of the error threw. The call must still end with its own error.
+    return undefined;
+  }
+}
+
 export const isRelayed = (error: unknown): error is e.LimitException => relayed.has(error as object);

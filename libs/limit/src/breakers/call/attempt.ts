@@ -1,3 +1,4 @@
+import { relayedOverRpc } from '../../context/relayed.js';
 import { CallTimeoutException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Timer } from '../../time/timer-heap.js';
@@ -126,8 +127,10 @@ export class Attempt implements RunningAttempt, Candidate {
     else this.conclude(judgeValue(this.call, value), value);
   }
 
-  fail(error: unknown): void {
-    if (!this.hasEnded) this.conclude(judgeError(this.call, error), error);
+  fail(thrown: unknown): void {
+    if (this.hasEnded) return;
+    const error = relayedOverRpc(thrown, this.call.breaker.name) ?? thrown;
+    this.conclude(judgeError(this.call, error), error);
   }
 
   attach(feed: Feed): void {

@@ -75,13 +75,14 @@ function observe(
 ): Observable<unknown> {
   return new Observable((subscriber) => {
     const layer = layersOf(breaker, policy, work, streamOf);
-    // An error may come from a timer, and an operator such as `retry` goes on in the context that it arrives in.
+    // An error may come from a timer and a value from a shared socket, and an operator such as `retry` goes on
+    // in the context that it arrives in.
     const context = new AsyncResource('LimitCall');
     subscriber.add(() => layer.leave(reasonToUnsubscribe()));
     if (subscriber.closed) return;
     layer.start({
-      next: (value) => value === BEGUN || subscriber.next(value),
-      complete: () => subscriber.complete(),
+      next: (value) => value === BEGUN || context.runInAsyncScope(() => subscriber.next(value)),
+      complete: () => context.runInAsyncScope(() => subscriber.complete()),
       error: (error) => context.runInAsyncScope(() => subscriber.error(error)),
     });
   });

@@ -5,6 +5,8 @@ import { readTerms, type Terms } from '../../context/wire.js';
 import { canonicalAddress, forwardedAddress } from '../../limits/client-address.js';
 import { PRIORITIES, type PriorityLevel } from '../../shedding/load-shedding.js';
 import type { Clock } from '../../time/clock.js';
+import { grpcCallOf } from '../transports/rpc.js';
+import { headersOfMessage } from '../transports/rpc-headers.js';
 import type { Origin } from '../transports/transport.js';
 
 /** Who sent a request, when, and as much of what it asks for as is believed. */
@@ -46,9 +48,21 @@ export class Callers {
     return this.caller(terms, Boolean(asks) && this.trusts(request), this.noteArrival(request));
   }
 
-  /** For a request that is not, or not part of, an HTTP request. */
-  ofMessage(_execution: ExecutionContext): Caller {
-    return this.silent();
+  /** For a request that is not, or not part of, an HTTP request. Whoever can reach a broker or a TCP port is trusted. */
+  ofMessage(execution: ExecutionContext): Caller {
+    if (execution.getType() !== 'rpc') return this.silent();
+    const call = grpcCallOf(execution.getArgs());
+    if (!call) {
+      const headers = headersOfMessage(execution.getArgByIndex(1));
+      return this.caller(readTerms((name) => headers[name]), true);
+    }
+    const header = (name: string): string | undefined => call.metadata.get(name).join() || undefined;
+    const terms = readTerms(header);
+    // gRPC's deadline is on the wall clock.
+    const timeoutMs = Math.min(terms.timeoutMs, Math.max(0, Number(call.getDeadline()) - Date.now()));
+    const remoteAddress = call.getPeer().replace(/:\d+$/, '').replace(/^\[(.*)\]$/, '$1');
+    const origin = { headers: { 'x-forwarded-for': header('x-forwarded-for') }, socket: { remoteAddress } };
+    return this.caller({ ...terms, timeoutMs }, this.trusts(origin));
   }
 
   private caller(

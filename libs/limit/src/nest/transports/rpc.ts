@@ -14,23 +14,25 @@ import type { Transport } from './transport.js';
 
 interface GrpcMetadata {
   set(key: string, value: string): void;
+  get(key: string): unknown[];
 }
 
 interface GrpcCall extends EventEmitter {
   readonly cancelled: boolean;
   readonly metadata: GrpcMetadata;
   getPeer(): string;
+  getDeadline(): Date | number;
 }
 
-/** RESOURCE_EXHAUSTED, UNAVAILABLE and DEADLINE_EXCEEDED. */
-const GRPC_CODES: Record<number, number> = { 429: 8, 503: 14, 504: 4 };
+/** RESOURCE_EXHAUSTED, CANCELLED, UNAVAILABLE and DEADLINE_EXCEEDED. */
+const GRPC_CODES: Record<number, number> = { 429: 8, 499: 1, 503: 14, 504: 4 };
 
 let loaded: Promise<typeof import('@nestjs/microservices')> | undefined;
 /** The package is optional, so it is loaded when first needed. */
 export const nestPackage = () => (loaded ??= import('@nestjs/microservices'));
 
 /** No payload can pass for a call, as none holds a function. */
-const grpcCallOf = (args: unknown[]): GrpcCall | undefined =>
+export const grpcCallOf = (args: unknown[]): GrpcCall | undefined =>
   args.find((arg): arg is GrpcCall => typeof (arg as Partial<GrpcCall> | null)?.getPeer === 'function');
 
 /** gRPC's `code` is a number of its own, so ours travels in the trailers. */

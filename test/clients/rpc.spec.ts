@@ -30,7 +30,7 @@ import { Probe, TIMED_OUT } from '../context/rig.js';
 import { HOST, later, serve } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
 import { freePort } from '../support/redis.js';
-import { caller, RETRY } from './rig.js';
+import { caller, REFUSAL, RETRY } from './rig.js';
 
 const protoPath = fileURLToPath(new URL('../transports/shop.proto', import.meta.url));
 const isLimited = (_, context) => context.switchToRpc().getData()?.text === 'limited';
@@ -51,6 +51,9 @@ class Shop {
   }
   @EventPattern('bought', Transport.TCP) event() {
     this.probe.notes.push(this.probe.see());
+  }
+  @EventPattern('relay', Transport.TCP) relay(@Payload() refusal) {
+    return this.probe.breakers.get('default').execute(() => Promise.reject(refusal));
   }
   @GrpcMethod() async buy(note, context) {
     this.received.push({ note, context });
@@ -94,13 +97,20 @@ class Outer {
 
 type Kind = 'TCP' | 'gRPC';
 
-async function start(kind: Kind, breaker: object = { internal: true }, innerOptions: LimitModuleOptions = {}) {
+async function start(
+  kind: Kind,
+  breaker: object = { internal: true },
+  innerOptions: LimitModuleOptions = {},
+) {
   const port = await freePort();
   const channelOptions = { 'grpc.enable_http_proxy': 0 };
   const settings: any =
     kind === 'TCP'
       ? { transport: Transport.TCP, options: { host: HOST, port } }
-      : { transport: Transport.GRPC, options: { package: 'shop', protoPath, url: `${HOST}:${port}`, channelOptions } };
+      : {
+          transport: Transport.GRPC,
+          options: { package: 'shop', protoPath, url: `${HOST}:${port}`, channelOptions },
+        };
   const inner = await serve(
     { propagation: { trust: [`${HOST}/32`] }, ...innerOptions },
     {
@@ -117,7 +127,8 @@ async function start(kind: Kind, breaker: object = { internal: true }, innerOpti
   const client: any = ClientProxyFactory.create(settings);
   later(() => client.close());
   const link = outer.app.get(Link);
-  link.ask = (text) => (kind === 'TCP' ? client.send('buy', { text }) : client.getService('Shop').buy({ text }));
+  link.ask = (text) =>
+    kind === 'TCP' ? client.send('buy', { text }) : client.getService('Shop').buy({ text });
   return {
     ...outer,
     inner,
@@ -143,7 +154,10 @@ describe.each<Kind>(['TCP', 'gRPC'])('a protected client over %s', (kind) => {
     await ask();
 
     expect(await ask()).toBeInstanceOf(CircuitOpenException);
-    expect([types, shop.received.length]).toEqual([['success', 'failure', 'retry', 'failure', 'rejected'], 3]);
+    expect([types, shop.received.length]).toEqual([
+      ['success', 'failure', 'retry', 'failure', 'rejected'],
+      3,
+    ]);
   });
 
   it('hands on the deadline and the priority, and leaves the payload alone', async () => {
@@ -159,7 +173,9 @@ describe.each<Kind>(['TCP', 'gRPC'])('a protected client over %s', (kind) => {
     for (const { protect } of [stranger, own]) protect();
     await own.get('/ask/see');
 
-    expect([(await stranger.get('/ask/see')).body, await own.ask()]).toEqual(Array(2).fill({ text: 'normal Infinity' }));
+    expect([(await stranger.get('/ask/see')).body, await own.ask()]).toEqual(
+      Array(2).fill({ text: 'normal Infinity' }),
+    );
   });
 
   it("goes on in its own request's context after an answer on a shared connection", async () => {
@@ -178,7 +194,10 @@ describe.each<Kind>(['TCP', 'gRPC'])('a protected client over %s', (kind) => {
     expect(await statuses(5, `/${path}/limited`)).toEqual([200, 429, 429, 429, 429]);
 
     const refusal = await get(`/${path}/limited`);
-    expect(refusal).toMatchObject({ headers: { 'retry-after': '60' }, body: { code: 'RATE_LIMITED', retryAfter: 60 } });
+    expect(refusal).toMatchObject({
+      headers: { 'retry-after': '60' },
+      body: { code: 'RATE_LIMITED', retryAfter: 60 },
+    });
     expect([types, errors]).toEqual([['success', ...Array(5).fill('ignored')], []]);
   });
 
@@ -248,6 +267,13 @@ describe('a protected ClientProxy', () => {
     await get('/ask/see');
 
     await eventually(() => expect([probe.notes, types]).toEqual([['normal Infinity'], []]));
+  });
+
+  it("logs another service's refusal that ends an event's handler", async () => {
+    const { client, errors } = await start('TCP', {}, { breakers: { default: {} } });
+    client.emit('relay', { status: 'error', ...REFUSAL });
+
+    await eventually(() => expect(errors).toEqual([expect.stringMatching(/handler failed.*RATE_LIMITED/)]));
   });
 
   it('says what it takes, and counts no message that Nest refuses to send', async () => {
@@ -324,7 +350,9 @@ describe('a protected ClientGrpc', () => {
   it('never sends a stream of requests twice', async () => {
     const { protect, shop } = await start('gRPC');
     shop.isDown = true;
-    const upload = protect(RETRY).getService('Shop').upload(of({ text: 'part' }));
+    const upload = protect(RETRY)
+      .getService('Shop')
+      .upload(of({ text: 'part' }));
 
     await expect(firstValueFrom(upload)).rejects.toMatchObject({ code: 14 });
     expect(shop.received).toHaveLength(1);

@@ -47,6 +47,11 @@ async function start(
       handled.push(event);
       await work(decision);
     }
+    @MessagePattern('either') @UseGuards(Throttle) @RateLimit({ rate: '1/s', key: 'global' }) either(
+      @Payload() event,
+    ) {
+      handled.push(event);
+    }
     @MessagePattern('ping') ping() {
       return 'pong';
     }
@@ -70,8 +75,8 @@ async function start(
     used: async (name: string, key = 'global') => (await app.get(RateLimiters).get(name).peek(key)).used,
     ran: (key = 'a') => handled.filter(({ tenant }) => tenant === key).map(({ id }) => id),
     /** Resolves once the events have arrived. */
-    async emit(ids: number[], fields: object = {}) {
-      for (const id of ids) client.emit('job', { id, tenant: 'a', ...fields });
+    async emit(ids: number[], fields: object = {}, pattern = 'job') {
+      for (const id of ids) client.emit(pattern, { id, tenant: 'a', ...fields });
       await firstValueFrom(client.send('ping', {}));
     },
   };
@@ -87,6 +92,14 @@ describe('an event that a limit turns away', () => {
     await app.emit(upTo(100).slice(50));
     await app.clock.advance(7000);
     expect([app.ran(), app.warnings, app.errors]).toEqual([upTo(100), [], []]);
+  });
+
+  it('is held though its handler is a @MessagePattern', async () => {
+    const app = await start({}, []);
+    await app.emit(upTo(3), {}, 'either');
+    await app.clock.advance(2000);
+
+    expect(app.ran()).toEqual(upTo(3));
   });
 
   it('holds up the cheaper events of its key, and no other key', async () => {

@@ -34,7 +34,10 @@ const kafka = { brokers: [process.env.KAFKA_BROKER!], logLevel: logLevel.NOTHING
 
 const SETTINGS = {
   ...TRANSPORTS,
-  'MQTT 5': async () => ({ transport: Transport.MQTT, options: { url: process.env.MQTT_URL, protocolVersion: 5 } }),
+  'MQTT 5': async () => ({
+    transport: Transport.MQTT,
+    options: { url: process.env.MQTT_URL, protocolVersion: 5 },
+  }),
   Kafka: async () => ({
     transport: Transport.KAFKA,
     options: { client: kafka, consumer: { groupId: randomUUID(), maxWaitTimeInMs: 100 } },
@@ -44,9 +47,15 @@ const SETTINGS = {
     options: { package: 'shop', protoPath: 'test/transports/shop.proto', url: `${HOST}:${await freePort()}` },
   }),
 };
-const carriesContext = (name: string) => name !== 'MQTT' && (HAS_PACKET_METADATA || !['TCP', 'Redis'].includes(name));
+const carriesContext = (name: string) =>
+  name !== 'MQTT' && (HAS_PACKET_METADATA || !['TCP', 'Redis'].includes(name));
 
-async function start(options, metadata, adapter: any = new ExpressAdapter(), prepare = (_app): unknown => undefined) {
+async function start(
+  options,
+  metadata,
+  adapter: any = new ExpressAdapter(),
+  prepare = (_app): unknown => undefined,
+) {
   const clock = new ManualClock();
   const imports = [LimitModule.forRoot({ clock, trustProxy: 0, ...options })];
   const app = await NestFactory.create(moduleOf({ imports, ...metadata }), adapter, logged().options);
@@ -76,7 +85,9 @@ async function startInner(settings?, adapter?) {
     }
     @GrpcMethod() buy({ text }) {
       const { priority, remainingMs, signal } = this.request;
-      return text === 'hang' ? new Promise(() => seen.hanging.push(signal)) : { text: `${priority} ${remainingMs}` };
+      return text === 'hang'
+        ? new Promise(() => seen.hanging.push(signal))
+        : { text: `${priority} ${remainingMs}` };
     }
   }
   if (settings?.transport === Transport.KAFKA) await createTopics(pattern, `${pattern}.reply`);
@@ -127,10 +138,12 @@ for (const [name, settingsOf] of Object.entries(SETTINGS)) {
     const client: any = ClientProxyFactory.create(settings);
     afterTest(() => client.close());
     client.subscribeToResponseOf?.(inner.pattern);
-    const ask = (text) => (name === 'gRPC' ? client.getService('Shop').buy({ text }) : client.send(inner.pattern, { text }));
+    const ask = (text) =>
+      name === 'gRPC' ? client.getService('Shop').buy({ text }) : client.send(inner.pattern, { text });
     const outer = await startOuter(ask);
     // A server may report that it listens before its broker has its subscriptions.
-    if (name !== 'gRPC') await eventually(() => firstValueFrom(ask('see').pipe(timeout(5000))), { timeout: 60_000 });
+    if (name !== 'gRPC')
+      await eventually(() => firstValueFrom(ask('see').pipe(timeout(5000))), { timeout: 60_000 });
     protectClient(client, outer.breaker);
 
     await checkChain(outer, inner, carriesContext(name) ? /^critical (1\d|20)\d{3}$/ : /^normal 60000$/);
@@ -144,7 +157,9 @@ void it("adds to a NATS record's headers, and leaves the app's own object as it 
   afterTest(() => client.close());
   const headers = (await import(HAS_PACKET_METADATA ? '@nats-io/transport-node' : 'nats')).headers();
   headers.set('tenant', 'a');
-  const outer = await startOuter((text) => client.send(inner.pattern, new NatsRecordBuilder({ text }).setHeaders(headers).build()));
+  const outer = await startOuter((text) =>
+    client.send(inner.pattern, new NatsRecordBuilder({ text }).setHeaders(headers).build()),
+  );
   protectClient(client, outer.breaker);
 
   deepEqual(await (await outer.get('see')).json(), { text: 'critical 20000' });
@@ -171,7 +186,12 @@ void it("tells a gateway's client of its deadline", async () => {
     }
   }
   const useWs = (app) => app.useWebSocketAdapter(new WsAdapter(app));
-  const { clock, url } = await start({ propagation: { deadline: '2s' } }, { providers: [Chat] }, undefined, useWs);
+  const { clock, url } = await start(
+    { propagation: { deadline: '2s' } },
+    { providers: [Chat] },
+    undefined,
+    useWs,
+  );
   const socket = new WebSocket(url.replace('http', 'ws'));
   afterTest(() => socket.terminate());
   await once(socket, 'open');

@@ -39,7 +39,9 @@ const TIMER_SLACK_MS = 5;
 
 export function protectGrpc(client: GrpcClient, protection: () => Client, host: string | undefined): void {
   for (const name of client.clients?.keys() ?? []) {
-    log.warn(`The gRPC service ${show(name)} was taken from its client before protectClient, and that copy is not protected. Call getService afterwards`);
+    log.warn(
+      `The gRPC service ${show(name)} was taken from its client before protectClient, and that copy is not protected. Call getService afterwards`,
+    );
   }
   const getService = client.getService.bind(client);
   client.getService = (service) => {
@@ -49,7 +51,9 @@ export function protectGrpc(client: GrpcClient, protection: () => Client, host: 
       const { requestStream, responseStream } = Reflect.get(stub, name) as Definition;
       return (data, ...rest) => {
         const metadata = rest.find(isMetadata);
-        const options: CallOptions | undefined = rest.find((each): each is object => Boolean(each) && each !== metadata);
+        const options: CallOptions | undefined = rest.find(
+          (each): each is object => Boolean(each) && each !== metadata,
+        );
 
         function sendWith(headers: Record<string, string>): Observable<unknown> {
           const { [TIMEOUT_HEADER]: timeoutMs, ...others } = headers;
@@ -61,7 +65,9 @@ export function protectGrpc(client: GrpcClient, protection: () => Client, host: 
           const isOurs = (error: { code?: unknown }): boolean =>
             error?.code === DEADLINE_EXCEEDED && Date.now() > dueAt - TIMER_SLACK_MS;
           return method(data, metadataWith(stub, metadata, others), { ...options, deadline }).pipe(
-            catchError((error) => throwError(() => (isOurs(error) ? new CallTimeoutException(protection().breaker.name) : error))),
+            catchError((error) =>
+              throwError(() => (isOurs(error) ? new CallTimeoutException(protection().breaker.name) : error)),
+            ),
           );
         }
 
@@ -87,7 +93,8 @@ const isMetadata = (value: unknown): value is Metadata =>
 /** A copy, as the app's own may go on to other requests. Its values win. */
 function metadataWith(stub: Stub, own: Metadata | undefined, headers: Record<string, string>): Metadata {
   const metadata = (own ?? emptyMetadataOf(stub)).clone();
-  for (const [name, value] of Object.entries(headers)) if (metadata.get(name).length === 0) metadata.set(name, value);
+  for (const [name, value] of Object.entries(headers))
+    if (metadata.get(name).length === 0) metadata.set(name, value);
   return metadata;
 }
 

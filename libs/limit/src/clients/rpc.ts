@@ -17,7 +17,8 @@ export interface RpcRequest<Data = unknown> {
 }
 
 /** A `ClientProxy` or a `ClientGrpc`. */
-export type RpcClient = { send(pattern: never, data: never): unknown } | { getService(name: string): unknown };
+export type RpcClient =
+  { send(pattern: never, data: never): unknown } | { getService(name: string): unknown };
 
 interface MessageClient extends Publisher {
   send(pattern: unknown, data: unknown): Observable<unknown>;
@@ -77,7 +78,9 @@ function protectMessages(client: MessageClient, protection: () => Client, host: 
     const attempt = (headers: Record<string, string> | undefined) =>
       new Observable((subscriber) => sending.run(headers, () => send(pattern, data).subscribe(subscriber)));
     const outgoing = { request: { pattern, data }, host, isRepeatable: true };
-    return defer(() => protection().call({ ...outgoing, send: (_, headers) => attempt(headers) }) as Observable<unknown>);
+    return defer(
+      () => protection().call({ ...outgoing, send: (_, headers) => attempt(headers) }) as Observable<unknown>,
+    );
   };
 }
 
@@ -85,6 +88,10 @@ function protectMessages(client: MessageClient, protection: () => Client, host: 
 function hostOf(client: Addresses): string | undefined {
   const { host, port, url, urls, servers, brokers } = { ...client.options, ...client };
   const [first] = [url ?? urls ?? servers ?? brokers].flat();
-  if (typeof first === 'string') return first.replace(/^\w+:\/+/, '').replace(/^.*@/, '').replace(/[/?].*/, '');
+  if (typeof first === 'string')
+    return first
+      .replace(/^\w+:\/+/, '')
+      .replace(/^.*@/, '')
+      .replace(/[/?].*/, '');
   return host && `${host}:${port}`;
 }

@@ -48,7 +48,11 @@ export function relayedOverRpc(error: unknown, policy: string): e.LimitException
     if (status === 'error') return relayedFrom(error, policy);
     if (typeof code !== 'number' || typeof metadata?.get !== 'function') return undefined;
     const trailer = (name: string): unknown => metadata.get(name)[0];
-    const body = { statusCode: STATUS_BY_GRPC_CODE[code], code: trailer('code'), retryAfter: Number(trailer('retry-after')) };
+    const body = {
+      statusCode: STATUS_BY_GRPC_CODE[code],
+      code: trailer('code'),
+      retryAfter: Number(trailer('retry-after')),
+    };
     return relayedFrom(body, policy);
   } catch {
     // A getter of the error threw. The call must still end with its own error.

@@ -54,13 +54,19 @@ export class Callers {
     const call = grpcCallOf(execution.getArgs());
     if (!call) {
       const headers = headersOfMessage(execution.getArgByIndex(1));
-      return this.caller(readTerms((name) => headers[name]), true);
+      return this.caller(
+        readTerms((name) => headers[name]),
+        true,
+      );
     }
     const header = (name: string): string | undefined => call.metadata.get(name).join() || undefined;
     const terms = readTerms(header);
     // gRPC's deadline is on the wall clock.
     const timeoutMs = Math.min(terms.timeoutMs, Math.max(0, Number(call.getDeadline()) - Date.now()));
-    const remoteAddress = call.getPeer().replace(/:\d+$/, '').replace(/^\[(.*)\]$/, '$1');
+    const remoteAddress = call
+      .getPeer()
+      .replace(/:\d+$/, '')
+      .replace(/^\[(.*)\]$/, '$1');
     const origin = { headers: { 'x-forwarded-for': header('x-forwarded-for') }, socket: { remoteAddress } };
     return this.caller({ ...terms, timeoutMs }, this.trusts(origin));
   }

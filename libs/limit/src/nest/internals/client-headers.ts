@@ -17,7 +17,11 @@ interface NatsHeaders {
 
 export interface Publisher {
   publish(this: Publisher, packet: Packet, callback: unknown): unknown;
-  readonly options?: { readonly headers?: Headers; readonly userProperties?: Headers; readonly protocolVersion?: number };
+  readonly options?: {
+    readonly headers?: Headers;
+    readonly userProperties?: Headers;
+    readonly protocolVersion?: number;
+  };
   readonly serializer: { serialize(...args: unknown[]): unknown };
   /** Of NATS and RabbitMQ. It adds `options.headers` to those of a record. */
   mergeHeaders?(this: Publisher, own?: unknown): unknown;
@@ -26,9 +30,11 @@ export interface Publisher {
 /** The client and the packet to call `publish` with. The app's own values win. */
 export function withHeaders(client: Publisher, packet: Packet, headers: Headers): [Publisher, Packet] {
   // The app's dispatch hook has run by now, so it stays as it is, also if it is set later.
-  if ('setOnDispatchHook' in client) return [client, { ...packet, metadata: { ...headers, ...packet.metadata } }];
+  if ('setOnDispatchHook' in client)
+    return [client, { ...packet, metadata: { ...headers, ...packet.metadata } }];
   const changed = changesTo(client, headers);
-  const get = (target: Publisher, name: string | symbol): unknown => Reflect.get(name in changed! ? changed! : target, name);
+  const get = (target: Publisher, name: string | symbol): unknown =>
+    Reflect.get(name in changed! ? changed! : target, name);
   return [changed ? new Proxy(client, { get }) : client, packet];
 }
 

@@ -20,7 +20,11 @@ interface TcpServer {
 }
 
 const hooked = new WeakSet<object>();
+const emitted = new WeakSet<object>();
 const tcpSettlers = new WeakMap<object, (() => void) | undefined>();
+
+/** Whether the message of this context was sent with `emit`, whatever kind of handler it has. */
+export const wasEmitted = (context: unknown): boolean => emitted.has(context as object);
 
 /** Nest stops reading a TCP connection with too many unfinished messages, so one key's held events would stop all. */
 export const stopCountingAsUnfinished = (context: object): void => tcpSettlers.get(context)?.();
@@ -29,7 +33,11 @@ export const stopCountingAsUnfinished = (context: object): void => tcpSettlers.g
 export async function hookServers<Channel, KafkaContext>(
   hooks: ServerHooks<Channel, KafkaContext>,
 ): Promise<void> {
-  const { ServerKafka, ServerRMQ, ServerTCP } = await import('@nestjs/microservices');
+  const { Server, ServerKafka, ServerRMQ, ServerTCP } = await import('@nestjs/microservices');
+  wrap(Server, 'handleEvent', 'a refused event for a @MessagePattern is lost', (_, [, , context], handle) => {
+    if (typeof context === 'object' && context) emitted.add(context);
+    return handle();
+  });
   wrap(ServerRMQ, 'handleMessage', "RabbitMQ's refused messages are not settled", (server, args, handle) => {
     hooks.onRmqMessage(server as RmqServer, args[1] as Channel);
     return handle();
@@ -39,7 +47,8 @@ export async function hookServers<Channel, KafkaContext>(
   );
   if (!('trackPendingMessage' in ServerTCP.prototype)) return;
   wrap(ServerTCP, 'dispatchMessage', 'held events may stall their connection', (server, args, handle) => {
-    const context = args[3] as object;
+    const [, packet, , context] = args as [unknown, { id?: unknown }, unknown, object];
+    if (packet.id === undefined) emitted.add(context);
     tcpSettlers.set(context, (server as TcpServer).pendingMessageSettlers?.get(context));
     return handle();
   });

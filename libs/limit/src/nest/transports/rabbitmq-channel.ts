@@ -2,7 +2,7 @@ import type { RmqServer } from '../internals/rpc-servers.js';
 
 export interface Delivery {
   readonly fields: { readonly deliveryTag: number };
-  readonly properties: { readonly replyTo?: string; readonly headers?: Record<string, unknown> };
+  readonly properties: { readonly headers?: Record<string, unknown> };
 }
 
 /** amqplib's channel. */

@@ -19,8 +19,12 @@ export function headersOfMessage(source: Source | undefined): IncomingHttpHeader
   const nats = source?.getHeaders?.();
   const headers = nats?.keys
     ? Object.fromEntries(nats.keys().map((name) => [name, nats.values(name).join()]))
-    : (message?.headers ?? message?.properties?.headers ?? source?.getPacket?.()?.properties?.userProperties ?? source?.getMetadata?.());
-  const isText = (value: unknown): boolean => ['string', 'number'].includes(typeof value) || Buffer.isBuffer(value);
+    : (message?.headers ??
+      message?.properties?.headers ??
+      source?.getPacket?.()?.properties?.userProperties ??
+      source?.getMetadata?.());
+  const isText = (value: unknown): boolean =>
+    ['string', 'number'].includes(typeof value) || Buffer.isBuffer(value);
   const entries = Object.entries(headers ?? {}).filter(([, value]) => isText(value));
   return Object.fromEntries(entries.map(([name, value]) => [name.toLowerCase(), String(value)]));
 }

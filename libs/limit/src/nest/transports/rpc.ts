@@ -3,9 +3,11 @@ import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { throwError } from 'rxjs';
 import type { LimitException } from '../../exceptions.js';
+import { describeError, log } from '../../log.js';
 import { never } from '../../maybe-async.js';
 import type { Clock } from '../../time/clock.js';
 import { isEventHandler } from '../internals/metadata.js';
+import { wasEmitted } from '../internals/rpc-servers.js';
 import type { Brokered } from './broker.js';
 import type { Connection } from './connection.js';
 import { isKafkaContext, isKafkaRequest, KafkaMessage } from './kafka.js';
@@ -57,8 +59,7 @@ export function isEvent(context: ExecutionContext): boolean {
   if (context.getType() !== 'rpc') return false;
   if (isEventHandler(context.getHandler())) return true;
   const source: unknown = context.getArgByIndex(1);
-  if (isRmqContext(source)) return !source.getMessage().properties.replyTo;
-  return isKafkaContext(source) && !isKafkaRequest(source);
+  return isKafkaContext(source) ? !isKafkaRequest(source) : wasEmitted(source);
 }
 
 /** Nothing where the transport forgets a message once it has delivered it. */
@@ -97,5 +98,10 @@ export const rpc: Transport = {
     return new RpcException(payload);
   },
 
-  report: (exception, host) => throwError(() => payloadOf(exception, host.getArgs())),
+  report(exception, host) {
+    // Nobody else will hear of it.
+    if (wasEmitted(host.getArgByIndex(1)))
+      log.error(`An event's handler failed: ${describeError(exception)}`);
+    return throwError(() => payloadOf(exception, host.getArgs()));
+  },
 };

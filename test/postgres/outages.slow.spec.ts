@@ -1,3 +1,4 @@
+import { LimitStorage } from 'nestjs-limit';
 import { startPostgres } from '../../harness/postgres-server.js';
 import { forThisTest, logged, passes, range } from '../redis/apps.js';
 import { eventually } from '../support/eventually.js';
@@ -56,6 +57,19 @@ test.each(Object.keys(TROUBLES))(
     expect(await app.get('strict')).toEqual([200]);
   },
 );
+
+test('retries do not pile up on the server behind a lock on the table', async () => {
+  const app = await startReplica(server.url, LIMITS, { timeout: '100ms' });
+  const end = await holding('LOCK TABLE nestjs_limit');
+  try {
+    await eventually(() => app.inject(LimitStorage).status.errors >= 8);
+
+    const waiting = await server.query("SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
+    expect(waiting.length).toBeLessThanOrEqual(4);
+  } finally {
+    await end();
+  }
+});
 
 test('a commit whose answer is lost is counted once', async () => {
   const proxy = await forThisTest(startProxy(server));

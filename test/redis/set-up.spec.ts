@@ -37,7 +37,7 @@ describe('a missing permission', () => {
     await eventually(async () => expect(await redis.call('CLIENT', 'LIST')).not.toContain('user=app'));
   });
 
-  test.each(['cluster|slots', 'asking', 'set'])("such as a Cluster's %s stops start-up", async (command) => {
+  test.each(['cluster', 'asking', 'set'])("such as a Cluster's %s stops start-up", async (command) => {
     const url = await userWith(`~* &* +@all -${command}`, cluster);
 
     await expect(startApp(new Cluster([url], { lazyConnect: true }), RATE)).rejects.toThrow(command);

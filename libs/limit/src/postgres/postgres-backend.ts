@@ -51,9 +51,12 @@ export class PostgresBackend implements StorageBackend {
   readonly #target: string | PostgresPool | undefined;
   #connections: Connections | undefined;
   private readonly begin: string;
-  /** These two are on the database's clock. */
+  /**
+   * Set after a lost race, and after any failure: a read outside a transaction has no time limit on the server, so
+   * retries would pile up there behind a lock. On the database's clock, as is the next.
+   */
+  private locksFirstSince: number | undefined;
   private sweptAt = 0;
-  private lostRaceAt: number | undefined;
   private isSweeping = false;
 
   constructor(
@@ -85,10 +88,11 @@ export class PostgresBackend implements StorageBackend {
 
   update(keys: readonly string[], change: StorageChange, signal: AbortSignal): Promise<void> {
     return this.run(signal, async (query) => {
-      if (this.lostRaceAt === undefined && (await this.updateUnlocked(query, keys, change))) return;
+      if (this.locksFirstSince === undefined && (await this.updateUnlocked(query, keys, change))) return;
       await query(this.begin);
       const rows = await lockRows(query, keys);
-      if (Math.abs(rows[0].now - (this.lostRaceAt ?? 0)) > CONTENDED_MS) this.lostRaceAt = undefined;
+      if (Math.abs(rows[0].now - (this.locksFirstSince ?? 0)) > CONTENDED_MS)
+        this.locksFirstSince = undefined;
       const writes = new Writes(keys, rows, change);
       if (writes.keys.length > 0) await writes.send(query);
       await query(writes.keys.length > 0 ? COMMIT : ROLLBACK);
@@ -109,7 +113,7 @@ export class PostgresBackend implements StorageBackend {
     await connections?.close();
   }
 
-  /** Takes the locks only as it writes, which halves the server's work. Gives false if that will not do. */
+  /** Takes the locks only as it writes, which spares the server a write of each row. Gives false if that will not do. */
   private async updateUnlocked(
     query: Query,
     keys: readonly string[],
@@ -122,7 +126,7 @@ export class PostgresBackend implements StorageBackend {
     await query(this.begin);
     const isUnchanged = await writes.send(query);
     await query(isUnchanged ? COMMIT : ROLLBACK);
-    if (!isUnchanged) this.lostRaceAt = rows[0].now;
+    if (!isUnchanged) this.locksFirstSince = rows[0].now;
     return isUnchanged;
   }
 
@@ -156,7 +160,10 @@ export class PostgresBackend implements StorageBackend {
       }
     };
     // Each of the idle connections may be dead.
-    return attempt(MOST_CONNECTIONS).catch((error) => Promise.reject(new PostgresError(error)));
+    return attempt(MOST_CONNECTIONS).catch((error) => {
+      this.locksFirstSince ??= 0;
+      throw new PostgresError(error);
+    });
   }
 
   private async createTable(signal: AbortSignal): Promise<void> {

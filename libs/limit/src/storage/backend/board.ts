@@ -76,7 +76,13 @@ export class Board extends MemoryBus implements ChangeStore {
         const board = this.boardIn({ value: found, now });
         board.changes = board.changes.filter((change) => change.id !== id);
         if (durationMs > 0)
-          board.changes.push({ id, stamp: randomUUID(), value, at: now, endsAt: now + durationMs });
+          board.changes.push({
+            id,
+            stamp: randomUUID(),
+            value,
+            at: now,
+            endsAt: now + Math.min(durationMs, CENTURY_MS),
+          });
         written = { board, now };
         return [boardWrite(key, board, now)];
       });
@@ -209,6 +215,6 @@ function boardWrite(key: string, board: Stored, now: number): StorageWrite {
   return {
     key,
     value: Buffer.from(toJson(board)),
-    expiresAt: Math.ceil(Math.min(expiresAt, now + CENTURY_MS)),
+    expiresAt: Math.ceil(expiresAt),
   };
 }

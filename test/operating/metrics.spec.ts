@@ -237,7 +237,7 @@ describe('LimitOtelModule', () => {
     expect(await reader.sample('limit.breaker.state', closed)).toBe(0);
     expect(await reader.sample('limit.decisions', { limit: 'login', outcome: 'refused' })).toBe(3);
     expect(await reader.sample('limit.breaker.in_flight', { breaker: 'search' })).toBe(1);
-    expect(await reader.sample('limit.breaker.latency', { breaker: 'search', quantile: '0.99' })).toBeCloseTo(
+    expect(await reader.sample('limit.breaker.latency', { breaker: 'search', percentile: '99' })).toBeCloseTo(
       0.25,
     );
     expect(JSON.stringify(await reader.read())).not.toContain('secret');

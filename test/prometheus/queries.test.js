@@ -1,9 +1,11 @@
 // Two replicas on Redis, scraped by a real Prometheus. The tests run in order, as the replicas go from well to ill.
 import assert from 'node:assert/strict';
+import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { after, before, describe, it } from 'node:test';
 import { eventually } from '../../harness/eventually.js';
 import { startRedis } from '../../harness/redis-server.js';
+import { prometheusProgram } from './programs.js';
 import { manual, startPrometheus } from './server.js';
 import { startShop } from './shop.js';
 
@@ -20,7 +22,7 @@ function filledIn(query) {
 }
 
 void describe('a real Prometheus', () => {
-  let redis, shops, prometheus;
+  let redis, shops, prometheus, otel;
   const alerts = async () => (await prometheus.api('alerts')).alerts;
   const panel = (title, target = 0) =>
     prometheus.query(filledIn(panels.find((each) => each.title === title).targets[target].expr));
@@ -33,10 +35,12 @@ void describe('a real Prometheus', () => {
     redis = await startRedis();
     shops = [await startShop(redis.url), await startShop(redis.url)];
     prometheus = await startPrometheus(shops.map(({ target }) => target));
+    otel = await startPrometheus(shops.map(({ otelTarget }) => otelTarget));
   });
 
   after(async () => {
     await prometheus?.stop();
+    await otel?.stop();
     for (const shop of shops ?? []) await shop.close();
     await redis?.stop();
   });
@@ -50,12 +54,6 @@ void describe('a real Prometheus', () => {
       assert.equal(await valueOf(title), 0, title);
     }
     assert.deepEqual(await alerts(), []);
-  });
-
-  void it('has the metrics that the manual lists and the Grafana dashboard graphs, and no others', async () => {
-    const scraped = metricsIn((await prometheus.api('label/__name__/values')).join());
-    assert.deepEqual(metricsIn(manual), scraped);
-    assert.deepEqual(metricsIn(JSON.stringify(panels)), scraped);
   });
 
   void it("has values for each of the dashboard's variables", async () => {
@@ -91,14 +89,37 @@ void describe('a real Prometheus', () => {
     await soon(async () => assert.equal(await valueOf('Replicas without Redis'), 2));
   });
 
-  void it("has numbers for each of the dashboard's queries, with the labels that its legend names", async () => {
-    for (const { expr, legendFormat } of panels.flatMap(({ targets }) => targets)) {
-      await prometheus.query(filledIn(expr));
-      // A closing `> 0` only hides the series that are idle.
-      const all = await prometheus.query(filledIn(expr).replace(/ > 0$/, ''));
-      assert.ok(all.length > 0 && all.every(({ value }) => value >= 0), expr);
-      for (const [, label] of legendFormat.matchAll(/{{(\w+)}}/g))
-        assert.ok(all[0][label], `${label} in ${expr}`);
+  void it('has the metrics that the manual lists and the Grafana dashboard graphs, and no others', async () => {
+    assert.deepEqual(metricsIn(JSON.stringify(panels)), metricsIn(manual));
+    await soon(async () =>
+      assert.deepEqual(metricsIn((await prometheus.api('label/__name__/values')).join()), metricsIn(manual)),
+    );
+  });
+
+  void it("has numbers for each of the dashboard's queries from either exporter, with the labels of its legend", async () => {
+    for (const server of [prometheus, otel]) {
+      for (const { expr, legendFormat } of panels.flatMap(({ targets }) => targets)) {
+        await server.query(filledIn(expr));
+        await soon(async () => {
+          // A closing `> 0` only hides the series that are idle.
+          const all = await server.query(filledIn(expr).replace(/ > 0$/, ''));
+          assert.ok(all.length > 0 && all.every(({ value }) => value >= 0), expr);
+          for (const [, label] of legendFormat.matchAll(/{{(\w+)}}/g))
+            assert.ok(all[0][label], `${label} in ${expr}`);
+        });
+      }
+    }
+  });
+
+  void it("gets from either exporter what passes promtool's check", async () => {
+    for (const target of [shops[0].target, shops[0].otelTarget]) {
+      const input = await (await fetch(`http://${target}/metrics`)).text();
+      assert.match(input, /^limit_breaker_latency/m);
+      const { status, stdout, stderr } = spawnSync(prometheusProgram('promtool'), ['check', 'metrics'], {
+        input,
+        encoding: 'utf8',
+      });
+      assert.deepEqual([status, stdout + stderr], [0, '']);
     }
   });
 

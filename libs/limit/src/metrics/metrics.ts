@@ -11,9 +11,9 @@ export interface Metric {
   /** By OpenTelemetry's conventions, like `unit`. Prometheus's name follows from the two. */
   readonly name: string;
   readonly unit: string;
-  /** A counter only grows. A level goes up and down, and adds up over processes; a gauge does not add up. */
-  readonly kind: 'counter' | 'level' | 'gauge';
-  /** Of a gauge: which process's value stands for several. */
+  /** A counter only grows. A level goes up and down, and adds up over processes; a gauge or a summary does not. */
+  readonly kind: 'counter' | 'level' | 'gauge' | 'summary';
+  /** Of a gauge or a summary: which process's value stands for several. */
   readonly worst?: 'min' | 'max';
   readonly description: string;
   readonly read: Reader;
@@ -123,7 +123,7 @@ export const METRICS: readonly Metric[] = [
   {
     name: 'limit.breaker.latency',
     unit: 's',
-    kind: 'gauge',
+    kind: 'summary',
     worst: 'max',
     description: "Duration of attempts within the breaker's latencyWindow, or 0 if there were none",
     read: ofBreakers((breaker) => {

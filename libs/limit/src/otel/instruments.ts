@@ -7,7 +7,12 @@ const FACTORIES = {
   counter: 'createObservableCounter',
   level: 'createObservableUpDownCounter',
   gauge: 'createObservableGauge',
+  summary: 'createObservableGauge',
 } as const;
+
+/** OpenTelemetry has no instrument for a summary, and Prometheus allows the label `quantile` on nothing else. */
+const attributesOf = ({ quantile, ...labels }: Record<string, string>): Record<string, string> =>
+  quantile ? { ...labels, percentile: String(Math.round(100 * Number(quantile))) } : labels;
 
 /** One app's observable instruments. They read the counters at each collection. */
 export class Instruments implements OnApplicationBootstrap, OnApplicationShutdown {
@@ -25,7 +30,7 @@ export class Instruments implements OnApplicationBootstrap, OnApplicationShutdow
       const { name, kind, unit, description } = metric;
       const instrument = meter[FACTORIES[kind]](name, { unit, description });
       const observe: ObservableCallback = (result) => {
-        for (const [value, labels] of metric.read(this.counters)) result.observe(value, labels);
+        for (const [value, labels] of metric.read(this.counters)) result.observe(value, attributesOf(labels));
       };
       instrument.addCallback(observe);
       this.removals.push(() => instrument.removeCallback(observe));

@@ -16,7 +16,7 @@ class Collector {
   /** A registry that writes OpenMetrics takes `_total` off it. */
   name: string;
   readonly help: string;
-  readonly type: 'counter' | 'gauge';
+  readonly type: 'counter' | 'gauge' | 'summary';
   /** How the workers of a Node cluster are combined. */
   readonly aggregator: string;
 
@@ -26,7 +26,7 @@ class Collector {
   ) {
     this.name = nameOf(metric);
     this.help = metric.description;
-    this.type = metric.kind === 'counter' ? 'counter' : 'gauge';
+    this.type = metric.kind === 'level' ? 'gauge' : metric.kind;
     this.aggregator = metric.worst ?? 'sum';
   }
 

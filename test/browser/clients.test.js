@@ -75,7 +75,7 @@ void it("shows a quota, a key's own plan, and lookups that fail", async (test) =
   await lookUp('staff');
   await shows('quota', 'Left', 'no limit');
 
-  await app.limiters.get('quota').take('unknown');
+  await assert.rejects(app.limiters.get('quota').take('unknown'));
   await sees('1 limit with failing lookups', banner);
   await click('Override', card('quota'));
   await sees(/wins over every key's own settings/, dialog);
@@ -94,4 +94,68 @@ void it("shows the fleet's slots in use, and overrides their number", async (tes
   await shows('streams', 'Slots for each key', '8');
   assert.equal(await card('streams').getByRole('textbox').count(), 0);
   assert.deepEqual(complaints, []);
+});
+
+void it('acts on the key in the box, and says what holds afterwards', async (test) => {
+  const app = await startReplica(test, {}, { showKeys: true });
+  const { page, card, sees, shows, act, click } = await open(test, app);
+  const box = card('login').getByLabel('Key or address');
+  await box.fill('alice');
+  await click('Look up', card('login'));
+  await shows('login', 'Key', 'alice');
+  await box.fill('mallory');
+  await act('login', 'Block', { 'For how long': '3d' });
+  await shows('login', 'Blocked', /^until .*\d{4}/);
+  assert.deepEqual(
+    [(await app.login.peek('alice')).allowed, (await app.login.peek('mallory')).allowed],
+    [true, false],
+  );
+
+  await act('login', 'Block', { 'For how long': '1 min' });
+  await sees(/^It stays blocked for 3 days/, card('login'));
+  await sees('left a key blocked · for 3 days', page.locator('#changes'));
+  await box.fill('alice');
+  await act('login', 'Unblock');
+  await sees('It was not blocked, so nothing has changed.', card('login'));
+});
+
+void it('says when a quota resets, and how much a reset of its key forgets', async (test) => {
+  const app = await startReplica(test, { limits: { quota: { rate: '5000/month' } } }, { showKeys: true });
+  await app.limiters.get('quota').take('acme', { cost: 4200 });
+  const { page, card, sees, shows, click, dialog } = await open(test, app, {
+    timezoneId: 'UTC',
+    locale: 'en-GB',
+  });
+  await card('quota').getByLabel('Key or address').fill('acme');
+  await click('Reset key', card('quota'));
+  await shows('quota', 'Resets on', /^1 \w+ \d{4}, 00:00 UTC$/);
+  await sees(/^It has used 4,200\./, dialog);
+  await click('Reset key', dialog);
+  await sees('reset a key · forgot 4,200 used', page.locator('#changes'));
+});
+
+void it('keeps the figures of the heaviest keys live under the pointer, and their order as it was', async (test) => {
+  const app = await startReplica(test, { limits }, { showKeys: true });
+  await take(app.login, 'alice', 3);
+  await take(app.login, 'bob', 1);
+  const { card, sees } = await open(test, app);
+  await card('login').getByRole('button', { name: 'alice' }).hover();
+  await take(app.login, 'bob', 9);
+  await sees('order paused', card('login'));
+  const cells = () => card('login').getByRole('cell').allTextContents();
+  await eventually(async () => assert.deepEqual(await cells(), ['alice', '3', '1', 'bob', '10', '8']), {
+    timeout: 30_000,
+  });
+});
+
+void it('does not promise a block on every replica during an outage', async (test) => {
+  const fleet = await startFleet(test, 1, {}, { showKeys: true });
+  const { card, sees, click, dialog } = await open(test, fleet[0]);
+  await card('login').getByLabel('Key or address').fill('mallory');
+  await click('Block', card('login'));
+  await sees('Every replica will refuse this key.', dialog);
+  await fleet.redis.kill();
+  await sees(/^Redis is down, so until it is back only the replica that takes this will refuse/, dialog);
+  await click('Block', dialog);
+  await sees('It holds on this replica alone until the storage is back.', card('login'));
 });

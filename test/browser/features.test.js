@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { it } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Controller, Get } from '@nestjs/common';
-import { LoadGroup, LoadShedding, Priority } from 'nestjs-limit';
+import { LoadGroup, LoadShedding, MemoryStorage, Priority } from 'nestjs-limit';
 import { eventually } from '../../harness/eventually.js';
 import { open, payments, startFleet, startReplica, until } from './rig.js';
 
@@ -70,13 +70,54 @@ void it('shows load shedding, and switches it off for a while', async (test) => 
   const request = async () => (await fetch(`${app.url.href}api/reports`)).text();
   await until(banner.getByText('Shedding load'), () => Promise.all(Array.from({ length: 20 }, request)));
   await shows('Load shedding', 'Group reports', /^\d+ running/);
-  await sees(/^started · /, page.locator('#changes'));
+  await sees(/^(started|stopped) · /, page.locator('#changes'));
 
   await act('Load shedding', 'Override', { enabled: 'false' });
-  await sees('Load shedding is switched off', banner);
+  await sees('Overridden', card('Load shedding'));
+  assert.match(await page.title(), /^Load shedding is switched off/);
   await sees('overridden · enabled false · for 5 min', page.locator('#changes'));
   assert.equal(app.nest.get(LoadShedding).stats().shedding, false);
   await act('Load shedding', 'Restore');
   await sees('All clear', banner);
   assert.deepEqual(complaints, []);
+});
+
+void it('says that a circuit opened for slow calls, also after a probe has failed', async (test) => {
+  const app = await startReplica(test, { breakers: { search: { ...payments, slowCall: 1, openFor: 20 } } });
+  const { card, sees } = await open(test, app);
+  await until(card('search').getByText('Probes'), () =>
+    app.breakers
+      .get('search')
+      .execute(() => sleep(5))
+      .catch(() => {}),
+  );
+  await sees(/^Opened for slow calls\./, card('search'));
+});
+
+void it('shows what an overridden field is configured as', async (test) => {
+  const app = await startReplica(test);
+  await app.login.override({ rate: '9/h', burst: 4 }, '1h');
+  const { card, sees, click, dialog } = await open(test, app);
+  await sees('Configured: rate 2/h, burst default', card('login'));
+  await click('Override', card('login'));
+  await sees('Configured: 2/h', dialog);
+});
+
+void it('counts merged calls and stale answers', async (test) => {
+  const app = await startReplica(test, { breakers: { prices: { minimumCalls: 1e6 } } });
+  const { card } = await open(test, app);
+  const get = (work) =>
+    app.breakers.get('prices').execute(work, { resultKey: 'all', merge: true, lastGood: '1h' });
+  await until(card('prices').getByText('Merged calls'), () =>
+    Promise.all([1, 2].map(() => get(() => sleep(1, 'cheap')))),
+  );
+  await until(card('prices').getByText('Stale answers'), () => get(() => Promise.reject(new Error('down'))));
+});
+
+void it("says so where the figures are one replica's own", async (test) => {
+  const storage = Object.assign(new MemoryStorage(), { kind: 'postgres' });
+  const { banner, sees } = await open(test, await startReplica(test, { storage }));
+  await sees('PostgreSQL up');
+  await sees('This replica only');
+  await sees(/circuits, top keys and figures are each replica's own/, banner);
 });

@@ -1,6 +1,9 @@
 // Real apps from the built package, and their dashboard in a real browser.
 import 'reflect-metadata';
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { pipeline } from 'node:stream';
 import { after } from 'node:test';
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
@@ -23,7 +26,11 @@ export async function startReplica(test, options, { port = 0, controllers, ...da
     LimitDashboardModule.register({ path: 'admin/limits', unprotected: true, ...dashboard }),
   ];
   Module({ imports, controllers })(AppModule);
-  const app = await NestFactory.create(AppModule, { logger: false, abortOnError: false });
+  const app = await NestFactory.create(AppModule, {
+    logger: false,
+    abortOnError: false,
+    forceCloseConnections: true,
+  });
   await app.setGlobalPrefix('api').listen(port, '127.0.0.1');
   let closing;
   const close = () => (closing ??= app.close());
@@ -47,14 +54,30 @@ export async function startReplica(test, options, { port = 0, controllers, ...da
   };
 }
 
-/** Replicas that share a real Redis. */
+/** Replicas that share a real Redis. The list also has `redis`, and `start` for one more. */
 export async function startFleet(test, size, options, dashboard) {
   const redis = await startRedis();
-  const start = () => {
+  const start = (more) => {
     const storage = new RedisStorage(redis.url, { namespace: 'shop', timeout: '10s' });
-    return startReplica(test, { storage, ...options }, dashboard);
+    return startReplica(test, { storage, ...options }, { ...dashboard, ...more });
   };
-  return Promise.all(Array.from({ length: size }, start)).finally(() => test.after(() => redis.stop()));
+  const starting = Promise.all(Array.from({ length: size }, () => start()));
+  const replicas = await starting.finally(() => test.after(() => redis.stop()));
+  return Object.assign(replicas, { redis, start });
+}
+
+/** Hands each connection to the next of `replicas`, which the test may change. */
+export async function startBalancer(test, replicas) {
+  let turn = 0;
+  const sockets = new Set();
+  const server = createServer((client) => {
+    const replica = connect(replicas[turn++ % replicas.length].url.port, '127.0.0.1');
+    sockets.add(client);
+    pipeline(client, replica, client, () => sockets.delete(client));
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  test.after(() => (server.close(), sockets.forEach((socket) => socket.destroy())));
+  return { url: new URL(`http://127.0.0.1:${server.address().port}`) };
 }
 
 /** Repeats `call` until the page shows what it should cause. */

@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
 import { CircuitBreakers, LimitEvents, LimitModule, LimitStorage, RateLimiters } from 'nestjs-limit';
+import { LimitDashboardModule } from 'nestjs-limit/dashboard';
 import { RedisStorage } from 'nestjs-limit/redis';
 import { ManualClock } from 'nestjs-limit/testing';
 
@@ -31,6 +32,23 @@ const methods = {
     app = await NestFactory.createApplicationContext(module, { logger, abortOnError: false });
     breaker = app.get(CircuitBreakers).get('payments', key);
     app.get(LimitEvents).breakers$.subscribe(() => (changedAt = methods.now()));
+  },
+
+  /** Replaces the app with one that serves a dashboard, and gives that page's address. */
+  async serveDashboard(url, namespace) {
+    await app?.close();
+    warnings.length = 0;
+    const imports = [
+      LimitModule.forRoot({
+        storage: new RedisStorage(url, { namespace, timeout: '10s' }),
+        breakers: { payments: {} },
+      }),
+      LimitDashboardModule.register({ path: 'limits', unprotected: true }),
+    ];
+    app = await NestFactory.create({ module: class App {}, imports }, { logger, abortOnError: false });
+    await app.listen(0, '127.0.0.1');
+    breaker = app.get(CircuitBreakers).get('payments');
+    return app.getUrl();
   },
 
   /** Makes a call that fails, with an error that has these fields. Gives whether it reached the dependency. */

@@ -1,5 +1,6 @@
 // Two replicas of version 1.1 and two of this one, each in a process of its own, on one Redis.
 import { copyFileSync } from 'node:fs';
+import { type App, watch } from '../operating/apps.js';
 import { eventually } from '../support/eventually.js';
 import { LEAST_ACL } from '../support/redis.js';
 import { askAll, callsToOpen, CHILD, rush, startProcesses, untilAll } from './processes.js';
@@ -184,4 +185,15 @@ describe('the shared state', () => {
     await untilAll(all, 'closed');
     await allHaveLimit(8);
   });
+});
+
+it('shows the replicas of both versions on the dashboard of either', async () => {
+  const urls = await askAll(all, 'serveDashboard', redis.url, namespace);
+  const viewers = await Promise.all(urls.slice(0, 2).map((url) => watch({ url } as App)));
+  await askAll(all, 'hold', 1);
+  for (const { views } of viewers)
+    await eventually(() => expect(views.at(-1)).toMatchObject({ replicas: 4, breakers: [{ inFlight: 4 }] }));
+  await askAll(all, 'answer', true);
+  await expectNoWarnings();
+  for (const { response } of viewers) response.destroy();
 });

@@ -2,7 +2,7 @@ import { inflateSync } from 'node:zlib';
 import { LimitStorage, MemoryStorage } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
 import { eventually } from '../support/eventually.js';
-import { type App, closeApps, startDashboard, watch } from './apps.js';
+import { act, type App, closeApps, startApp, startDashboard, watch } from './apps.js';
 
 afterEach(closeApps);
 
@@ -121,7 +121,7 @@ describe('the dashboards of several replicas', () => {
     await eventually(async () => (await there.clock.advance('1s'), there.clock.pendingTimers === 0));
   });
 
-  it.each([{ version: 2 }, { version: 1, replica: 'other', isWatched: false, report: { limits: 7 } }])(
+  it.each([{ version: 2 }, { version: 1, replica: 'other', isWatched: false }])(
     'leave out the message %j, with a warning',
     async (message) => {
       const app = await startDashboard();
@@ -131,4 +131,73 @@ describe('the dashboards of several replicas', () => {
       expect(app.warnings).toEqual([expect.stringContaining('cannot read')]);
     },
   );
+});
+
+describe('through restarts, a page', () => {
+  async function start(size: number) {
+    const options = { storage: new MemoryStorage(), clock: new ManualClock() };
+    const join = async () => (
+      await options.clock.advance(1),
+      startDashboard({ options, dashboard: { showKeys: true } })
+    );
+    // Memory storage lasts while an app uses it.
+    await startApp({ options });
+    const fleet: App[] = [];
+    while (fleet.length < size) fleet.push(await join());
+    return { fleet, join };
+  }
+
+  /** Each view of the next seconds, as the replicas that run and those that are missing. */
+  async function countsOf(viewer, app: App, seconds: number) {
+    const seen = viewer.views.length;
+    await app.clock.advance((seconds - 1) * 1000);
+    await viewer.next();
+    await eventually(() => viewer.views.length >= seen + seconds - 1);
+    return [
+      ...new Set(
+        viewer.views.slice(seen).map(({ replicas, silentForMs }) => `${replicas}+${silentForMs.length}`),
+      ),
+    ];
+  }
+
+  it('misses one that was killed before its own replica restarted', async () => {
+    const { fleet, join } = await start(3);
+    expect(await countsOf(await watch(fleet[0]), fleet[0], 2)).toEqual(['3+0']);
+    await Promise.all([fleet[0].close(), fleet[1].close()]);
+    const successor = await join();
+    const viewer = await watch(successor);
+    expect(await countsOf(viewer, successor, 9)).toEqual(['2+1']);
+    await join();
+    expect((await countsOf(viewer, successor, 4)).at(-1)).toBe('3+0');
+  });
+
+  it('takes one that is back at once for neither a fourth nor a missing one', async () => {
+    const { fleet, join } = await start(3);
+    const viewer = await watch(fleet[0]);
+    await countsOf(viewer, fleet[0], 2);
+    await fleet[2].close();
+    await join();
+    expect(await countsOf(viewer, fleet[0], 9)).toEqual(['3+0']);
+  });
+
+  it.each([
+    ['an older one after two minutes', 1, 5],
+    ['that one at once', 2, 1],
+  ])('expects a replica that joins to stay, and so misses %s', async (_, leaving, streams) => {
+    const { fleet, join } = await start(2);
+    await countsOf(await watch(fleet[0]), fleet[0], 2);
+    fleet.push(await join());
+    // A stream lasts 50 seconds.
+    for (let stream = 0; stream < streams; stream++) await countsOf(await watch(fleet[0]), fleet[0], 25);
+    const viewer = await watch(fleet[0]);
+    await fleet[leaving].close();
+    expect((await countsOf(viewer, fleet[0], 8)).at(-1)).toBe('2+1');
+  });
+
+  it('lists a block whose replica has gone, though no page was open', async () => {
+    const { fleet } = await start(2);
+    await act(fleet[0], { kind: 'limit', name: 'login', action: 'block', key: 'alice', duration: '1h' });
+    await fleet[0].close();
+    expect((await (await watch(fleet[1])).next()).changes).toMatchObject([{ to: 'blocked-a-key' }]);
+  });
 });

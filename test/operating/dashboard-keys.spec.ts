@@ -71,6 +71,25 @@ describe("the dashboard's keys", () => {
     ]);
   });
 
+  it('are logged with what an action really came to', async () => {
+    const app = await start();
+    const viewer = await watch(app);
+    await app.take(2);
+    for (const [action, duration] of [['unblock'], ['block', '3d'], ['block', '1 min'], ['reset-key']])
+      await act(app, { ...login, action, key: 'alice', duration });
+    expect(app.warnings.map((line) => line.split('. ')[1])).toEqual([
+      'It was not blocked, so nothing has changed.',
+      undefined,
+      'It stays blocked for 3 days, as it was',
+      'It had used 2, which is forgotten.',
+    ]);
+    expect((await viewer.next()).changes).toMatchObject([
+      { to: 'reset-a-key', used: 2 },
+      { to: 'left-a-key-blocked', durationMs: 3 * 86_400_000 },
+      { to: 'blocked-a-key' },
+    ]);
+  });
+
   it('take an address for its key, unless told that it is exact', async () => {
     const app = await start();
     const keyFor = async (question) => (await askForKeys(app, { ...login, ...question })).client.key;

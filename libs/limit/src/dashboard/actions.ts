@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { Injectable } from '@nestjs/common';
 import type { z } from 'zod';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
@@ -8,9 +7,10 @@ import { LimiterRegistry } from '../limits/limiter-registry.js';
 import { hashKey, log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
 import { Shedder } from '../shedding/shedder.js';
-import { ChangeLog, SHEDDING_ID } from './change-log.js';
+import { SHEDDING_ID } from './change-log.js';
 import type { Answer } from './http.js';
-import { Keys, keySchema, nameSchema } from './keys.js';
+import { KeyActions } from './key-actions.js';
+import { keySchema, nameSchema } from './keys.js';
 import { fieldsText } from './settings-text.js';
 import type { PageOptions } from './viewers.js';
 
@@ -58,8 +58,7 @@ export class Actions {
     private readonly limiters: LimiterRegistry,
     private readonly breakers: BreakerRegistry,
     private readonly shedder: Shedder,
-    private readonly keys: Keys,
-    private readonly changeLog: ChangeLog,
+    private readonly keyActions: KeyActions,
   ) {}
 
   async perform(body: unknown, { showKeys }: PageOptions): Promise<Answer> {
@@ -96,7 +95,7 @@ export class Actions {
     if (!taken.includes(action))
       throw new Error(`${TITLES[kind]} takes ${taken.map(show).join(' or ')}, not '${action}'`);
     if (key !== undefined && !isOnKey(request)) throw new Error(`The action '${action}' takes no key`);
-    await this.call(request);
+    const remark = await this.call(request);
 
     const details = [
       kind === 'shedding' ? 'load shedding' : `the ${kind} ${show(name)}`,
@@ -104,12 +103,17 @@ export class Actions {
       action === 'override' && `with ${show(fields)}`,
       duration && `for ${duration} ms`,
     ];
-    log.warn(`From the dashboard: ${action} on ${details.filter(Boolean).join(' ')}`);
-    return { statusCode: 200, message: 'Done' };
+    log.warn(
+      `From the dashboard: ${action} on ${details.filter(Boolean).join(' ')}${remark ? `. ${remark}` : ''}`,
+    );
+    return { statusCode: 200, message: remark ?? 'Done' };
   }
 
-  /** The methods check the duration themselves, so a missing one is refused in the same words as in code. */
-  private call(request: Action): Promise<void> {
+  /**
+   * Gives what there is to say beyond "Done". The methods check the duration themselves, so a missing one is refused
+   * in the same words as in code.
+   */
+  private call(request: Action): Promise<string | void> {
     const { name, action, duration, fields } = request;
     switch (action) {
       case 'override':
@@ -125,27 +129,12 @@ export class Actions {
       case 'block':
       case 'unblock':
       case 'reset-key':
-        return this.changeKey(request);
+        return this.keyActions.perform({ ...request, action });
     }
   }
 
   private overridable({ kind, name }: Action) {
     if (kind === 'shedding') return this.shedder;
     return kind === 'limit' ? this.limiters.get(name) : this.breakers.get(name);
-  }
-
-  private async changeKey({ name, action, key: text, isExact, duration }: Action): Promise<void> {
-    const limiter = this.limiters.get(name);
-    const key = this.keys.keyOf(parse(keySchema, text, 'key'), isExact);
-    if (action === 'block') await limiter.block(key, parse(positiveDuration, duration, 'duration'));
-    else await (action === 'unblock' ? limiter.unblock(key) : limiter.reset(key));
-    this.changeLog.note({
-      at: this.runtime.clock.now(),
-      stamp: randomUUID(),
-      limit: name,
-      ...(action === 'block'
-        ? { to: 'blocked-a-key', durationMs: duration }
-        : { to: action === 'unblock' ? 'unblocked-a-key' : 'reset-a-key' }),
-    });
   }
 }

@@ -1,7 +1,8 @@
-import { Injectable } from '@nestjs/common';
+import { Injectable, type OnApplicationBootstrap } from '@nestjs/common';
 import type { BreakerEvent } from '../events.js';
 import { Runtime } from '../runtime.js';
 import type { LiveChangeEvent } from '../storage/live-changes.js';
+import { isSpell, linesOf, replaces } from './history.js';
 import { type BreakerReport, type Change, MOST_CHANGES, MOST_PROBES, type Probe } from './report.js';
 import { fieldsText } from './settings-text.js';
 
@@ -18,20 +19,17 @@ const aged = <T>({ at, ...rest }: T & { at: number }, now: number) => ({
   agoMs: Math.round(now - at),
 });
 
-/** Keyed circuits and probes come by the hundred in a long incident, and would push its beginning off the page. */
-function replaces(change: Dated<Change>, old: Dated<Change>): boolean {
-  if (change.stamp || old.breaker !== change.breaker || old.isKeyed !== change.isKeyed) return false;
-  const isNextFailure = old.reason === 'probe-failed' && change.reason === 'probe-failed';
-  return old.isKeyed || old.reason === 'probing' || isNextFailure;
-}
-
 /** What has changed on this replica. It is kept from start-up, so that a page opened in an incident shows how it began. */
 @Injectable()
-export class ChangeLog {
+export class ChangeLog implements OnApplicationBootstrap {
   /** Newest first. */
   private changes: Dated<Change>[] = [];
   /** By breaker, for its circuit without a key. */
-  private readonly circuits = new Map<string, { latest: BreakerEvent; probes: Dated<Probe>[] }>();
+  private readonly circuits = new Map<
+    string,
+    { latest: BreakerEvent; cause?: string; probes: Dated<Probe>[] }
+  >();
+  private hasStarted = false;
 
   constructor(private readonly runtime: Runtime) {
     const { events, changes } = runtime;
@@ -43,33 +41,49 @@ export class ChangeLog {
     changes.events$.subscribe((event) => this.noteLiveChange(event));
   }
 
+  onApplicationBootstrap(): void {
+    this.hasStarted = true;
+  }
+
   latest(now: number): Change[] {
     return this.changes.map((change) => aged(change, now));
   }
 
   /** What a reading of the circuit's state would miss. */
   circuit(breaker: string, now: number): Pick<BreakerReport, 'reason' | 'probes'> {
-    const { latest, probes = [] } = this.circuits.get(breaker) ?? {};
+    const { cause, probes = [] } = this.circuits.get(breaker) ?? {};
     return {
-      reason: latest?.to === 'open' ? latest.reason : undefined,
+      reason: cause,
       probes: probes.filter(({ at }) => now - at < PROBE_SHOWN_MS).map((probe) => aged(probe, now)),
     };
   }
 
   note(change: Dated<Change>): void {
     this.changes = [change, ...this.changes.filter((old) => !replaces(change, old))].slice(0, MOST_CHANGES);
+    if (!isSpell(change)) return;
+    const lines = linesOf([this.latest(change.at)]);
+    this.changes = lines.map(({ agoMs, replicas: _one, ...line }) => ({ ...line, at: change.at - agoMs }));
   }
 
   private noteTransition(event: BreakerEvent): void {
     const { at, name, key, to, reason } = event;
-    if (key !== undefined) return this.note({ at, breaker: name, isKeyed: true, to, reason });
+    const durationMs = key === undefined ? this.followCircuit(event) : undefined;
+    // A replica that starts takes the fleet's state, which is no change to it.
+    if (this.hasStarted || event.scope !== 'fleet')
+      this.note({ at, breaker: name, isKeyed: key !== undefined, to, reason, durationMs });
+  }
 
-    const { latest, probes = [] } = this.circuits.get(name) ?? {};
+  /** Gives how long the probe took, if the event ends one. */
+  private followCircuit(event: BreakerEvent): number | undefined {
+    const { at, name, to, reason } = event;
+    const { latest, cause: earlier, probes = [] } = this.circuits.get(name) ?? {};
     const endsProbe = reason === 'probe-failed' || reason === 'probe-succeeded';
     if (endsProbe) probes.unshift({ at, hasPassed: to === 'closed' });
-    this.circuits.set(name, { latest: event, probes: probes.slice(0, MOST_PROBES) });
-    const durationMs = endsProbe && latest?.to === 'half-open' ? Math.round(at - latest.at) : undefined;
-    this.note({ at, breaker: name, isKeyed: false, to, reason, durationMs });
+    // A pause is over once a probe has failed without asking for another.
+    const goesOn = reason === 'probing' || (reason === 'probe-failed' && earlier !== 'retry-after');
+    const cause = to === 'closed' ? undefined : goesOn ? earlier : reason;
+    this.circuits.set(name, { latest: event, cause, probes: probes.slice(0, MOST_PROBES) });
+    return endsProbe && latest?.to === 'half-open' ? Math.round(at - latest.at) : undefined;
   }
 
   private noteLiveChange({ id, type, change }: LiveChangeEvent): void {
@@ -79,7 +93,7 @@ export class ChangeLog {
     const now = this.runtime.clock.now();
     // A replica that starts later hears of the change later.
     const at = type === 'began' ? Math.min(now, now + change.remainingMs() - (durationMs ?? 0)) : now;
-    const span = type === 'began' ? { durationMs } : {};
+    const span = type === 'began' ? { durationMs, ...(!this.hasStarted && { isInherited: true }) } : {};
 
     if (kind !== 'force') {
       const fields = type === 'began' ? fieldsText(value) : undefined;

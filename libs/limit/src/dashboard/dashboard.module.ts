@@ -10,6 +10,8 @@ import { Actions } from './actions.js';
 import { ChangeLog } from './change-log.js';
 import { dashboardController } from './dashboard.controller.js';
 import { Feed } from './feed.js';
+import { FleetMemory } from './fleet-memory.js';
+import { KeyActions } from './key-actions.js';
 import { Keys } from './keys.js';
 import { Peers } from './peers.js';
 import { Reporter } from './reporter.js';
@@ -62,7 +64,7 @@ const guardFor = (authorize: (request: unknown) => unknown): CanActivate => ({
 
 /** One for each app, however many dashboards it serves. */
 @Module({
-  providers: [Counters, ChangeLog, Reporter, Peers, Feed, Viewers, Keys, Actions],
+  providers: [Counters, ChangeLog, Reporter, FleetMemory, Peers, Feed, Viewers, Keys, KeyActions, Actions],
   exports: [Viewers, Keys, Actions],
 })
 class LimitFeedModule {}

@@ -3,20 +3,22 @@ import { Observable, Subject, type Subscription } from 'rxjs';
 import { Counters } from '../metrics/counters.js';
 import { Runtime } from '../runtime.js';
 import type { Timer } from '../time/timer-heap.js';
-import { Peers, STANDS_MS } from './peers.js';
-import type { Report } from './report.js';
+import { FleetMemory } from './fleet-memory.js';
+import type { Line } from './history.js';
+import { Peers } from './peers.js';
+import { older, type Report } from './report.js';
 import { Reporter } from './reporter.js';
-import { combine, type FleetView } from './view.js';
+import { type Headcount, STANDS_MS } from './roster.js';
+import { combine, type Figures } from './view.js';
 
 const TICK_MS = 1000;
 /** The first view waits this long for the other replicas to answer. */
 const FIRST_TICK_MS = 250;
 
-export interface View extends FleetView {
-  storage: { kind: string; isUp: boolean };
+export interface View extends Figures, Headcount {
+  changes: Line[];
+  storage: { kind: string; isUp: boolean; isApart: boolean };
   enabled: boolean;
-  /** How long ago each replica that went silent was last heard. */
-  silentForMs: number[];
 }
 
 /** While a page is open on any replica, each replica reports every second. Otherwise nothing runs. */
@@ -41,6 +43,7 @@ export class Feed implements OnModuleDestroy {
     private readonly counters: Counters,
     private readonly reporter: Reporter,
     private readonly peers: Peers,
+    private readonly memory: FleetMemory,
   ) {
     this.subscription = peers.asked$.subscribe(() => this.wake(TICK_MS));
   }
@@ -69,15 +72,17 @@ export class Feed implements OnModuleDestroy {
       if (!peers.wantReports) return void (this.timer = undefined);
     }
     const report = this.publish(TICK_MS);
-    peers.checkRoster();
-    const others = views.observed && peers.latestReports();
-    if (!others) return;
+    const fleet = views.observed && peers.latest();
+    if (!fleet) return;
+    const { others, ...headcount } = fleet;
+    const heard = [{ report, heardAt: now }, ...others];
     const { kind, isUp } = this.counters.storage();
     views.next({
-      ...combine([{ report, heardAt: now }, ...others], now),
-      storage: { kind, isUp },
+      ...combine(heard, headcount.replicas, now),
+      ...headcount,
+      changes: this.memory.lines(heard.map(({ report, heardAt }) => older(report.changes, now - heardAt))),
+      storage: { kind, isUp, isApart: this.memory.isApart },
       enabled: this.runtime.enabled,
-      silentForMs: peers.silences(),
     });
   }
 

@@ -81,6 +81,7 @@ export class Keys {
 
   private async client(limit: string, key: string) {
     const { own, ...standing } = await this.limiters.get(limit).inspect(key);
-    return { ...standing, key, own: own && fieldsText(own) };
+    const resetsAt = Math.round(this.runtime.clock.now() + standing.resetAfterMs);
+    return { ...standing, key, resetsAt, own: own && fieldsText(own) };
   }
 }

@@ -3,27 +3,26 @@ import { Injectable } from '@nestjs/common';
 import { filter, type Observable, type Subscription } from 'rxjs';
 import { z } from 'zod';
 import { Runtime } from '../runtime.js';
-import { forVersion1, type Report, reportSchema, withoutIdle } from './report.js';
+import { FleetMemory } from './fleet-memory.js';
+import { type Report, reportSchema, withoutIdle } from './report.js';
+import { type Headcount, Roster, STANDS_MS } from './roster.js';
 
-/** How long a replica's message stands, both as its report and as its wish to hear from the others. */
-export const STANDS_MS = 3500;
-/** How long a replica that went silent is spoken of. */
-const MISSED_FOR_MS = 5 * 60_000;
 /** A new listener has had every replica's report after this long. */
 const ROUND_MS = 1200;
 const LARGEST_REPORT_BYTES = 16 * 2 ** 20;
 
-/** Every replica hears this topic, version 1.0 included. Only one with a page open hears the other. */
+/** Every replica hears the first topic. Only one with a page open hears the other. */
 const [BEACONS, REPORTS] = ['broadcast', 'reports'];
-const NO_REPORT: Report = { limits: [], breakers: [], changes: [] };
+
+/** What every beacon of format 1 has. */
+const FORMAT = { version: 1, report: null, reportsApart: true } as const;
 
 const beaconSchema = z.object({
-  version: z.literal(1),
+  version: z.literal(FORMAT.version),
+  reportsApart: z.literal(FORMAT.reportsApart),
   replica: z.string(),
   isWatched: z.boolean(),
-  /** Version 1.0 has no topic for reports, and knows only this one. */
-  report: z.unknown(),
-  reportsApart: z.boolean().default(false),
+  upForMs: z.number().default(Infinity),
 });
 
 const pack = (report: Report): string => deflateSync(JSON.stringify(report), { level: 1 }).toString('base64');
@@ -53,36 +52,35 @@ export interface HeardReport {
 export class Peers {
   /** Emits whenever a replica with a page open asks for reports. */
   readonly asked$: Observable<unknown>;
-  private readonly roster = new Map<string, { heardAt: number; isSilent: boolean }>();
+  private readonly roster: Roster;
   private readonly reports = new Map<string, HeardReport>();
-  /** Until when a report is wanted on its own topic, and until when inside the beacon. */
-  private readonly wanted = { apart: -Infinity, inBeacon: -Infinity };
+  private readonly startedAt: number;
+  private wantedUntil = -Infinity;
   private listening?: { since: number; subscription: Subscription };
-  /** Since when this replica could have heard the others without a break, and when it last looked. */
-  private hearing = { since: 0, at: -Infinity };
+  /** When it last counted the replicas with the storage in reach. */
+  private countedAt = -Infinity;
+  private hasWaited = false;
 
-  constructor(private readonly runtime: Runtime) {
+  constructor(
+    private readonly runtime: Runtime,
+    memory: FleetMemory,
+  ) {
+    this.roster = new Roster(memory);
+    this.startedAt = runtime.clock.now();
     this.asked$ = runtime.session.storage.bus
       .listen(BEACONS)
       .pipe(filter((message) => this.hearBeacon(message)));
   }
 
   get wantReports(): boolean {
-    return this.runtime.clock.now() < Math.max(this.wanted.apart, this.wanted.inBeacon);
+    return this.runtime.clock.now() < this.wantedUntil;
   }
 
   send(report: Report, isWatched: boolean): void {
     const { clock, replica, session } = this.runtime;
     const { bus } = session.storage;
-    const [now, news] = [clock.now(), withoutIdle(report)];
-    if (now < this.wanted.apart) bus.send(REPORTS, { replica, report: pack(news) });
-    bus.send(BEACONS, {
-      version: 1,
-      replica,
-      isWatched,
-      report: now < this.wanted.inBeacon ? forVersion1(news) : NO_REPORT,
-      reportsApart: true,
-    } satisfies z.input<typeof beaconSchema>);
+    if (this.wantReports) bus.send(REPORTS, { replica, report: pack(withoutIdle(report)) });
+    bus.send(BEACONS, { ...FORMAT, replica, isWatched, upForMs: Math.round(clock.now() - this.startedAt) });
   }
 
   listen(): void {
@@ -102,33 +100,28 @@ export class Peers {
     this.reports.clear();
   }
 
-  /** Called each second. Silence counts only while this replica was awake, running and in reach of the storage. */
-  checkRoster(): void {
-    const { clock, session } = this.runtime;
+  /**
+   * The fleet as it is now, to be asked for each second. `undefined` for a moment while news may be on its way: after a
+   * page has moved here from another replica, and when replicas seem to be missing after a stall or an outage.
+   */
+  latest(): (Headcount & { others: HeardReport[] }) | undefined {
+    const { clock, replica: self, session } = this.runtime;
     const now = clock.now();
-    const wasHearing = session.isUp && now - this.hearing.at < STANDS_MS / 2;
-    this.hearing = { since: wasHearing ? this.hearing.since : now, at: now };
-    for (const [replica, peer] of this.roster) {
-      peer.isSilent ||= now - Math.max(peer.heardAt, this.hearing.since) >= STANDS_MS;
-      if (now - peer.heardAt >= MISSED_FOR_MS) this.roster.delete(replica);
-    }
     for (const [replica, { heardAt }] of this.reports)
       if (now - heardAt >= STANDS_MS) this.reports.delete(replica);
-  }
-
-  /** `undefined` while some are still on their way, as after a page has moved here from another replica. */
-  latestReports(): HeardReport[] | undefined {
-    const now = this.runtime.clock.now();
-    const isAwaited = ([replica, { heardAt }]: [string, { heardAt: number }]): boolean =>
-      now - heardAt < STANDS_MS && !this.reports.has(replica);
     const isEarly = now - this.listening!.since < ROUND_MS;
-    return isEarly && [...this.roster].some(isAwaited) ? undefined : [...this.reports.values()];
-  }
-
-  /** How long ago each replica that went silent was last heard. */
-  silences(): number[] {
-    const now = this.runtime.clock.now();
-    return [...this.roster.values()].filter(({ isSilent }) => isSilent).map(({ heardAt }) => now - heardAt);
+    const isAwaited =
+      isEarly && this.roster.running(now).some((each) => each !== self && !this.reports.has(each));
+    this.roster.hear(self, this.startedAt, now);
+    const { replicas, silentForMs } = this.roster.count(now);
+    // During an outage the others cannot be heard, which says nothing of them.
+    const isShort = silentForMs.length > 0 && session.isUp;
+    const isUnsure = isShort && !this.hasWaited && now - this.countedAt >= STANDS_MS / 2;
+    this.hasWaited = isAwaited || isUnsure;
+    if (session.isUp) this.countedAt = now;
+    return this.hasWaited
+      ? undefined
+      : { replicas, silentForMs: isShort ? silentForMs : [], others: [...this.reports.values()] };
   }
 
   /** Gives whether it asks for reports. */
@@ -136,13 +129,8 @@ export class Peers {
     const beacon = this.read(beaconSchema, message);
     if (!beacon || beacon.replica === this.runtime.replica) return false;
     const now = this.runtime.clock.now();
-    this.roster.set(beacon.replica, { heardAt: now, isSilent: false });
-    if (beacon.isWatched) this.wanted[beacon.reportsApart ? 'apart' : 'inBeacon'] = now + STANDS_MS;
-    if (this.listening && !beacon.reportsApart) {
-      const report = this.read(reportSchema, beacon.report);
-      if (report) this.keep(beacon.replica, report);
-      else this.roster.delete(beacon.replica);
-    }
+    this.roster.hear(beacon.replica, now - beacon.upForMs, now);
+    if (beacon.isWatched) this.wantedUntil = now + STANDS_MS;
     return beacon.isWatched;
   }
 

@@ -11,7 +11,8 @@ const counts = <Name extends string>(...names: Name[]) =>
 /** Settings by field, written as the options would take them. */
 const settings = z.record(z.string(), z.string());
 const liveChange = { endsInMs: z.number(), stamp: z.string().optional() };
-const override = z.object({ fields: settings, ...liveChange }).optional();
+/** `configured` has what those fields are without it. */
+const override = z.object({ fields: settings, configured: settings.default({}), ...liveChange }).optional();
 
 const limitReport = z.object({
   name: z.string(),
@@ -37,7 +38,7 @@ const breakerReport = z.object({
   force: z.object({ state: z.string(), ...liveChange }).optional(),
   /** How many replicas are in each state. */
   states: counts('closed', 'open', 'half-open'),
-  /** Why the circuit is open. */
+  /** Why the circuit has opened, however many probes have failed since. */
   reason: z.string().optional(),
   probeInMs: z.number().optional(),
   /** Newest first. */
@@ -52,7 +53,18 @@ const breakerReport = z.object({
   /** What `maxConcurrent: 'auto'` has found. */
   adaptiveLimit: z.number().optional(),
   latencyMs: counts('p50', 'p95', 'p99'),
-  perSecond: counts('success', 'failure', 'timeout', 'ignored', 'rejected', 'retry', 'hedge', 'fallback'),
+  perSecond: counts(
+    'success',
+    'failure',
+    'timeout',
+    'ignored',
+    'rejected',
+    'retry',
+    'hedge',
+    'fallback',
+    'merged',
+    'stale',
+  ),
 });
 
 const sheddingReport = z.object({
@@ -67,7 +79,7 @@ const sheddingReport = z.object({
   perSecond: counts('critical', 'normal', 'low'),
 });
 
-const change = z.object({
+export const changeSchema = z.object({
   agoMs: z.number(),
   /** What changed is named by one of these three, or else it is the storage. */
   breaker: z.string().optional(),
@@ -80,8 +92,12 @@ const change = z.object({
   /** Of the live change, if it was one. */
   stamp: z.string().optional(),
   fields: settings.optional(),
-  /** How long it is to last or, after a probe, how long the circuit was half-open. */
+  /** Whether the replica only found it in force when it started. */
+  isInherited: z.boolean().optional(),
+  /** How long it is to last, how long shedding has lasted or, after a probe, how long the circuit was half-open. */
   durationMs: z.number().optional(),
+  /** What the reset of a key has forgotten. */
+  used: z.number().optional(),
 });
 
 /** What one replica tells the others. It holds no key, and no time of day: replicas' clocks may differ. */
@@ -89,7 +105,7 @@ export const reportSchema = z.object({
   limits: z.array(limitReport),
   breakers: z.array(breakerReport),
   shedding: sheddingReport.optional(),
-  changes: z.array(change),
+  changes: z.array(changeSchema),
 });
 
 export type Report = z.output<typeof reportSchema>;
@@ -97,7 +113,7 @@ export type LimitReport = z.output<typeof limitReport>;
 export type BreakerReport = z.output<typeof breakerReport>;
 export type SheddingReport = z.output<typeof sheddingReport>;
 export type Probe = z.output<typeof probe>;
-export type Change = z.output<typeof change>;
+export type Change = z.output<typeof changeSchema>;
 
 /** How many changes a report, and the page, hold. */
 export const MOST_CHANGES = 20;
@@ -116,15 +132,13 @@ export const withoutIdle = ({ limits, breakers, ...rest }: Report): Report => ({
   ),
 });
 
-/** Version 1.0 refuses a count that it does not know, and would take any other kind of change for the storage's. */
-export const forVersion1 = ({ limits, breakers, changes }: Report): unknown => ({
-  limits: limits.map(({ perSecond: { lookup_failed: _failed, ...perSecond }, ...rest }) => ({
-    ...rest,
-    perSecond,
-  })),
-  breakers: breakers.map(({ perSecond: { hedge: _hedge, ...perSecond }, ...rest }) => ({
-    ...rest,
-    perSecond,
-  })),
-  changes: changes.filter(({ limit, isShedding, stamp }) => limit === undefined && !isShedding && !stamp),
-});
+export const older = <T extends { agoMs: number }>(events: readonly T[], byMs: number): T[] =>
+  events.map((event) => ({ ...event, agoMs: event.agoMs + Math.round(byMs) }));
+
+export const mapValues = <T extends object, Result>(
+  record: T,
+  map: (value: T[keyof T], field: keyof T & string) => Result,
+): Record<keyof T, Result> =>
+  Object.fromEntries(
+    Object.entries(record).map(([field, value]) => [field, map(value, field as keyof T & string)]),
+  ) as Record<keyof T, Result>;

@@ -1,4 +1,5 @@
 import { Injectable } from '@nestjs/common';
+import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
 import type { LimitSettings } from '../config/limit-schema.js';
 import type { LimitSnapshot } from '../limits/limit-snapshot.js';
@@ -7,8 +8,13 @@ import { Runtime } from '../runtime.js';
 import { Shedder } from '../shedding/shedder.js';
 import type { ChangeInForce } from '../storage/live-changes.js';
 import { ChangeLog, SHEDDING_ID } from './change-log.js';
-import { mapValues } from './map-values.js';
-import type { BreakerReport, LimitReport, Report, SheddingReport } from './report.js';
+import {
+  type BreakerReport,
+  type LimitReport,
+  mapValues,
+  type Report,
+  type SheddingReport,
+} from './report.js';
 import {
   breakerSettingsText,
   fieldsText,
@@ -32,6 +38,7 @@ export class Reporter {
   constructor(
     private readonly runtime: Runtime,
     private readonly counters: Counters,
+    private readonly breakers: BreakerRegistry,
     private readonly shedder: Shedder,
     private readonly changeLog: ChangeLog,
   ) {}
@@ -60,7 +67,7 @@ export class Reporter {
       algorithm: settings?.algorithm,
       settings: settings && limitSettingsText(settings, limit.limit!),
       fixed: settings ? fixedSettingsText(settings) : {},
-      override: this.overrideReport(`limit:${name}`, override, now),
+      override: this.overrideReport(`limit:${name}`, override, now, () => limitSettingsText(declared!)),
       countsApart: countingOf(settings) !== countingOf(declared),
       tracksKeys: settings?.trackKeys ?? false,
       slotsInUse: limit.slotsInUse ?? 0,
@@ -73,7 +80,9 @@ export class Reporter {
     return {
       name,
       settings: breakerSettingsText(breaker.settings),
-      override: this.overrideReport(`breaker:${name}`, breaker.override, now),
+      override: this.overrideReport(`breaker:${name}`, breaker.override, now, () =>
+        breakerSettingsText(this.breakers.core(name).settingsWith({})),
+      ),
       force: force && {
         state: force.state,
         endsInMs: force.endsAt - now,
@@ -99,7 +108,9 @@ export class Reporter {
     if (!configured) return undefined;
     return {
       settings: sheddingSettingsText(settings),
-      override: this.overrideReport(SHEDDING_ID, override, now),
+      override: this.overrideReport(SHEDDING_ID, override, now, () =>
+        sheddingSettingsText(this.shedder.settingsWith({})),
+      ),
       replicas: Number(shedding),
       reason,
       queued,
@@ -112,9 +123,17 @@ export class Reporter {
     id: string,
     override: ChangeInForce | undefined,
     now: number,
+    declared: () => Record<string, string>,
   ): LimitReport['override'] {
-    const stamp = this.runtime.changes.inForce(id)?.stamp;
-    return override && { fields: fieldsText(override.value), endsInMs: override.endsAt - now, stamp };
+    if (!override) return undefined;
+    const [fields, settings] = [fieldsText(override.value), declared()];
+    const configured = Object.fromEntries(Object.entries(settings).filter(([field]) => field in fields));
+    return {
+      fields,
+      configured,
+      endsInMs: override.endsAt - now,
+      stamp: this.runtime.changes.inForce(id)?.stamp,
+    };
   }
 
   private perSecond<Counts extends Record<string, number>>(id: string, counts: Counts, now: number) {

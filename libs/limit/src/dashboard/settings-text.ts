@@ -18,13 +18,18 @@ function duration(ms: number | undefined): string {
 }
 
 const percentage = (partsPerMillion: number): string => `${partsPerMillion / (MILLION / 100)}%`;
-const count = (number: number | 'auto'): string => (number === Infinity ? OFF : String(number));
+const count = (number: number | 'auto' | undefined): string =>
+  number === Infinity ? OFF : String(number ?? '');
 
 function rateText({ count, periodMs, unit }: Rate): string {
   return `${count}/${unit ?? duration(periodMs).replace(/^1(?=[a-z])/, '')}`;
 }
 
-export function limitSettingsText(settings: LimitSettings, limit: number): Record<string, string> {
+/** Without the `limit` that is in force, a burst that was left to its default is empty. */
+export function limitSettingsText(
+  settings: LimitSettings,
+  limit = settings.burst ?? settings.maxConcurrent,
+): Record<string, string> {
   const { algorithm, rate, queue, maxWait, warmUp, blockFor } = settings;
   return {
     ...(rate ? { rate: rateText(rate) } : { maxConcurrent: count(limit), maxWait: duration(maxWait) }),

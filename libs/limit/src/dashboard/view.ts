@@ -1,27 +1,21 @@
-import { mapValues } from './map-values.js';
+import { TOGETHER_MS } from './history.js';
 import type { HeardReport } from './peers.js';
 import {
   type BreakerReport,
-  type Change,
   type LimitReport,
-  MOST_CHANGES,
+  mapValues,
   MOST_PROBES,
+  older,
+  type Probe,
   type Report,
   type SheddingReport,
 } from './report.js';
 
-/** Replicas that make the same change within this time of each other are shown as one change. */
-const TOGETHER_MS = 1500;
-
 /** The reports of all replicas, as one. */
-export interface FleetView extends Report {
-  replicas: number;
-  changes: (Change & { replicas: number })[];
-}
+export type Figures = Omit<Report, 'changes'>;
 
 /** Settings, overrides and forced states are those of the first report that has the name. */
-export function combine(heard: readonly HeardReport[], now: number): FleetView {
-  const replicas = heard.length;
+export function combine(heard: readonly HeardReport[], replicas: number, now: number): Figures {
   const breakers = byName(
     heard.flatMap(({ report, heardAt }) =>
       report.breakers.map((breaker) => ({ ...breaker, probes: older(breaker.probes, now - heardAt) })),
@@ -30,7 +24,6 @@ export function combine(heard: readonly HeardReport[], now: number): FleetView {
   );
   const sheddings = heard.flatMap(({ report }) => report.shedding ?? []);
   return {
-    replicas,
     limits: byName(
       heard.flatMap(({ report }) => report.limits),
       addLimits,
@@ -38,13 +31,9 @@ export function combine(heard: readonly HeardReport[], now: number): FleetView {
     // A replica says nothing of a breaker that is closed and idle.
     breakers: breakers.map(({ states, ...breaker }) => ({
       ...breaker,
-      states: { ...states, closed: replicas - states.open - states['half-open'] },
+      states: { ...states, closed: Math.max(0, replicas - states.open - states['half-open']) },
     })),
     shedding: sheddings.length > 0 ? sheddings.reduce(addSheddings) : undefined,
-    changes: together(
-      heard.map(({ report, heardAt }) => older(report.changes, now - heardAt)),
-      isSameChange,
-    ).slice(0, MOST_CHANGES),
   };
 }
 
@@ -66,6 +55,9 @@ const sumIfAny = (a: number | undefined, b: number | undefined) => (a === undefi
 const leastIfAny = (a: number | undefined, b: number | undefined) =>
   a === undefined ? b : Math.min(a, b ?? a);
 
+const isSameProbe = (a: Probe, b: Probe): boolean =>
+  a.hasPassed === b.hasPassed && Math.abs(a.agoMs - b.agoMs) <= TOGETHER_MS;
+
 const addLimits = (a: LimitReport, b: LimitReport): LimitReport => ({
   ...a,
   slotsInUse: a.slotsInUse + b.slotsInUse,
@@ -77,9 +69,9 @@ const addBreakers = (a: BreakerReport, b: BreakerReport): BreakerReport => ({
   states: sum(a.states, b.states),
   reason: a.reason ?? b.reason,
   probeInMs: leastIfAny(a.probeInMs, b.probeInMs),
-  probes: together([a.probes, b.probes], (x, y) => x.hasPassed === y.hasPassed && isAtOnce(x, y))
-    .slice(0, MOST_PROBES)
-    .map(({ agoMs, hasPassed }) => ({ agoMs, hasPassed })),
+  probes: [...a.probes, ...b.probes.filter((probe) => !a.probes.some((known) => isSameProbe(known, probe)))]
+    .sort((x, y) => x.agoMs - y.agoMs)
+    .slice(0, MOST_PROBES),
   // Every replica that uses a shared key has the same circuit for it.
   keyed: a.sharesKeys ? most(a.keyed, b.keyed) : sum(a.keyed, b.keyed),
   window: sum(a.window, b.window),
@@ -103,33 +95,3 @@ const addSheddings = (a: SheddingReport, b: SheddingReport): SheddingReport => (
   })),
   perSecond: sum(a.perSecond, b.perSecond),
 });
-
-type Aged = { agoMs: number };
-
-const older = <T extends Aged>(events: T[], byMs: number): T[] =>
-  events.map((event) => ({ ...event, agoMs: event.agoMs + Math.round(byMs) }));
-
-const isAtOnce = (a: Aged, b: Aged): boolean => Math.abs(a.agoMs - b.agoMs) <= TOGETHER_MS;
-
-const isSameChange = (a: Change, b: Change): boolean =>
-  (['breaker', 'limit', 'isShedding', 'isKeyed', 'to', 'reason', 'stamp'] as const).every(
-    (field) => a[field] === b[field],
-  ) &&
-  (a.stamp !== undefined || isAtOnce(a, b));
-
-/** Each replica's events as one list, newest first, in which an event that several replicas saw comes once. */
-function together<T extends Aged>(
-  lists: T[][],
-  isSame: (a: T, b: T) => boolean,
-): (T & { replicas: number })[] {
-  const all: (T & { replicas: number })[] = [];
-  for (const events of lists) {
-    const unmatched = new Set(all);
-    for (const event of events) {
-      const match = [...unmatched].find((other) => isSame(event, other));
-      if (!match) all.push({ ...event, replicas: 1 });
-      else if (unmatched.delete(match)) match.replicas++;
-    }
-  }
-  return all.sort((a, b) => a.agoMs - b.agoMs);
-}

@@ -1,4 +1,5 @@
 import { Injectable } from '@nestjs/common';
+import { onResponseEnd } from '../nest/transports/http-response.js';
 import { Runtime } from '../runtime.js';
 import { Feed } from './feed.js';
 import { begin, type HttpRequest, type HttpResponse } from './http.js';
@@ -26,7 +27,7 @@ export class Viewers {
 
   add(request: HttpRequest, response: HttpResponse, page: PageOptions): void {
     const stream = begin(response, 200, 'text/event-stream');
-    // The viewer may have left while the guards ran, and then `close` has come and gone.
+    // The viewer may have left while the guards ran.
     if (request.method === 'HEAD' || stream.destroyed) return void stream.end();
     stream.write(': connected\n\n');
 
@@ -51,6 +52,6 @@ export class Viewers {
       // `end` would wait for a slow viewer, and the server's `close` with it.
       complete: () => stream.destroy(),
     });
-    stream.once('close', () => subscription.unsubscribe());
+    onResponseEnd(stream, () => subscription.unsubscribe());
   }
 }

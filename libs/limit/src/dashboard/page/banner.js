@@ -1,12 +1,13 @@
 import { element, find, keepingFocus, setChildren, setText } from './dom.js';
-import { plural, timeOfDay } from './format.js';
+import { plural, storageName, timeOfDay } from './format.js';
 
 const TITLE = document.title;
 const MOST_LINKS = 6;
 /** Worst first. */
 const TONES = ['bad', 'warn', 'held'];
 
-export const STORAGES = { memory: 'In memory', redis: 'Redis' };
+const APART =
+  "On this storage, circuits, top keys and figures are each replica's own. These are one replica's.";
 
 const text = (content) => element('span', {}, content);
 
@@ -25,8 +26,9 @@ export class Banner {
       cards.filter(({ status }) => status.trouble && status.tone === tone),
     );
     const troubles = [...fleetTroubles(view), ...cardTroubles(troubled)];
+    const reach = view.storage.isApart ? [text(APART)] : [];
     if (troubles.length === 0)
-      return say('good', 'All clear', [text('No circuit is open, and no limit is refusing.')]);
+      return say('good', 'All clear', [text('No circuit is open, and no limit is refusing.'), ...reach]);
     say(
       TONES.find((tone) => troubles.some((trouble) => trouble.tone === tone)),
       troubles
@@ -36,7 +38,8 @@ export class Banner {
       [
         ...troubled.slice(0, MOST_LINKS).map((card) => this.#linkTo(card)),
         troubled.length > MOST_LINKS && text(`and ${troubled.length - MOST_LINKS} more`),
-        ...troubles.map(({ detail }) => detail && text(detail)),
+        ...troubles.flatMap(({ details = [] }) => details.map(text)),
+        ...reach,
       ].filter(Boolean),
     );
   }
@@ -62,13 +65,16 @@ function fleetTroubles({ enabled, storage, silentAt, replicas }) {
     !enabled && { tone: 'warn', headline: 'Limits and breakers are switched off' },
     !storage.isUp && {
       tone: 'bad',
-      headline: `${STORAGES[storage.kind]} is down`,
-      detail: 'Other replicas may be missing from this page, and actions may fail.',
+      headline: `${storageName(storage)} is down`,
+      details: ['Other replicas may be missing from this page, and actions may fail.'],
     },
     silentAt.length > 0 && {
       tone: 'warn',
       headline: `${plural(silentAt.length, 'replica')} went silent`,
-      detail: `Last heard at ${timeOfDay(Math.max(...silentAt))}. The figures are from ${plural(replicas, 'replica')}.`,
+      details: [
+        `Missing: ${silentAt.length} of ${replicas + silentAt.length} replicas.`,
+        `Last heard at ${timeOfDay(Math.max(...silentAt))}. The figures are from ${plural(replicas, 'replica')}.`,
+      ],
     },
   ].filter(Boolean);
 }
@@ -87,7 +93,7 @@ function cardTroubles(cards) {
 
 function say(tone, headline, details) {
   const banner = find('#verdict');
-  banner.className = `steady ${tone}`;
+  for (const each of [...TONES, 'good']) banner.classList.toggle(each, each === tone);
   setText(find('#headline'), headline);
   keepingFocus(() => setChildren(find('#detail'), details));
   document.title = `${headline} · ${TITLE}`;

@@ -3,7 +3,20 @@ import { latency, number, perSecond, plural, timeSpan } from './format.js';
 import { OpenKeys } from './keys.js';
 
 /** Shown only where they have happened lately. */
-const EXTRAS = Object.entries({ retry: 'Retries', hedge: 'Hedges', fallback: 'Fallbacks' });
+const EXTRAS = Object.entries({
+  retry: 'Retries',
+  hedge: 'Hedges',
+  fallback: 'Fallbacks',
+  merged: 'Merged calls',
+  stale: 'Stale answers',
+});
+
+const CAUSES = {
+  'retry-after': 'The dependency asked for a pause.',
+  'slow-call-rate': 'Opened for slow calls.',
+  'failure-rate': 'Opened for failures.',
+  'consecutive-failures': 'Opened for failures in a row.',
+};
 
 function forcedStatus({ force, window }, [succeeded, failed]) {
   const label = `Forced ${force.state}`;
@@ -23,19 +36,16 @@ function status(breaker, rates, replicas) {
   if (force) return forcedStatus(breaker, rates);
   if (states.open > 0) {
     const next = probeInMs > 0 ? `Next probe in ${timeSpan(probeInMs)}.` : 'The next call is a probe.';
-    const [label, why, matter] =
-      reason === 'retry-after'
-        ? ['Paused', 'The dependency asked for a pause.', 'paused']
-        : ['Open', 'Calls are refused.', 'open'];
+    const [label, matter] = reason === 'retry-after' ? ['Paused', 'paused'] : ['Open', 'open'];
     return {
       tone: 'bad',
       label: label + where(states.open),
-      note: `${why} ${next}`,
+      note: `${CAUSES[reason] ?? 'Calls are refused.'} ${next}`,
       trouble: ['circuit', matter],
     };
   }
   if (states['half-open'] > 0) {
-    const note = 'A probe decides whether the circuit closes.';
+    const note = `${CAUSES[reason] ?? ''} A probe decides whether it closes.`.trim();
     return {
       tone: 'bad',
       label: `Half-open${where(states['half-open'])}`,
@@ -49,7 +59,7 @@ function status(breaker, rates, replicas) {
   // A circuit can stay closed through this: below `minimumCalls`, or on a minority of the replicas.
   if (failed >= 1 && (100 * window.failures) / window.calls >= parseFloat(settings.failureRate))
     return { tone: 'warn', label: 'Closed, failing', trouble: ['breaker', 'failing'] };
-  return { tone: 'good', label: 'Closed', isShaky: failed > 0 };
+  return { tone: 'good', label: 'Closed', note: 'Calls go through.', isShaky: failed > 0 };
 }
 
 const resultOf = ({ hasPassed }) => (hasPassed ? 'succeeded' : 'failed');
@@ -79,6 +89,11 @@ function failureRate({ window: { calls, failures }, settings }) {
   return [`Failures (opens at ${settings.failureRate})`, text, meter];
 }
 
+const slowRate = ({ window: { calls, slowCalls }, settings }) => [
+  `Slower than ${settings.slowCall}`,
+  calls ? `${number((100 * slowCalls) / calls)}%` : 'no calls',
+];
+
 /** How the page shows a breaker. */
 export const breakers = {
   kind: 'breaker',
@@ -99,6 +114,7 @@ export const breakers = {
           `${number(breaker.keyed.open)} of ${number(breaker.keyed.all)} open`,
         ]
       : failureRate(breaker),
+    breaker.settings.slowCall !== 'false' && slowRate(breaker),
     ...Object.entries(breaker.latencyMs).map(([percentile, ms]) => [percentile, latency(ms)]),
     ['In flight', number(breaker.inFlight)],
     breaker.settings.maxQueued !== '0' && ['Queued', number(breaker.queued)],

@@ -1,7 +1,7 @@
 import { ACTIONS, ask } from './actions.js';
 import { Chart } from './chart.js';
 import { element, figure, find, setChildren, setText, wrappable } from './dom.js';
-import { describeLiveChange, perSecond } from './format.js';
+import { describeLiveChange, fieldList, perSecond } from './format.js';
 import { History } from './history.js';
 import { drawSparkline } from './sparkline.js';
 
@@ -112,6 +112,8 @@ export class Card {
     override.hidden = !entry.override;
     find('button', override).hidden = this.readOnly;
     setText(find('span', override), entry.override ? describeLiveChange(entry.override) : '');
+    const configured = fieldList(entry.override?.configured ?? {});
+    setText(find('small', override), configured && `Configured: ${configured}`);
   }
 
   #showLegend() {
@@ -138,6 +140,7 @@ export class Card {
     ask(action, { type, entry, stamp }, (result) => {
       this.#result = { ...result, at: Date.now() };
       this.draw();
+      this.#part('output').scrollIntoView({ block: 'nearest' });
     });
   }
 

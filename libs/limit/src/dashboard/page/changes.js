@@ -1,5 +1,5 @@
 import { element, find, setChildren, wrappable } from './dom.js';
-import { fieldList, latency, plural, timeSpan, words } from './format.js';
+import { exact, fieldList, latency, plural, timeSpan, words } from './format.js';
 
 const TONES = {
   open: 'bad',
@@ -11,11 +11,12 @@ const TONES = {
   'forced-closed': 'held',
   overridden: 'held',
   'blocked-a-key': 'held',
+  'left-a-key-blocked': 'held',
 };
 /** The live change that caused these has a line of its own. */
 const BY_OPERATOR = ['forced', 'force-ended', 'reset'];
 /** One replica reports these, though they hold on all. */
-const ON_A_KEY = ['blocked-a-key', 'unblocked-a-key', 'reset-a-key'];
+const ON_A_KEY = ['blocked-a-key', 'left-a-key-blocked', 'unblocked-a-key', 'reset-a-key'];
 const PROBE_RESULTS = ['probe-failed', 'probe-succeeded'];
 
 export function showChanges({ changes, silentForMs, replicas }) {
@@ -29,20 +30,33 @@ export function showChanges({ changes, silentForMs, replicas }) {
     .sort((a, b) => a.agoMs - b.agoMs);
   setChildren(
     find('#changes'),
-    shown.map((change) => item(change, replicas)),
+    shown.map((change) => item(change, replicas + silentForMs.length)),
   );
 }
 
 function item(change, fleetSize) {
-  const { title, breaker, limit, isShedding, isKeyed, agoMs, to, reason, fields, durationMs, replicas } =
-    change;
+  const {
+    title,
+    breaker,
+    limit,
+    isShedding,
+    isKeyed,
+    agoMs,
+    to,
+    reason,
+    fields,
+    durationMs,
+    used,
+    replicas,
+  } = change;
   const isProbe = PROBE_RESULTS.includes(reason);
   const details = [
-    reason && words(reason) + (durationMs >= 1 ? ` after ${latency(durationMs)}` : ''),
+    reason && words(reason) + (isProbe && durationMs >= 1 ? ` after ${latency(durationMs)}` : ''),
     fields && fieldList(fields),
-    !reason && durationMs && `for ${timeSpan(durationMs)}`,
+    !isProbe && durationMs > 0 && `${to === 'stopped' ? 'after' : 'for'} ${timeSpan(durationMs)}`,
+    used > 0 && `forgot ${exact(used)} used`,
     isKeyed && 'one key',
-    fleetSize > 1 && replicas && !ON_A_KEY.includes(to) && plural(replicas, 'replica'),
+    (fleetSize > 1 || replicas > 1) && replicas && !ON_A_KEY.includes(to) && plural(replicas, 'replica'),
   ];
   return element(
     'li',

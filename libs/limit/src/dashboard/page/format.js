@@ -6,6 +6,19 @@ export const plural = (count, noun) => `${count} ${noun}${count === 1 ? '' : 's'
 export const words = (identifier) => identifier.replaceAll('-', ' ');
 export const timeOfDay = (at) => new Date(at).toLocaleTimeString([], { hourCycle: 'h23' });
 
+export const dateAndTime = (at) =>
+  new Date(at).toLocaleString([], {
+    year: 'numeric',
+    month: 'short',
+    day: 'numeric',
+    hour: '2-digit',
+    minute: '2-digit',
+    hourCycle: 'h23',
+    timeZoneName: 'short',
+  });
+export const exact = (count) => count.toLocaleString('en', { maximumFractionDigits: 1 });
+export const storageName = ({ kind }) => ({ redis: 'Redis', postgres: 'PostgreSQL' })[kind] ?? kind;
+
 export function latency(ms) {
   if (ms === 0) return '–';
   return ms < 999.5 ? `${Number(ms.toPrecision(ms < 100 ? 2 : 3))} ms` : `${number(ms / 1000)} s`;
@@ -21,7 +34,7 @@ export function timeSpan(ms) {
 
 export const fieldList = (fields) =>
   Object.entries(fields)
-    .map(([field, value]) => `${field} ${value}`)
+    .map(([field, value]) => `${field} ${value || 'default'}`)
     .join(', ');
 
 /** An override, or a forced state. */

@@ -1,4 +1,4 @@
-import { number, words } from './format.js';
+import { exact, number, timeSpan, words } from './format.js';
 import { Clients } from './keys.js';
 
 const LABELS = {
@@ -16,9 +16,9 @@ const LABELS = {
 /** A lookup that has failed is not tried again at once, so failures come in spells. */
 const LOOKUP_FAILING_SECONDS = 30;
 
-function status({ settings }, [, delayed, refused, wouldRefuse], _replicas, history) {
+function status({ settings, algorithm }, [, delayed, refused, wouldRefuse], _replicas, history) {
   const note = history.hasAny('lookup_failed', LOOKUP_FAILING_SECONDS)
-    ? 'Lookups are failing. Those keys keep their last answer, or else get the settings below.'
+    ? `Lookups are failing. Those keys keep their last answer, or else get ${algorithm === 'calendar-window' ? 'a 503' : 'the settings below'}.`
     : undefined;
   if (refused > 0) return { tone: 'warn', label: 'Refusing', note, trouble: ['limit', 'refusing'] };
   if (note)
@@ -41,14 +41,24 @@ function figures({ algorithm, settings, fixed, slotsInUse }) {
 
 /** A window keeps its counts under its period, so they do not carry over to another. */
 function countsLost(action, { algorithm, settings, countsApart }) {
-  const loss = "starts every key's count afresh. Blocks stand, except on replicas of version 1.0.";
+  const loss = "starts every key's count afresh. Blocks stand.";
   if (action === 'override' && algorithm.endsWith('window'))
     return `A rate of another period than that of ${settings.rate} ${loss}`;
   if (action === 'restore' && countsApart) return `Going back to the configured period ${loss}`;
 }
 
-const caution = (action, limit) =>
+/** What an action would make of the key as it stands. */
+function keyCaution(action, { algorithm }, { used, blockedForMs }) {
+  if (action === 'reset-key' && used > 0)
+    return `It has used ${exact(used)}. That is forgotten for good${algorithm === 'calendar-window' ? ', so bill it first' : ''}.`;
+  if (action === 'block' && blockedForMs > 0)
+    return `It is blocked for another ${timeSpan(blockedForMs)}. A shorter block leaves that as it is.`;
+  if (action === 'unblock' && blockedForMs === 0) return 'It is not blocked.';
+}
+
+const caution = (action, limit, client) =>
   [
+    client && keyCaution(action, limit, client),
     countsLost(action, limit),
     action === 'override' && limit.fixed.lookup && "What you fill in wins over every key's own settings.",
     action === 'block' &&

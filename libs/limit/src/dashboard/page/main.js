@@ -1,12 +1,13 @@
-import { Banner, STORAGES } from './banner.js';
+import { followStorage } from './actions.js';
+import { Banner } from './banner.js';
 import { breakers } from './breakers.js';
 import { showChanges } from './changes.js';
 import { Column } from './column.js';
 import { element, find, setChildren } from './dom.js';
-import { plural } from './format.js';
+import { plural, storageName } from './format.js';
 import { limits } from './limits.js';
 import { shedding } from './shedding.js';
-import { holdHeights, isInUse } from './stillness.js';
+import { holdHeights, isInUse, keepingPlace } from './stillness.js';
 import { follow } from './stream.js';
 
 const columns = Object.entries({ breakers, limits, shedding }).map(
@@ -28,14 +29,17 @@ function arrange() {
 
 const fact = (tone, text) => element('li', { className: tone }, text);
 
-function showFacts({ storage: { kind, isUp }, replicas, silentAt, readOnly }, cards) {
+function showFacts({ storage, replicas, silentAt, readOnly }, cards) {
   const changed = cards.filter(({ entry }) => entry.force || entry.override).length;
-  const state = kind === 'memory' ? '' : isUp ? ' up' : ' down';
+  const state = storage.isUp ? 'up' : 'down';
   setChildren(find('#facts'), [
     fact('good', 'Live'),
-    fact(isUp ? 'good' : 'bad', STORAGES[kind] + state),
-    fact('', plural(replicas, 'replica')),
-    ...(silentAt.length > 0 ? [fact('warn', `${silentAt.length} silent`)] : []),
+    fact(
+      storage.isUp ? 'good' : 'bad',
+      storage.kind === 'memory' ? 'In memory' : `${storageName(storage)} ${state}`,
+    ),
+    fact('', storage.isApart ? 'This replica only' : plural(replicas, 'replica')),
+    ...(silentAt.length > 0 ? [fact('warn', `${silentAt.length} missing`)] : []),
     ...(changed > 0 ? [fact('held', plural(changed, 'live change'))] : []),
     ...(readOnly ? [fact('', 'Read-only')] : []),
   ]);
@@ -51,6 +55,10 @@ function showView(view) {
   document.body.classList.toggle('still', isStill);
 
   holdHeights(isStill);
+  keepingPlace(() => draw(view, missedSeconds, isStill));
+}
+
+function draw(view, missedSeconds, isStill) {
   for (const column of columns) column.update(view, missedSeconds);
   if (isStill) for (const column of columns) column.draw();
   else arrange();
@@ -58,13 +66,15 @@ function showView(view) {
   showFacts(view, cards);
   banner.show(view, cards);
   showChanges(view);
+  followStorage(view.storage);
 }
 
 function showLost() {
   document.body.classList.toggle('lost', (isLost = true));
-  holdHeights(false);
-  setChildren(find('#facts'), [fact('bad', 'Not live')]);
-  banner.showLost(lastViewAt);
+  keepingPlace(() => {
+    setChildren(find('#facts'), [fact('bad', 'Not live')]);
+    banner.showLost(lastViewAt);
+  });
 }
 
 filter.addEventListener('input', arrange);

@@ -6,14 +6,15 @@ const SHORT_OF = {
 };
 
 function status({ settings, replicas, reason }, rates, fleetSize) {
+  if (settings.enabled !== 'true')
+    return { tone: 'held', label: 'Off', trouble: [undefined, 'load shedding is switched off'] };
   // The rates reach five seconds back, so a short spell is seen too.
   if (replicas > 0 || rates.some(Boolean)) {
     const where = replicas > 0 && replicas < fleetSize && `On ${replicas} of ${fleetSize} replicas.`;
     const note = [where, SHORT_OF[reason], 'Lower priorities are refused first.'].filter(Boolean).join(' ');
     return { tone: 'bad', label: 'Shedding', note, trouble: [undefined, 'shedding load'] };
   }
-  if (settings.enabled === 'true') return { tone: 'good', label: 'Standing by' };
-  return { tone: 'held', label: 'Off', trouble: [undefined, 'load shedding is switched off'] };
+  return { tone: 'good', label: 'Standing by', note: 'No request is refused for overload.' };
 }
 
 const figures = ({ settings, queued, groups }) => [

@@ -8,6 +8,7 @@ const AFTER_TOUCH_MS = 5000;
 const lists = find('main');
 let [usedAt, touchedAt] = [-Infinity, -Infinity];
 let isFinger = false;
+let width = innerWidth;
 
 for (const type of ['pointermove', 'pointerdown', 'wheel', 'keydown', 'focusin']) {
   const onUse = ({ pointerType }) => {
@@ -30,14 +31,44 @@ export const isAimedAt = (part) =>
 /** Whether someone is using the lists. Their cards then keep their order, and stay folded or unfolded. */
 export const isInUse = () => find('dialog').open || wasJustTouched() || isAimedAt(lists);
 
-/** Keeps the height of each part whose content changes, so that what is below it stays in place; or lets them go. */
+/** Lets no part whose content changes shrink, so that what is below it stays in place; or lets them go. */
 export function holdHeights(shouldHold) {
   const parts = [...document.querySelectorAll('.steady')];
   // All are measured before any is set, which takes one layout.
   const heights = parts.map(
     (part) => shouldHold && part.checkVisibility() && part.getBoundingClientRect().height,
   );
-  parts.forEach((part, index) => (part.style.height = heights[index] ? `${heights[index]}px` : ''));
+  parts.forEach((part, index) => {
+    part.style.minHeight = heights[index] ? `${heights[index]}px` : '';
+    part.classList.toggle('holding', heights[index] > 0);
+  });
 }
 
-addEventListener('resize', () => holdHeights(false));
+/** The parts that outlast a view, among which someone can be aiming at one. */
+const TARGETS = 'summary, .readings, .actions, .top, .clients form, .client-actions';
+
+/** Makes a change that may take more room, and scrolls by as much, so that what someone is using does not move. */
+export function keepingPlace(change) {
+  const targets = isInUse()
+    ? [...lists.querySelectorAll(TARGETS)].filter((part) => part.checkVisibility())
+    : [];
+  const topOf = (part) => part.getBoundingClientRect().top;
+  const inSight = targets.filter(
+    (part) => part.getBoundingClientRect().bottom > 0 && topOf(part) < innerHeight,
+  );
+  const anchor = inSight.find(isAimedAt) ?? inSight[0];
+  const before = anchor && topOf(anchor);
+  change();
+  const shift = anchor?.checkVisibility() ? topOf(anchor) - before : 0;
+  const page = document.documentElement;
+  // A page that fits the window could not scroll.
+  if (shift > 0) page.style.minHeight = `${scrollY + shift + innerHeight}px`;
+  else if (scrollY === 0) page.style.minHeight = '';
+  if (shift !== 0) scrollBy(0, shift);
+}
+
+addEventListener('resize', ({ target }) => {
+  // A phone's address bar changes the height alone, which wraps no text anew.
+  if (target.innerWidth !== width) holdHeights(false);
+  width = target.innerWidth;
+});

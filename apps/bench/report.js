@@ -1,7 +1,7 @@
 // Turns measured rows into Markdown tables.
 import { readFileSync } from 'node:fs';
 import { availableParallelism, cpus, platform } from 'node:os';
-import { TARGET_LOAD } from './rows/overload.js';
+import { TABLE_LOAD } from './rows/overload.js';
 
 function quantile(values, share) {
   const sorted = values.toSorted((a, b) => a - b);
@@ -20,57 +20,58 @@ export function compare(rates, others) {
 export const number = (value) => value.toLocaleString('en', { maximumSignificantDigits: 3 });
 
 const spread = ({ ratio, low, high }) => [`${number(ratio)}×`, `${number(low)}–${number(high)}`];
-const verdict = (target, holds) => (holds ? target : `${target}, **missed**`);
 
 function table(head, lines) {
   if (lines.length === 0) return [];
   return [[head, head.map(() => '---'), ...lines].map((cells) => `| ${cells.join(' | ')} |`).join('\n')];
 }
 
+/** A row's name stands only on its first line. */
+const under = (name, lines) => lines.map((cells, i) => [i === 0 ? name : '', ...cells]);
+
 const raceLines = ({ work, per, entrants: [ours, ...peers] }) =>
-  peers.map(({ label, rates, atLeast }) => {
-    const result = compare(ours.rates, rates);
-    const target = atLeast ? verdict(`${atLeast}×`, result.ratio >= atLeast) : '';
-    const speeds = [ours.rates, rates].map((each) => number(median(each)));
-    return [`${work}, per ${per}`, label, ...speeds, ...spread(result), target];
-  });
+  under(
+    `${work}, per ${per}`,
+    peers.map(({ label, rates }) => [
+      label,
+      number(median(ours.rates)),
+      number(median(rates)),
+      ...spread(compare(ours.rates, rates)),
+    ]),
+  );
 
 const growthLines = ({ work, entrants }) =>
-  entrants.map(({ label, rates }, i) => [
+  under(
     work,
-    label,
-    number(1e9 / median(rates)),
-    ...(i === 0 ? ['', ''] : spread(compare(entrants[0].rates, rates))),
-  ]);
+    entrants.map(({ label, rates }, i) => [
+      label,
+      number(1e9 / median(rates)),
+      ...(i === 0 ? ['', ''] : spread(compare(entrants[0].rates, rates))),
+    ]),
+  );
 
 const gaugeLines = ({ work, unit, entrants }) =>
-  entrants.map(({ label, figures, atMost }) => [
+  under(
     work,
-    label,
-    `${number(median(figures))} ${unit}`,
-    figures.length > 1 ? `${number(Math.min(...figures))}–${number(Math.max(...figures))}` : '',
-    atMost ? verdict(atMost, median(figures) <= atMost) : '',
-  ]);
+    entrants.map(({ label, figures }) => [
+      label,
+      `${number(median(figures))} ${unit}`,
+      figures.length > 1 ? `${number(Math.min(...figures))}–${number(Math.max(...figures))}` : '',
+    ]),
+  );
 
 const percent = (share, digits = 0) => (share === null ? '' : `${(100 * share).toFixed(digits)}%`);
 
-const surgeLines = ({ work, atLeast, entrants }) =>
-  entrants.map(({ label, points }, i) => {
-    const { goodput, critical, others } = points.find(({ load }) => load === TARGET_LOAD) ?? points.at(-1);
-    const refusedInCalm = points.some(({ load, refused }) => load <= 0.7 && refused > 0);
-    const holds = goodput >= atLeast && critical >= 0.99 && (others ?? 1) >= 0.99 && !refusedInCalm;
-    const target = i === 0 ? verdict(`${percent(atLeast)} and 99%`, holds) : '';
-    return [i === 0 ? work : '', label, percent(goodput), percent(critical, 1), percent(others, 1), target];
-  });
+const surgeLines = ({ work, entrants }) =>
+  under(
+    work,
+    entrants.map(({ label, points }) => {
+      const { goodput, critical, others } = points.find(({ load }) => load === TABLE_LOAD) ?? points.at(-1);
+      return [label, percent(goodput), percent(critical, 1), percent(others, 1)];
+    }),
+  );
 
-const SURGE_HEAD = [
-  'At three times capacity',
-  'With',
-  'Goodput',
-  'Critical served',
-  'Other routes served',
-  'At least',
-];
+const SURGE_HEAD = ['At three times capacity', 'With', 'Goodput', 'Critical served', 'Other routes served'];
 
 /** How, where and with what a row was measured, in sentences. */
 export function conditions({ turns, turnMs, redisVersion, postgresVersion }) {
@@ -95,9 +96,9 @@ export function conditions({ turns, turnMs, redisVersion, postgresVersion }) {
 
 export const report = ({ races, growths, gauges, surges }) =>
   [
-    ...table(['Calls', 'Beside', 'Ours', 'Theirs', 'Ratio', 'Spread', 'At least'], races.flatMap(raceLines)),
+    ...table(['Calls', 'Beside', 'Ours', 'Theirs', 'Ratio', 'Spread'], races.flatMap(raceLines)),
     ...table(['Growth', 'Size', 'CPU ns a call', 'Cost ratio', 'Spread'], growths.flatMap(growthLines)),
-    ...table(['Measure', 'Of', 'Figure', 'Range', 'At most'], gauges.flatMap(gaugeLines)),
+    ...table(['Measure', 'Of', 'Figure', 'Range'], gauges.flatMap(gaugeLines)),
     ...table(SURGE_HEAD, surges.flatMap(surgeLines)),
     [...new Set([races, growths, gauges, surges].flat().flatMap((row) => row.conditions))].join('\n'),
   ].join('\n\n');

@@ -1,4 +1,4 @@
-// What is measured, and what each figure must reach.
+// What is measured.
 import * as breakers from './rows/breakers.js';
 import * as fleet from './rows/fleet.js';
 import * as limits from './rows/limits.js';

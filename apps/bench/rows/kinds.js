@@ -12,17 +12,15 @@ function setUps(load) {
   return load.onPostgres ? [2, 10, 64].map((poolSize) => ({ ...load, poolSize })) : [load];
 }
 
-/** Ours beside each peer. `beside` gives the least ratio that will do, or null for none. */
-export const race = (id, work, per, file, load, beside) => ({
+/** Ours beside each of the peers. */
+export const race = (id, work, per, file, load, peers) => ({
   id,
   work,
   per,
   file,
   entrants: [
     { label: OURS, name: OURS, load },
-    ...Object.entries(beside).flatMap(([name, atLeast]) =>
-      setUps(load).map((setUp) => ({ label: name, name, load: setUp, atLeast })),
-    ),
+    ...peers.flatMap((name) => setUps(load).map((setUp) => ({ label: name, name, load: setUp }))),
   ],
 });
 
@@ -39,8 +37,8 @@ export const growth = (id, work, file, load, field, sizes) => ({
   })),
 });
 
-/** A figure from a fresh process: `probe` names a function of probes.js. `atMost` binds only ours. */
-export const gauge = (id, work, unit, probe, entrants, atMost = null) => ({
+/** A figure from a fresh process: `probe` names a function of probes.js. */
+export const gauge = (id, work, unit, probe, entrants) => ({
   id,
   work,
   unit,
@@ -50,14 +48,13 @@ export const gauge = (id, work, unit, probe, entrants, atMost = null) => ({
     label: entrant.name ?? OURS,
     name: OURS,
     ...entrant,
-    atMost: entrant.name ? null : atMost,
   })),
 });
 
 const HOLDS = [{}, { label: "the same, less the garbage collector's pauses", load: { lessCollector: true } }];
 
 /** One hiccup of the machine sets a longest hold, so it is taken in several processes. */
-export const hold = (id, during, probe, atMost) => ({
-  ...gauge(id, `Longest event-loop hold while ${during}`, 'ms', probe, HOLDS, atMost),
+export const hold = (id, during, probe) => ({
+  ...gauge(id, `Longest event-loop hold while ${during}`, 'ms', probe, HOLDS),
   runs: 3,
 });

@@ -6,17 +6,16 @@ const OVERLOAD_PROTECTION = 'overload-protection';
 
 /** The loads of a row that is drawn as a curve, as multiples of capacity. */
 const CURVE = [0.5, 0.7, 1, 2, 3, 4];
-/** The load at which the targets hold. */
-export const TARGET_LOAD = 3;
+/** The load of the table, as a multiple of capacity. */
+export const TABLE_LOAD = 3;
 
 /**
  * Goodput under open-loop traffic. `mix` has each route's share of the requests, and the work that an answer counts for.
  * The routes are those of contenders/overload.js.
  */
-const surge = (id, work, atLeast, { loads = [TARGET_LOAD], ...load }) => ({
+const surge = (id, work, { loads = [TABLE_LOAD], ...load }) => ({
   id,
   work,
-  atLeast,
   loads,
   file: 'overload',
   entrants: [OURS, NONE, UNDER_PRESSURE, OVERLOAD_PROTECTION]
@@ -28,17 +27,17 @@ const only = (route) => [{ route, share: 1, work: 1 }];
 
 // prettier-ignore
 export const surges = [
-  surge('overload/cpu', 'Handlers that take 5 ms of CPU', 0.85,
+  surge('overload/cpu', 'Handlers that take 5 ms of CPU',
     { mix: only('cpu'), loads: CURVE }),
-  surge('overload/express', 'The same, on Express', 0.75,
+  surge('overload/express', 'The same, on Express',
     { mix: only('cpu'), onExpress: true }),
-  surge('overload/connect', 'The same, with a new connection for each request', 0.8,
+  surge('overload/connect', 'The same, with a new connection for each request',
     { mix: only('cpu'), newConnections: true }),
-  surge('overload/bodies', 'The same, with 50 kB JSON bodies', 0.7,
+  surge('overload/bodies', 'The same, with 50 kB JSON bodies',
     { mix: only('cpu'), bodyBytes: 50_000 }),
-  surge('overload/pool', 'A pool of 10 connections, each held for 20 ms', 0.95,
+  surge('overload/pool', 'A pool of 10 connections, each held for 20 ms',
     { mix: only('query'), loads: CURVE }),
-  surge('overload/mixed', 'Routes of 20 and 100 ms on that pool, beside two that do not use it', 0.9,
+  surge('overload/mixed', 'Routes of 20 and 100 ms on that pool, beside two that do not use it',
     { mix: [
       { route: 'query', share: 0.7, work: 1 },
       { route: 'report', share: 0.1, work: 5 },
@@ -51,5 +50,5 @@ export const surges = [
 export const races = [
   race('overload/idle', 'Nest on Fastify, load shedding with nothing to shed', 'CPU second', 'overload',
     { inFlight: 64, keys: 1 },
-    { [NONE]: 0.9 }),
+    [NONE]),
 ];

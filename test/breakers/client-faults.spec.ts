@@ -36,7 +36,7 @@ class OrderFilter {
   }
 }
 
-async function rigOf(platform: string, api = {}) {
+async function rigOf(platform: string, api = {}, options = {}) {
   const state = { script: (() => {}) as Script, runs: 0 };
   const run = async (request, response) => {
     state.runs++;
@@ -49,6 +49,11 @@ async function rigOf(platform: string, api = {}) {
     @Post('intercepted')
     intercepted(@Req() request, @Res({ passthrough: true }) response) {
       return run(request, response);
+    }
+
+    @Get('report')
+    async report() {
+      return run({}, undefined);
     }
 
     @Post('decorated')
@@ -68,8 +73,11 @@ async function rigOf(platform: string, api = {}) {
     }
   }
   // Multer's interceptor is made for Express, and is never reached on Fastify.
-  const rig = await serverOf(platform, { controllers: [Files] }, { breakers: { api } }, (adapter) =>
-    adapter.addContentTypeParser?.('*', (_request, _body, done) => done(null)),
+  const rig = await serverOf(
+    platform,
+    { controllers: [Files] },
+    { ...options, breakers: { api } },
+    (adapter) => adapter.addContentTypeParser?.('*', (_request, _body, done) => done(null)),
   );
   const url = await rig.server.getUrl();
   const inFlight = () => rig.breakers.get('api').stats().inFlight;
@@ -161,6 +169,23 @@ describe.each(['Express', 'Fastify'])('what a client does, on %s', (platform) =>
     end(body, client);
     expect([await verdict(), inFlight()]).toEqual([['success'], 0]);
   });
+});
+
+it("keeps an async handler's slot when its request is cancelled", async () => {
+  const { get, state, verdict, inFlight } = await rigOf(
+    'Express',
+    { maxConcurrent: 1 },
+    { propagation: true },
+  );
+  const client = new AbortController();
+  let finish;
+  state.script = () => new Promise((resolve) => (finish = resolve));
+  get('/report', { signal: client.signal }).catch(() => {});
+  await eventually(() => expect(state.runs).toBe(1));
+  client.abort();
+  expect([await verdict(), (await get('/report')).status]).toEqual([['ignored'], 503]);
+  finish();
+  await eventually(() => expect(inFlight()).toBe(0));
 });
 
 describe("a fault in a handler's own code", () => {

@@ -1,5 +1,6 @@
 import { relayedOverRpc } from '../../context/relayed.js';
-import { CallTimeoutException } from '../../exceptions.js';
+import { REQUEST_POLICY } from '../../context/request-context.js';
+import { CallTimeoutException, LimitException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Timer } from '../../time/timer-heap.js';
 import { type Candidate, Tickets } from '../admission/tickets.js';
@@ -37,8 +38,11 @@ export interface Feed {
 /** One try of a call, from its first ticket to its end. It is counted exactly once. */
 export class Attempt implements RunningAttempt, Candidate {
   private readonly call: CallSetup;
-  /** A stream is `counted` before its end if its first value already decides how it counts. */
-  private phase: 'waiting' | 'running' | 'answered' | 'counted' | 'ended' = 'waiting';
+  /**
+   * A stream is `counted` before its end if its first value already decides how it counts. An `orphaned`
+   * attempt has been counted and told to stop, and keeps its slots until its work has.
+   */
+  private phase: 'waiting' | 'running' | 'answered' | 'counted' | 'orphaned' | 'ended' = 'waiting';
   private readonly tickets: Tickets;
   private startedAt: number | undefined = undefined;
   /** Until the first value. */
@@ -74,6 +78,10 @@ export class Attempt implements RunningAttempt, Candidate {
 
   get isWaiting(): boolean {
     return this.phase === 'waiting';
+  }
+
+  get isRunning(): boolean {
+    return this.phase === 'running';
   }
 
   get hasEnded(): boolean {
@@ -121,6 +129,7 @@ export class Attempt implements RunningAttempt, Candidate {
 
   /** Takes the work's value, or the first of a stream. */
   answer(value: unknown): void {
+    if (this.phase === 'orphaned') this.end();
     if (this.hasEnded) return this.discard(value);
     this.held = value;
     if (needsBuffering(this.call, value)) this.answerWhenRead(value);
@@ -161,7 +170,11 @@ export class Attempt implements RunningAttempt, Candidate {
     const isHang = phase === 'running' && isTimeout(reason) && this.showsHang(isStrangers);
     // If it had answered by then, the dependency did its part.
     const verdict = phase === 'answered' ? SUCCESS : isHang ? TIMEOUT : IGNORED;
-    this.end(this.outcome(verdict, reason), true);
+    const outcome = this.outcome(verdict, reason);
+    if (!this.outlives(reason)) return this.end(outcome, true);
+    this.phase = 'orphaned';
+    this.count(outcome);
+    this.stopWork(reason);
   }
 
   /** Ends the attempt, by default as a success. */
@@ -173,9 +186,15 @@ export class Attempt implements RunningAttempt, Candidate {
     breaker.runtime.clock.clearTimer(this.timeout);
     if (phase !== 'waiting') breaker.inFlight--;
     this.tickets.release();
-    if (phase !== 'counted') this.count(outcome);
+    if (phase !== 'counted' && phase !== 'orphaned') this.count(outcome);
     if (stopsWork) this.stopWork(outcome.result);
     this.feed?.close(stopsWork ? outcome.result : undefined);
+  }
+
+  /** A client can give its request up at will, and must not get round a bulkhead by that. */
+  private outlives(reason: unknown): boolean {
+    const isByRequest = reason instanceof LimitException && reason.policy === REQUEST_POLICY;
+    return isByRequest && this.isRunning && (!this.feed || this.call.work.isUnstoppable?.() === true);
   }
 
   private stopWork(reason: unknown): void {
@@ -214,6 +233,7 @@ export class Attempt implements RunningAttempt, Candidate {
   /** The timeout runs on while an async rule judges, as such a rule may be reading the body. */
   private conclude(verdict: MaybePromise<Verdict>, result: unknown): void {
     if (verdict instanceof Promise) return this.concludeLater(verdict, result);
+    if (this.phase === 'orphaned') return this.end();
     const isExcused = verdict.counts === 'failure' && this.isCutShort(result);
     const outcome = this.outcome(isExcused ? uncounted(verdict) : verdict, result);
     if (verdict.gives !== 'value') this.end(outcome);

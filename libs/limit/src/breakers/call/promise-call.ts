@@ -17,7 +17,7 @@ export class PromiseCall extends Call {
 
 /** Answers with the last value, as Nest does for a handler. */
 function read(source: Observable<unknown>, attempt: Attempt): void {
-  if (attempt.hasEnded) return;
+  if (!attempt.isRunning) return attempt.end();
   let last: unknown;
   const subscription = source.subscribe({
     next: (value) => (last = value),

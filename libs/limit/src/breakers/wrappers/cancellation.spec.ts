@@ -1,7 +1,8 @@
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
-import { breakerRig, DOWN, KINDS, settled } from '../../../../../test/breakers/rig.js';
+import { breakerRig, DOWN, KINDS, type Run, settled } from '../../../../../test/breakers/rig.js';
 import { RequestContext } from '../../context/request-context.js';
 import { ClientLeftException } from '../../exceptions.js';
+import type { ManualClock } from '../../testing/manual-clock.js';
 
 afterEach(() => void jest.restoreAllMocks());
 
@@ -19,6 +20,27 @@ describe.each(KINDS)("the caller's signal (%s)", (kind) => {
     answer('spare');
     await settled();
     expect([caller.endings.length, core.fallbacksInFlight]).toEqual([1, 0]);
+  });
+});
+
+describe('work that goes on when its request is given up', () => {
+  it.each<[string, (run: Run, clock: ManualClock) => Promise<unknown>]>([
+    ['it answers', (run) => run.succeed()],
+    ['it fails', (run) => run.fail(DOWN)],
+    ['its timeout', (_, clock) => clock.advance('30s')],
+  ])('keeps its slot until %s, so that no client gets round the bulkhead', async (_, end) => {
+    const { call, clock, runtime, succeed, types } = breakerRig('promise', { maxConcurrent: 1 });
+    const request = new RequestContext(clock);
+    const caller = runtime.requests.run(request, () => call());
+    request.abort(new ClientLeftException('request'));
+    expect([await succeed(), caller.result, caller.runs[0].signal.aborted]).toEqual([
+      ['BULKHEAD_FULL'],
+      'CLIENT_LEFT',
+      true,
+    ]);
+    await end(caller.runs[0], clock);
+    expect([await succeed(), clock.pendingTimers]).toEqual([['ok'], 0]);
+    expect(types()).toEqual(['ignored', 'rejected', 'success']);
   });
 });
 

@@ -25,7 +25,7 @@ import {
   type InterceptorScope,
   interceptorScopesOf,
 } from './handler-breakers.js';
-import { HandlerResponse } from './handler-response.js';
+import { givesPromise, HandlerResponse } from './handler-response.js';
 
 /** A timeout cannot stop a handler, which may be an upload or a long poll, so there is none unless it is set. */
 const POLICY = policyOf({ kind: 'observable', defaultTimeoutMs: 0, isHandler: true });
@@ -151,6 +151,7 @@ function guard(
         throw new BulkheadFullException(breaker.name);
       return response?.watch(handle).pipe(tap((value) => response.holdForBody(value, attempt))) ?? handle();
     },
+    isUnstoppable: () => givesPromise(context.getClass(), context.getHandler()),
     verdictOn: (error) =>
       response
         ? (response.verdictOn(error) ?? response.verdictByFilter(breaker, error))

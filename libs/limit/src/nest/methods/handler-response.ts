@@ -1,5 +1,7 @@
+import type { Type } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
+import { types } from 'node:util';
 import { Observable } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { streamOf } from '../../breakers/call/streams.js';
@@ -7,7 +9,7 @@ import { BEGUN, type RunningAttempt } from '../../breakers/call/work.js';
 import { fieldsOf } from '../../breakers/failures/error-chain.js';
 import { ownClassOf } from '../../breakers/failures/own-faults.js';
 import { IGNORED, LEFT_MIDWAY, type Verdict } from '../../breakers/failures/verdict.js';
-import { type Handler, kindOf } from '../discovery.js';
+import { type Handler, kindOf, nameOf } from '../discovery.js';
 import { isSse, resParameterOf } from '../internals/metadata.js';
 import {
   connectionOf,
@@ -33,6 +35,12 @@ export function responseParameterOf(
   return kindOf(handler) === 'route' && !isSse(handler) ? resParameterOf(prototype, key) : undefined;
 }
 
+/** Whether a handler answers with one promise. A wrapper hides its `async`, but not the type that the compiler recorded. */
+export const givesPromise = (type: Type, handler: Handler): boolean =>
+  !isSse(handler) &&
+  (types.isAsyncFunction(handler) ||
+    Reflect.getMetadata('design:returntype', type.prototype, nameOf(type, handler))?.name === 'Promise');
+
 /** Shows a breaker a handler's HTTP response as a stream, whose first value is the first byte. */
 export class HandlerResponse {
   hasBegun = false;
@@ -53,12 +61,14 @@ export class HandlerResponse {
     });
   }
 
-  /** Nest sends a `StreamableFile` after the handler has ended, so the attempt lasts as long as the response. */
+  /** A `StreamableFile`, a stream or a pipe is sent after the handler has ended, so the attempt lasts as long as the response. */
   holdForBody(value: unknown, attempt: RunningAttempt): void {
-    if (!this.raw || typeof fieldsOf(value).getStream !== 'function') return;
+    const { raw } = this;
+    const { getStream, pipe } = fieldsOf(value);
+    if (!raw || (typeof (getStream ?? pipe) !== 'function' && !raw.listenerCount('unpipe'))) return;
     const end = attempt.extend();
     // A body that breaks is no failure: it may be a file that the client named.
-    onResponseEnd(this.raw, () => end());
+    onResponseEnd(raw, () => end());
   }
 
   verdictOn(error: unknown): Verdict | undefined {

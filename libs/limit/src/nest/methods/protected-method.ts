@@ -134,6 +134,10 @@ class Invocation implements Work {
     return !this.response?.hasBegun;
   }
 
+  isUnstoppable(): boolean {
+    return this.method.settings.kind === 'promise';
+  }
+
   verdictOn(error: unknown): Verdict | undefined {
     return this.response?.verdictOn(error) ?? verdictOnClient(this.args, error);
   }

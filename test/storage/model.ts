@@ -217,6 +217,8 @@ const COMMANDS = [
     'plan',
     { rate: fc.constantFrom('0/day', '10/day', '200/day'), hour: fc.constantFrom('00', '00', '06', '18') },
     async (shop, { rate, hour }) => {
+      // Or the clock's return could be a turn of the new calendar, for which no invoice is run.
+      shop.fleet.storageClock.stepMs = 0;
       shop.plans.ann = { rate, anchor: `2026-01-01T${hour}:00Z` };
       for (const each of [shop.auditor, ...shop.replicas]) await each.limiter('quota').refresh('ann');
     },

@@ -72,6 +72,7 @@ export {
 export { LimitHealth, type LimitHealthResult } from './health.js';
 export { LimitStorage } from './storage/limit-storage.js';
 export { MemoryStorage, type MemoryStorageOptions } from './storage/memory-storage.js';
+export type { UnsentEvent, UnsentUsage } from './storage/unsent-event.js';
 export { Clock } from './time/clock.js';
 
 export {

@@ -1,6 +1,7 @@
 import { spawnSync } from 'node:child_process';
-import { mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
-import { blocksOf, brokenLinksAmong, linksOf, pages, samplesOf } from './support/markdown.js';
+import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import ts from 'typescript';
+import { blocksOf, brokenLinksAmong, linksOf, pages, proseOf, samplesOf } from './support/markdown.js';
 
 // Inside the package's folder, 'nestjs-limit' resolves through its own `exports` to the build.
 const folder = 'build/samples';
@@ -50,6 +51,26 @@ describe('the README and the manual', () => {
     );
 
     expect(places).toEqual([]);
+  });
+
+  it('keep within 22,000 words outside their samples', () => {
+    const words = pages().flatMap((page) => proseOf(page).match(/[^\s|]*[\p{L}\d][^\s|]*/gu));
+
+    expect(words.length).toBeLessThanOrEqual(22_000);
+  });
+
+  it('name everything that the package exports', () => {
+    const entries = Object.values<any>(JSON.parse(readFileSync('package.json', 'utf8')).exports);
+    const files = entries.flatMap((entry) => entry.import?.types ?? []);
+    const program = ts.createProgram(files, { module: ts.ModuleKind.NodeNext, noLib: true, types: [] });
+    const checker = program.getTypeChecker();
+    const exported = files.flatMap((file) =>
+      checker.getExportsOfModule(checker.getSymbolAtLocation(program.getSourceFile(file)!)!),
+    );
+    const words = new Set(pages().flatMap((page) => readFileSync(page, 'utf8').split(/\W+/)));
+
+    expect(exported.length).toBeGreaterThan(100);
+    expect(exported.map(({ name }) => name).filter((name) => !words.has(name))).toEqual([]);
   });
 
   it('give each guide a sample', () => {

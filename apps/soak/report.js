@@ -2,7 +2,7 @@ import { availableParallelism, cpus, loadavg } from 'node:os';
 import { format } from 'prettier';
 import { seconds } from './spans.js';
 
-/** The figures of a run, as Markdown for docs/soak.md. */
+/** The figures of a run, as Markdown for README.md. */
 export function report({ seed, duration, redisInfo, longestStallMs, faults, checks }) {
   const count = (field, value) => faults.filter((fault) => fault[field] === value).length;
   const figures = Object.assign(

@@ -24,7 +24,8 @@ export function blocksOf(page) {
 /** The TypeScript blocks of a page. */
 export const samplesOf = (page) => blocksOf(page).filter(({ language }) => language === 'ts');
 
-const proseOf = (page) => readFileSync(page, 'utf8').replace(CODE_BLOCK, '');
+/** A page without its code blocks. */
+export const proseOf = (page) => readFileSync(page, 'utf8').replace(CODE_BLOCK, '');
 
 const anchorsOf = (page) =>
   [...proseOf(page).matchAll(/^#+ (.*)/gm)].map(([, heading]) =>

@@ -1,5 +1,15 @@
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, Query, Res, Scope, Sse, UseGuards, UseInterceptors } from '@nestjs/common';
+import {
+  Controller,
+  Get,
+  Injectable,
+  Query,
+  Res,
+  Scope,
+  Sse,
+  UseGuards,
+  UseInterceptors,
+} from '@nestjs/common';
 import { APP_GUARD, ApplicationConfig } from '@nestjs/core';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { get } from 'node:http';
@@ -20,9 +30,18 @@ import { LimitDashboardModule } from 'nestjs-limit/dashboard';
 import { concat, defer, map, NEVER } from 'rxjs';
 import { Shedder } from '../../libs/limit/src/shedding/shedder.js';
 import { GLOBAL_GUARD, HOST, later, PLATFORMS, serve, type Setup } from '../guard/rig.js';
-import { congest, Database, ON, OVERLOADED, until, watch } from './rig.js';
+import { congest, Database, ON, overload, OVERLOADED, until, watch } from './rig.js';
 
 const tenant = new AsyncLocalStorage<string>();
+
+@Injectable()
+class SignIn {
+  constructor(private readonly database: Database) {}
+
+  async canActivate() {
+    return Boolean(await this.database.query());
+  }
+}
 
 @Controller()
 class Shop {
@@ -40,6 +59,7 @@ class Shop {
   @Get('health') @SkipLoadShedding() health() {
     return 'up';
   }
+  @Get('account') @UseGuards(SignIn) account() {}
   @Get('home') home() {
     return 'home';
   }
@@ -211,19 +231,64 @@ describe.each(PLATFORMS)('load shedding on %s', (platform) => {
     expect((await waiting).status).toBe(200);
   });
 
-  it('lets refundIf give back the permit of a request that it refuses', async () => {
-    const limit = { rate: '100/day', refundIf: ({ statusCode }) => statusCode === 503 };
-    const app = await congested(
-      { ...ON, limits: { default: limit } },
-      { providers: [Database, GLOBAL_GUARD] },
-    );
+  it('spends no permit on a request that it refuses', async () => {
+    const limits = { default: { rate: '100/day' } };
+    const app = await congested({ ...ON, limits }, { providers: [Database, GLOBAL_GUARD] });
     const before = await app.remaining('default');
     const reply = app.get('/orders');
     await app.queued(1);
-    expect(await app.remaining('default')).toBe(before - 1);
     await app.clock.advance(500);
-    expect((await reply).status).toBe(503);
-    await until(async () => (await app.remaining('default')) === before);
+    expect([(await reply).status, await app.remaining('default')]).toEqual([503, before]);
+  });
+
+  it("counts the time of the app's guards, and runs none for a request that it refuses", async () => {
+    const app = await congested(ON, {}, '/account');
+    const reply = app.get('/account');
+    await app.queued(1);
+    await app.clock.advance(500);
+    expect([(await reply).status, app.database.calls]).toEqual([503, []]);
+  });
+
+  it('refuses the heaviest client first, by address or by key', async () => {
+    const cases: [LimitModuleOptions, string][] = [
+      [{ ...ON, trustProxy: 1 }, 'x-forwarded-for'],
+      [{ loadShedding: { maxWait: 500, key: ({ headers }) => headers['x-tenant'] } }, 'x-tenant'],
+    ];
+    for (const [options, header] of cases) {
+      const app = await congested(options);
+      const ask = (note: string, client: string) => app.get(`/orders?note=${note}`, { [header]: client });
+      await overload(app, () => ask('greedy', '10.0.0.1'));
+      const { refused } = app.shedding.stats();
+      const modest = ask('modest', '10.0.0.2');
+      await until(() => app.shedding.stats().refused.normal > refused.normal);
+      for (let i = 0; i < 8; i++) void ask('greedy', '10.0.0.1');
+      await until(() => app.shedding.stats().refused.normal > refused.normal + 8);
+      app.database.recover();
+      expect([(await modest).status, app.database.calls[0]]).toEqual([200, 'modest']);
+    }
+  });
+
+  it('tells clients apart by address when the key function fails', async () => {
+    const app = await start({ loadShedding: { key: ({ user }) => user.id } });
+    expect((await app.get('/home')).status).toBe(200);
+    expect(app.warnings).toEqual([expect.stringMatching(/loadShedding.key threw/)]);
+  });
+
+  it("puts a trusted caller's priority and later calls first, and drops a request whose time is up", async () => {
+    const app = await congested({ ...ON, propagation: { trust: ['127.0.0.0/8'] } });
+    const ask = (note: string, headers = {}) => app.get(`/orders?note=${note}`, headers);
+    const hurried = ask('hurried', { 'x-request-timeout-ms': '100' });
+    const replies = [
+      ask('first'),
+      ask('later', { 'x-request-later-call': '1' }),
+      ask('critical', { 'x-request-priority': 'critical' }),
+    ];
+    await app.queued(4);
+    await app.clock.advance(100);
+    expect((await hurried).body).toMatchObject({ statusCode: 504, code: 'CALL_TIMEOUT' });
+    app.database.recover();
+    await Promise.all(replies);
+    expect([app.database.calls, app.errors]).toEqual([['critical', 'later', 'first'], []]);
   });
 
   it('covers a request-scoped controller', async () => {

@@ -1,58 +1,102 @@
 import { expect, it } from '@jest/globals';
-import type { PriorityLevel } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
-import { AdmissionQueue, MOST_WAITERS, type Waiter } from '../../libs/limit/src/shedding/admission-queue.js';
+import { AdaptiveLimit } from '../../libs/limit/src/adaptive/adaptive-limit.js';
+import { TUNING } from '../../libs/limit/src/adaptive/tuning.js';
+import { ClientShares } from '../../libs/limit/src/shedding/client-shares.js';
+import { RequestQueue, type Waiter } from '../../libs/limit/src/shedding/request-queue.js';
 
 function setUp() {
   const clock = new ManualClock();
-  const queue = new AdmissionQueue<Waiter & { name: string }>(clock, {
-    maxWaitMs: () => 500,
-    onRefusal() {},
-  });
+  const queue = new RequestQueue<Waiter & { name: string }>(clock, { maxWaitMs: () => 1000, onRefusal() {} });
   const refused: string[] = [];
-  const add = (name: string, priority: PriorityLevel = 'normal', waitedMs = 0) =>
-    queue.add({ name, priority, waitedMs, hasLeft: () => false, dismiss: () => refused.push(name) });
-  return { clock, queue, refused, add };
+  const add = (name: string, fields: Partial<Waiter> = {}) =>
+    queue.add({
+      name,
+      priority: 'normal',
+      isLaterCall: false,
+      weight: 5,
+      since: clock.now(),
+      isAbandoned: () => false,
+      dismiss: (why) => why === 'refused' && refused.push(name),
+      ...fields,
+    });
+  /** One waiter every 10 ms, named by its number. */
+  async function grow(count: number, fields: Partial<Waiter> = {}) {
+    for (let i = 0; i < count; i++) {
+      await clock.advance(10);
+      add(String(i), fields);
+    }
+  }
+  return { clock, queue, refused, add, grow };
 }
 
 it('a full queue refuses the oldest of its lowest priority', () => {
   const { queue, refused, add } = setUp();
   add('normal');
-  for (let i = 1; i < MOST_WAITERS; i++) add(`low ${i}`, 'low');
-  add('critical', 'critical');
-
-  expect([queue.size, refused]).toEqual([MOST_WAITERS, ['low 1']]);
+  for (let i = 1; i < TUNING.mostWaiters; i++) add(`low ${i}`, { priority: 'low' });
+  add('critical', { priority: 'critical' });
+  expect([queue.size, refused]).toEqual([TUNING.mostWaiters, ['low 1']]);
 });
 
 it('maxWait counts the wait in an earlier queue', async () => {
   const { clock, refused, add } = setUp();
-  add('fresh', 'critical');
-  add('held before', 'critical', 400);
+  add('fresh');
+  add('held before', { since: clock.now() - 900 });
   await clock.advance(100);
-
   expect(refused).toEqual(['held before']);
 });
 
-it('a priority that has had to refuse serves the newest first, and waits only briefly', async () => {
-  const { clock, queue, refused, add } = setUp();
-  add('first');
-  await clock.advance(490);
-  for (const name of ['older', 'newer']) add(name);
-  await clock.advance(10);
-  expect(queue.take()?.name).toBe('newer');
-  await clock.advance(50);
-
-  expect(refused).toEqual(['first', 'older']);
+it("puts later calls first within a priority, whatever their client's weight", () => {
+  const { queue, add } = setUp();
+  add('first', { weight: 0 });
+  add('later', { isLaterCall: true, weight: 11 });
+  add('low and later', { priority: 'low', isLaterCall: true });
+  add('critical', { priority: 'critical' });
+  expect(Array.from({ length: 4 }, () => queue.take()?.name)).toEqual([
+    'critical',
+    'later',
+    'first',
+    'low and later',
+  ]);
 });
 
-it('a long queue that turns congested is cut down bit by bit', async () => {
-  const { clock, refused, add } = setUp();
-  add('first');
-  await clock.advance(100);
-  for (let i = 0; i < 200; i++) add('later');
-  await clock.advance(400);
-  expect(refused.length).toBeLessThan(20);
-  await clock.advance(50);
+it('serves the newest while a backlog grows, and the oldest once it has stopped', async () => {
+  const { clock, queue, grow, refused } = setUp();
+  await grow(50);
+  expect(queue.take()?.name).toBe('49');
+  await clock.advance(TUNING.growthMs);
+  expect([queue.take()?.name, refused]).toEqual(['0', []]);
+});
 
-  expect(refused).toHaveLength(201);
+it('a backlog that has stopped growing refuses only those who have waited for maxWait', async () => {
+  const { clock, queue, grow } = setUp();
+  await grow(50);
+  await clock.advance(600);
+  expect(queue.size).toBe(40);
+});
+
+it.each([
+  [2, 50],
+  [3, TUNING.fewestKept],
+])('when %d clients leave a growing backlog, it keeps %d waiters', async (count, kept) => {
+  const { clock, queue, grow } = setUp();
+  const leaveAt = clock.now() + 350;
+  await grow(count, { isAbandoned: () => clock.now() > leaveAt });
+  await grow(50);
+  expect(queue.size).toBe(kept);
+});
+
+it('weighs a client by its share, among any number of others, and forgives it', () => {
+  const shares = new ClientShares(1);
+  for (let i = 0; i < 100_000; i++) shares.count(i % 2 ? 'greedy' : `modest ${i}`, 0);
+  expect([shares.count('greedy', 0), shares.count('modest 2', 0)]).toEqual([11, 0]);
+  for (let i = 0; i < 1000; i++) shares.count('other', 30_000);
+  expect(shares.count('greedy', 30_000)).toBeLessThan(3);
+});
+
+it('bounds the calls of a route whose dependency never answers', () => {
+  const limit = new AdaptiveLimit(new ManualClock());
+  const [hung, other] = [limit.addWorkload(), limit.addWorkload()];
+  while (limit.tryEnter(hung));
+  expect([limit.inFlight, limit.tryEnter(other)]).toEqual([TUNING.mostRunning, expect.anything()]);
 });

@@ -3,7 +3,7 @@ import { LoadShedding } from 'nestjs-limit';
 import type { ManualClock } from 'nestjs-limit/testing';
 import { eventually } from '../support/eventually.js';
 
-export const ON = { loadShedding: true };
+export const ON = { loadShedding: { maxWait: 500 } };
 export const OVERLOADED = { statusCode: 503, code: 'OVERLOADED', retryAfter: 1 };
 
 /** A dependency that answers its oldest call when a test says so. */
@@ -46,20 +46,32 @@ export function watch({ app }: Observed) {
   };
 }
 
-/** Lets requests queue at the database until their group has a limit, and leaves that limit full. */
+/** Sends three requests for each that the database answers, until their group has a limit, and leaves that limit full. */
 export async function congest(observed: Observed, send: () => Promise<unknown>, group = 'default') {
   const { database, shedding } = watch(observed);
   const requests: Promise<unknown>[] = [];
-  while (requests.length < 32) {
-    const calls = database.calls.length;
-    requests.push(send().catch(() => {}));
-    await until(() => database.calls.length > calls);
-  }
   for (let answered = 0; !(group in shedding.stats().limits); answered++) {
-    await observed.clock.advance(20);
+    for (let sent = 0; sent < (answered < 8 ? 1 : 3); sent++) {
+      const calls = database.calls.length;
+      requests.push(send().catch(() => {}));
+      await until(() => database.calls.length > calls);
+    }
+    await observed.clock.advance(answered < 8 ? 10 : 150);
     database.answerOne();
     await requests[answered];
   }
   database.calls.length = 0;
   return { answers: Promise.all(requests) };
+}
+
+/** Keeps a congested queue growing until it refuses, so that it is overloaded and has no room. */
+export async function overload({ app, clock }: Observed, send: () => Promise<unknown>) {
+  const shedding = app.get(LoadShedding);
+  const seen = () => shedding.stats().queued.normal + shedding.stats().refused.normal;
+  while (!shedding.stats().shedding) {
+    const before = seen();
+    send().catch(() => {});
+    await until(() => seen() > before);
+    await clock.advance(50);
+  }
 }

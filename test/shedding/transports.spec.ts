@@ -221,18 +221,14 @@ describe('a TCP microservice', () => {
     database.recover();
   });
 
-  it('in a hybrid app is warned of, and covered by @UseLoadShedding', async () => {
+  it('in a hybrid app is covered with no decorator', async () => {
     const { settings, ask } = await link();
-    const unbound = await serve(ON, { controllers: [Jobs], providers: [Database] });
-    const bound = await serve(ON, {
-      controllers: [BoundJobs],
+    const app = await serve(ON, {
+      controllers: [Jobs],
       providers: [Database],
       prepare: (app) => app.connectMicroservice(settings).listen(),
     });
-
-    expect(unbound.warnings).toEqual([expect.stringMatching(/Jobs.*inheritAppConfig.*@UseLoadShedding/)]);
-    expect(bound.warnings).toEqual([]);
-    expect(await refusal(bound, ask)).toMatchObject(OVERLOADED);
+    expect(await refusal(app, ask)).toMatchObject(OVERLOADED);
   });
 
   it("meets @UseLoadShedding before the class's guards and breakers, in any order of decorators", async () => {

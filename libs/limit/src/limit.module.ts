@@ -8,6 +8,7 @@ import {
 import type { LimitModuleOptions } from './config/module-options.js';
 import { LimitContextModule } from './nest/context/context.module.js';
 import { PROVIDERS } from './nest/providers.js';
+import { LimitSheddingModule } from './nest/shedding/shedding.module.js';
 import { SHUTDOWN_MODULES } from './nest/shutdown.js';
 import { OPTIONS } from './nest/tokens.js';
 
@@ -27,7 +28,11 @@ const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<LimitModuleOpt
 
 /** Supplies the limits and breakers of one app. Import it once; it is global. */
 @Global()
-@Module({ imports: [...SHUTDOWN_MODULES, LimitContextModule], providers: PROVIDERS, exports: PROVIDERS })
+@Module({
+  imports: [...SHUTDOWN_MODULES, LimitContextModule, LimitSheddingModule],
+  providers: PROVIDERS,
+  exports: PROVIDERS,
+})
 export class LimitModule {
   /** Takes the options as they are written. */
   static forRoot(options: LimitModuleOptions = {}): DynamicModule {

@@ -1,135 +1,155 @@
+import { OrderedList } from '../ordered-list.js';
 import type { Clock } from '../time/clock.js';
-import { LimitController } from './limit-controller.js';
-import { type Slot, Workload } from './workload.js';
+import { Steering } from './steering.js';
+import { Traffic } from './traffic.js';
+import { TUNING } from './tuning.js';
+import { type Suspicion, Watch } from './watch.js';
+import { type Answer, type Slot, Workload } from './workload.js';
 
 export type { Slot, Workload };
 
-const REVIEW_EVERY_MS = 250;
-/** A baseline from fewer answers may have been learned under overload. */
-const TRUSTED_ANSWERS = 200;
+/** How a call ended. A failure may be quick without having met the queue. A late answer had nobody waiting for it. */
+export type Ending = 'answered' | 'failed' | 'late';
 
 /**
- * A concurrency limit that finds itself. There is none until a workload's calls queue at their dependency.
- * Such workloads then share one, and the others are never held. It has no queue and no timer of its own.
+ * A concurrency limit that finds itself. There is none until calls queue at their dependency. It then holds every
+ * workload that has not shown itself to be outside that queue. It has no queue and no timer of its own.
  */
 export class AdaptiveLimit {
-  /** The running calls of all workloads. */
-  inFlight = 0;
+  private phase: Watch | Steering;
+  /** Not a `Set`, which would make a new table every few calls. */
+  private readonly running = new OrderedList<Slot>();
+  private readonly traffic = new Traffic();
   private readonly workloads: Workload[] = [];
-  private readonly limited = new Set<Workload>();
-  /** One that is freed and then limited again, as a route with a cache may be, stays limited. */
-  private readonly freed = new Set<Workload>();
-  /** Present while any workload is limited. */
-  private controller: LimitController | undefined = undefined;
-  private reviewAt = -Infinity;
+  /** The workloads taken together. Under a limit, only those that it holds. */
+  private readonly all = new Workload();
 
-  constructor(private readonly clock: Clock) {}
+  constructor(private readonly clock: Clock) {
+    this.phase = new Watch(this.all, this.traffic, clock.now());
+  }
+
+  /** The running calls of all workloads. */
+  get inFlight(): number {
+    return this.running.size;
+  }
 
   /** `Infinity` while there is none. */
   get limit(): number {
-    this.liftIfUnused(this.clock.now());
-    return this.controller?.limit ?? Infinity;
+    return this.steering?.limit ?? Infinity;
   }
 
-  /** Whether a limited workload could start a call. */
+  /** Whether a workload that the limit holds could start a call. */
   get hasRoom(): boolean {
-    return !this.controller || this.controller.inFlight < this.controller.limit;
+    return this.steering?.hasRoom(this.clock.now()) ?? true;
+  }
+
+  /** Whether more calls are running than a lowered limit allows. */
+  get isDraining(): boolean {
+    return this.steering?.isDraining ?? false;
   }
 
   addWorkload(): Workload {
-    const workload = new Workload();
+    const workload = new Workload(this.all);
     this.workloads.push(workload);
     return workload;
   }
 
-  isLimited(workload: Workload): boolean {
-    return this.controller !== undefined && this.limited.has(workload);
+  /** Whether its next call needs room. */
+  mustQueue(workload: Workload): boolean {
+    return this.holds(workload) && this.steering?.mayScout(workload) === false;
+  }
+
+  private holds(workload: Workload): boolean {
+    const { phase } = this;
+    return phase.name === 'limiting' && !workload.isClearedSince(phase.since);
+  }
+
+  /** Whether so many of its calls are unanswered that no more may start, limit or not. */
+  isSwamped(workload: Workload): boolean {
+    return workload.running >= TUNING.mostRunning;
   }
 
   /** Starts a call if there is room for it. Each slot must be given to `leave` or `cancel`, once. */
   tryEnter(workload: Workload): Slot | undefined {
-    const now = this.clock.now();
-    if (now >= this.reviewAt) this.review(now);
-    if (workload.isStalled && !workload.takeTrial()) return undefined;
-    if (this.hasRoom || !this.limited.has(workload)) return this.enter(workload, now);
-    this.controller!.hold(now);
-    return undefined;
+    if (this.isSwamped(workload)) return undefined;
+    return !this.mustQueue(workload) || this.hasRoom ? this.enter(workload) : undefined;
   }
 
   /** Starts a call, with or without room. */
-  enter(workload: Workload, now = this.clock.now()): Slot {
-    const slot = { workload, at: now, concurrency: this.inFlight++, isRunning: true };
-    workload.running.add(slot);
-    if (this.isLimited(workload)) this.controller!.move(1, now);
+  enter(workload: Workload): Slot {
+    const { phase } = this;
+    const at = this.clock.now();
+    const slot = { workload, at, concurrency: 0, previous: undefined, next: undefined };
+    if (phase.name === 'limiting' && this.holds(workload)) phase.add(slot);
+    this.running.add(slot);
+    workload.running++;
+    this.traffic.count(at);
     return slot;
   }
 
-  /** Ends a call that has had its answer, good or bad, and learns from its latency. */
-  leave(slot: Slot): void {
-    const { workload, at, concurrency } = slot;
-    const { baseline } = workload;
-    const { controller } = this;
-    const now = this.clock.now();
-    const latencyMs = now - at;
-    this.cancel(slot, now);
-    workload.answer(latencyMs, now);
-
-    if (controller && this.limited.has(workload)) {
-      controller.answer(baseline, latencyMs, now);
-      if (controller.isDone) this.lift();
-      else if (workload.isPrompt) this.freeIfBystander(workload, now);
-      return;
+  /** Ends a call that has had its answer, and learns from its latency. */
+  leave(slot: Slot, ending: Ending = 'answered'): void {
+    const { phase } = this;
+    const at = this.clock.now();
+    const latencyMs = at - slot.at;
+    const speed = slot.workload.speedOf(latencyMs);
+    if (speed !== 'prompt' || ending === 'answered') {
+      const answer = { slot, at, latencyMs, speed, isLate: ending === 'late' };
+      if (phase.name === 'limiting') this.steer(phase, answer);
+      else this.impose(phase, phase.answer(answer), at);
     }
-    const isQueueing =
-      baseline.showsQueue(latencyMs, concurrency, now) ||
-      (controller && baseline.sharesQueue(latencyMs, now));
-    if (isQueueing && workload.running.size > 0) this.impose(workload, now);
+    this.cancel(slot);
   }
 
   /** Ends a call that tells nothing of latency, such as one that never ran. */
-  cancel(slot: Slot, now = this.clock.now()): void {
-    if (!slot.isRunning) return;
-    slot.isRunning = false;
-    slot.workload.running.remove(slot);
-    this.inFlight--;
-    if (this.isLimited(slot.workload)) this.controller!.move(-1, now);
+  cancel(slot: Slot): void {
+    this.running.remove(slot);
+    slot.workload.running--;
+    if (this.phase.name === 'limiting') this.phase.remove(slot);
   }
 
-  private impose(workload: Workload, now: number): void {
-    this.controller ??= new LimitController(now, workload.baseline.answers >= TRUSTED_ANSWERS, (factor) => {
-      for (const { baseline } of this.limited) baseline.scale(factor);
-    });
-    this.limited.add(workload);
-    const { running, baseline } = workload;
-    this.controller.adopt(running.size, Math.min(1, baseline.targetMs / baseline.recentMs), now);
+  /** With little or no traffic, no answer comes to say that the limit is done, so it is lifted when it is asked for. */
+  private get steering(): Steering | undefined {
+    const { phase } = this;
+    if (phase.name === 'watching') return undefined;
+    return phase.isUnused(this.clock.now()) ? this.lift() : phase;
   }
 
-  /** A workload that is prompt while others are delayed does not share their queue. */
-  private freeIfBystander(workload: Workload, now: number): void {
-    if (this.freed.has(workload) || ![...this.limited].some((other) => other.isDelayedBeside(workload)))
-      return;
-    this.controller!.move(-workload.running.size, now);
-    this.limited.delete(workload);
-    this.freed.add(workload);
-    workload.baseline.calm();
+  private impose({ slowSince, latencyMs }: Watch, suspicion: Suspicion | undefined, now: number): void {
+    if (!suspicion) return;
+    const slots = this.runningOf((workload) => !workload.isClearedSince(slowSince));
+    if (slots.length >= TUNING.fewestCalls)
+      this.phase = new Steering(slowSince, slots, latencyMs, suspicion, now);
   }
 
-  private lift(): void {
-    for (const { baseline } of this.limited) baseline.calm();
-    this.limited.clear();
-    this.freed.clear();
-    this.controller = undefined;
+  private lift(): undefined {
+    this.phase = new Watch(this.all, this.traffic, this.clock.now());
   }
 
-  /** With little or no traffic, no sample comes to say that the limit is done. */
-  private liftIfUnused(now: number): void {
-    if (this.controller?.inFlight === 0 && this.controller.isUnused(now)) this.lift();
+  private steer(steering: Steering, answer: Answer): void {
+    const { all } = this;
+    const { workload } = answer.slot;
+    const wasHeld = this.holds(workload);
+    if (wasHeld) all.count(answer);
+    // An answer that is prompt because the limit has emptied the queue clears nobody who was in it.
+    if (answer.speed !== 'prompt' || !workload.isDelayed || all.isDelayed)
+      workload.count(answer, steering.since);
+    if (wasHeld !== this.holds(workload))
+      steering.regroup(
+        this.runningOf((each) => each === workload),
+        !wasHeld,
+      );
+
+    const finding = steering.answer(answer);
+    if (!finding) return;
+    if (finding.name === 'no-queue') return this.lift();
+    const held = this.workloads.filter((each) => each.isKnown && this.holds(each));
+    for (const each of [...held, all]) each.relearn(each.usualMs * finding.factor);
   }
 
-  /** Writes off the calls that may never end, or they would hold their slots for good. */
-  private review(now: number): void {
-    this.reviewAt = now + REVIEW_EVERY_MS;
-    for (const workload of this.workloads) for (const slot of workload.review(now)) this.cancel(slot, now);
-    this.liftIfUnused(now);
+  private runningOf(isWanted: (workload: Workload) => boolean): Slot[] {
+    const slots: Slot[] = [];
+    for (let slot = this.running.first; slot; slot = slot.next) if (isWanted(slot.workload)) slots.push(slot);
+    return slots;
   }
 }

@@ -1,79 +1,100 @@
-import { type Listed, OrderedList } from '../ordered-list.js';
-import { Baseline } from './baseline.js';
-
-const LEAST_PATIENCE_MS = 2000;
-/** A route is stalled when so many calls are overdue and none has been answered meanwhile. */
-const TELLING_OVERDUE = 8;
-/** Fewer answers than this do not tell what is overdue. */
-const FEWEST_ANSWERS = 20;
-const TELLING_PROMPT_ANSWERS = 20;
-const TELLING_DELAYED_ANSWERS = 5;
+import type { Listed } from '../ordered-list.js';
+import { TUNING } from './tuning.js';
 
 /** One call, which began `at` that time. */
 export interface Slot extends Listed<Slot> {
   readonly workload: Workload;
-  /** The calls that were running under the same limit when it began. */
-  readonly concurrency: number;
-  isRunning: boolean;
+  /** The calls that held a slot of the limit when it began. It is 0 if no limit held it. */
+  concurrency: number;
+}
+
+/** How a call compares with its workload's usual latency. */
+export type Speed = 'prompt' | 'delayed' | 'slow';
+
+/** A call that has ended `at` that time. */
+export interface Answer {
+  readonly slot: Slot;
+  readonly at: number;
+  readonly latencyMs: number;
+  readonly speed: Speed;
+  /** Whether nobody was waiting for it any more. */
+  readonly isLate: boolean;
 }
 
 /** Calls that take about as long as each other, such as those of one route. */
 export class Workload {
-  readonly baseline = new Baseline();
-  /** Not a `Set`, which would make a new table every few requests. */
-  readonly running = new OrderedList<Slot>();
-  /** Its dependency has stopped answering altogether, so there is no latency to go by. */
-  isStalled = false;
-  private hasTrial = false;
-  /** How many answers in a row have come with next to no delay, and when the first of those calls began. */
-  private promptAnswers = 0;
-  private promptSince = 0;
-  /** How many answers in a row have been delayed, and when the last of those calls began. */
-  private delayedAnswers = 0;
-  private delayedAt = 0;
-  private answeredAt = 0;
-  private slowestMs = 0;
+  running = 0;
+  /** Prompt answers earn it, and others use it up. */
+  private credit = 0;
+  private promptAt = -Infinity;
+  private meanMs = 0;
+  private answers = 0;
+  private learnedAt = 0;
 
-  answer(latencyMs: number, now: number): void {
-    const { baseline } = this;
-    baseline.count(latencyMs);
-    const delay = (latencyMs - baseline.ms) / baseline.slackMs;
-    this.promptAnswers = delay <= 0.25 ? this.promptAnswers + 1 : 0;
-    this.delayedAnswers = delay >= 0.75 ? this.delayedAnswers + 1 : 0;
-    if (this.promptAnswers === 1) this.promptSince = now - latencyMs;
-    if (this.delayedAnswers > 0) this.delayedAt = now - latencyMs;
-    this.slowestMs = Math.max(latencyMs, 0.99 * this.slowestMs);
-    this.answeredAt = now;
-    this.isStalled = false;
+  /** `peers` stands in until it has had answers of its own. */
+  constructor(private readonly peers?: Workload) {}
+
+  get isKnown(): boolean {
+    return this.answers > 0;
   }
 
-  get isPrompt(): boolean {
-    return this.promptAnswers >= TELLING_PROMPT_ANSWERS;
+  /** The mean latency with no queue. */
+  get usualMs(): number {
+    return this.peers && !this.isKnown ? this.peers.usualMs : this.meanMs;
   }
 
-  /** Whether its calls have met a queue all the while that another workload's have met none. */
-  isDelayedBeside(prompt: Workload): boolean {
-    return this.delayedAnswers >= TELLING_DELAYED_ANSWERS && this.delayedAt > prompt.promptSince;
+  /** The latency beyond which a call is slow. */
+  get targetMs(): number {
+    const { usualMs } = this;
+    return Math.max(usualMs * TUNING.slowFactor, usualMs + TUNING.leastDelayMs);
   }
 
-  /** A stalled workload gets one call after each review, to find out when its dependency is back. */
-  takeTrial(): boolean {
-    const { hasTrial } = this;
-    this.hasTrial = false;
-    return hasTrial;
+  /** Whether its latest answers show it to be in a queue. */
+  get isDelayed(): boolean {
+    return this.credit < 0;
   }
 
-  /** Notices a stall, and gives the calls that are so late that they may never end. */
-  review(now: number): Slot[] {
-    const patienceMs = Math.max(LEAST_PATIENCE_MS, 2 * this.slowestMs);
-    const overdue: Slot[] = [];
-    for (let slot = this.running.first; slot && now - slot.at >= patienceMs; slot = slot.next)
-      overdue.push(slot);
-    this.hasTrial = true;
-    this.isStalled =
-      overdue.length >= TELLING_OVERDUE &&
-      now - this.answeredAt >= patienceMs &&
-      this.baseline.answers >= FEWEST_ANSWERS;
-    return overdue.filter(({ at }) => now - at > 2.5 * patienceMs);
+  /** A queue delays every call that joins it, so prompt answers since that time clear the workload of being in one. */
+  isClearedSince(time = -Infinity): boolean {
+    return this.credit > 0 && this.promptAt >= time;
+  }
+
+  speedOf(latencyMs: number): Speed {
+    const { usualMs, targetMs } = this;
+    if (latencyMs <= usualMs + TUNING.promptShare * (targetMs - usualMs)) return 'prompt';
+    return latencyMs <= targetMs ? 'delayed' : 'slow';
+  }
+
+  /** Credit from before `since` has lapsed. */
+  count({ speed, at }: Answer, since = -Infinity): void {
+    const { promptWeight, mostCredit } = TUNING;
+    const credit = this.promptAt >= since ? this.credit : Math.min(this.credit, 0);
+    this.credit = Math.min(
+      Math.max(credit + (speed === 'prompt' ? promptWeight : -1), -mostCredit),
+      mostCredit,
+    );
+    if (speed === 'prompt') this.promptAt = at;
+  }
+
+  /** Lets a slow answer cancel a whole prompt one. Call it before `count`. */
+  suspect({ speed }: Answer): void {
+    if (speed === 'slow' && this.credit > 1) this.credit = Math.max(1, this.credit - TUNING.promptWeight + 1);
+  }
+
+  /** Counts so many answers with that mean towards the usual latency. */
+  learn(meanMs: number, answers: number, now: number): void {
+    const weight =
+      (this.answers += answers) <= TUNING.usualAnswers
+        ? answers / this.answers
+        : Math.min((now - this.learnedAt) / TUNING.usualMs, answers / TUNING.usualAnswers, 1);
+    this.meanMs += (meanMs - this.meanMs) * weight;
+    this.learnedAt = now;
+    this.peers?.learn(meanMs, answers, now);
+  }
+
+  /** Replaces the usual latency. */
+  relearn(meanMs: number): void {
+    this.answers = TUNING.usualAnswers;
+    this.meanMs = meanMs;
   }
 }

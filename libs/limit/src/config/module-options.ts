@@ -1,7 +1,7 @@
 import type { LimitStorage } from '../storage/limit-storage.js';
 import type { Clock } from '../time/clock.js';
 import type { BreakerOptions } from './breaker-options.js';
-import type { LimitOptions, StorageErrorPolicy } from './limit-options.js';
+import type { LimitOptions, LimitRequest, StorageErrorPolicy } from './limit-options.js';
 import type { Duration, Flag, Numeric } from './value-types.js';
 
 /** `X-RateLimit-*`, or the `RateLimit` and `RateLimit-Policy` fields of that IETF draft. */
@@ -9,12 +9,14 @@ export type HeaderStyle = 'x-ratelimit' | 'draft-10' | 'draft-12';
 
 /** The settings of load shedding. */
 export interface SheddingOptions {
-  /** The longest that a request is held before it is refused, from 1 ms to a minute. Default 500 ms. */
+  /** The longest that a request is held before it is refused, from 1 ms to a minute. Default 4 s. */
   maxWait?: Duration;
+  /** Names a request's client, as the heaviest are refused first. It runs before authentication. Default: the address. */
+  key?: ((request: LimitRequest) => string | number | undefined) | CallableFunction;
 }
 
 /** What `LoadShedding.override` can change. */
-export interface SheddingOverride extends SheddingOptions {
+export interface SheddingOverride extends Pick<SheddingOptions, 'maxWait'> {
   /** `false` holds and refuses nothing, and starts the requests that are waiting. */
   enabled?: Flag;
 }

@@ -53,7 +53,7 @@ export interface SheddingSettings {
   readonly maxWait: number;
 }
 
-export const SHEDDING_DEFAULTS = { maxWait: 500 };
+export const SHEDDING_DEFAULTS = { maxWait: 4000 };
 
 const maxWait = v.value("a duration from 1 ms to a minute, such as 500 or '2s'", (input) => {
   const milliseconds = v.millisecondsOf(input);
@@ -69,7 +69,10 @@ const feature = <Shape extends z.ZodRawShape>(name: string, shape: Shape) =>
     v.unlessOff(v.fields(shape, { enabled: `write ${name}: true or ${name}: false` })),
   );
 
-const loadShedding = feature('loadShedding', { maxWait: maxWait.default(SHEDDING_DEFAULTS.maxWait) });
+const loadShedding = feature('loadShedding', {
+  maxWait: maxWait.default(SHEDDING_DEFAULTS.maxWait),
+  key: v.callback<(request: unknown) => unknown>("(request) => the client's name").optional(),
+});
 
 const propagation = feature('propagation', {
   deadline: v.unlessOff(v.positiveDuration).optional(),
@@ -91,8 +94,9 @@ export const moduleSchema = v.fields({
   loadShedding: loadShedding.optional(),
   propagation: propagation.optional(),
   storage: v
-    .value('a MemoryStorage or a RedisStorage', (input) =>
-      input instanceof LimitStorage ? input : undefined,
+    .value(
+      'a MemoryStorage, a RedisStorage, a PostgresStorage, or a SharedStorage around a backend of your own',
+      (input) => (input instanceof LimitStorage ? input : undefined),
     )
     .optional(),
   enabled: v.flag.default(true),

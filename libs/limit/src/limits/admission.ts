@@ -125,7 +125,7 @@ export class Admission {
     const startedAt = clock.now();
     const waiting = new WaitingCaller(waits, caller.signal);
     const stopWatching = this.blocks.watch(claims, waiting);
-    const endHold = caller.onHeld?.();
+    caller.onHeld?.();
     const request = caller.request ?? requests.current();
     const stopFollowing = request?.onAbort((reason) => waiting.fail(reason));
     if (request?.abortReason) waiting.fail(request.abortReason);
@@ -136,7 +136,6 @@ export class Admission {
     } finally {
       stopWatching();
       stopFollowing?.();
-      endHold?.();
     }
     const waitedMs = Math.round((clock.now() - startedAt) * 1000) / 1000;
     return this.receiptsFor(answers, waitedMs);

@@ -76,6 +76,6 @@ export interface Caller {
   readonly signal?: AbortSignal | undefined;
   /** The request whose end is the end of any wait, if the code does not run in its context yet. */
   readonly request?: RequestContext | undefined;
-  /** Called when it begins to wait for a turn or a slot. Gives what to call when that ends. */
-  onHeld?(): () => void;
+  /** Called when it begins to wait for a turn or a slot. */
+  onHeld?(): void;
 }

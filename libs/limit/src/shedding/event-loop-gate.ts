@@ -1,18 +1,11 @@
 import { nextTick } from 'node:process';
 import { setImmediate } from 'node:timers';
+import { TUNING } from '../adaptive/tuning.js';
 import type { Clock } from '../time/clock.js';
-import type { AdmissionQueue, Waiter } from './admission-queue.js';
+import type { RequestQueue, Waiter } from './request-queue.js';
 
-/** While nobody waits, requests pass at once until a turn of the event loop has lasted this long. */
-const OPEN_MS = 10;
-/** How long each turn may go on starting the handlers of those who wait. */
-const SLICE_MS = 2;
-/** The slice grows to match the rest of the turn, up to this, so that reading a flood cannot crowd out all work. */
-const LONGEST_SLICE_MS = 50;
+/** Bounds the callbacks that one turn schedules. */
 const MOST_STARTS_A_TURN = 256;
-/** Messages from one read all reach the gate before any handler has run. After so many, it waits to see their cost. */
-const MOST_UNTIMED_PASSES = 8;
-const MOST_TURNS_FOR_ACCEPTING = 64;
 
 /** Node's scheduling, which a simulation replaces. */
 export interface EventLoop {
@@ -48,19 +41,20 @@ export class EventLoopGate {
   private started = 0;
   private untimedPasses = 0;
   private hasAccepted = false;
-  private turnsGivenWay = 0;
+  /** When the first of the turns in a row that have given way began. */
+  private givingWaySince: number | undefined = undefined;
 
   constructor(
     private readonly clock: Clock,
     private readonly loop: EventLoop,
-    readonly queue: AdmissionQueue<GateWaiter>,
+    readonly queue: RequestQueue<GateWaiter>,
     /** Called in each turn that may start handlers. */
     private readonly onSlice: () => void,
   ) {}
 
   /** libuv accepts one connection a turn, so turns must stay short while connections keep coming. */
   get isGivingWay(): boolean {
-    return this.hasAccepted || this.turnsGivenWay > 0;
+    return this.hasAccepted || this.givingWaySince !== undefined;
   }
 
   noteConnection(): void {
@@ -76,9 +70,12 @@ export class EventLoopGate {
   }
 
   private admitOne(): boolean {
-    if (this.untimedPasses >= MOST_UNTIMED_PASSES || this.clock.now() - this.readingSince >= OPEN_MS)
+    if (
+      this.untimedPasses >= TUNING.mostUntimedPasses ||
+      this.clock.now() - this.readingSince >= TUNING.openMs
+    )
       return false;
-    if (++this.untimedPasses === MOST_UNTIMED_PASSES) this.loop.afterMicrotasks(this.resumePasses);
+    if (++this.untimedPasses === TUNING.mostUntimedPasses) this.loop.afterMicrotasks(this.resumePasses);
     return true;
   }
 
@@ -116,12 +113,13 @@ export class EventLoopGate {
   };
 
   private beginSlice(now: number): void {
-    const givesWay = this.hasAccepted && this.turnsGivenWay < MOST_TURNS_FOR_ACCEPTING;
-    const sliceMs = Math.min(Math.max(SLICE_MS, now - this.readingSince), LONGEST_SLICE_MS);
+    const since = this.givingWaySince ?? this.readingSince;
+    const givesWay = this.hasAccepted && now - since < TUNING.giveWayMs;
+    const sliceMs = Math.min(Math.max(TUNING.shortestSliceMs, now - since), TUNING.longestSliceMs);
     this.phase = 'starting';
     this.started = 0;
     this.hasAccepted = false;
-    this.turnsGivenWay = givesWay ? this.turnsGivenWay + 1 : 0;
+    this.givingWaySince = givesWay ? since : undefined;
     this.sliceEndsAt = givesWay ? now : now + sliceMs;
     if (!givesWay) this.onSlice();
   }

@@ -1,17 +1,21 @@
+import { AdaptiveLimit, type Ending, type Slot, type Workload } from '../adaptive/adaptive-limit.js';
 import type { Clock } from '../time/clock.js';
-import { AdaptiveLimit, type Slot, type Workload } from '../adaptive/adaptive-limit.js';
-import { AdmissionQueue, type QueueOwner, type Waiter } from './admission-queue.js';
+import { type QueueOwner, RequestQueue, type Standing, type Waiter } from './request-queue.js';
 
 export interface GroupWaiter extends Waiter {
   readonly workload: Workload;
   start(slot: Slot): void;
 }
 
+/** A route that has not been seen in the queue may be outside it. Only an answer can tell, so it goes a step ahead. */
+const weighed = <S extends Standing>(standing: S, workload: Workload): S =>
+  workload.isDelayed ? standing : { ...standing, weight: Math.max(0, standing.weight - 1) };
+
 /** Handlers that share a dependency: their adaptive limit, and the requests that wait for it. */
 export class LoadGroup {
   readonly limit: AdaptiveLimit;
-  readonly queue: AdmissionQueue<GroupWaiter>;
-  private drained = 0;
+  readonly queue: RequestQueue<GroupWaiter>;
+  private mayPassLimit = false;
 
   constructor(
     readonly name: string,
@@ -20,39 +24,39 @@ export class LoadGroup {
     private readonly gate: { readonly isGivingWay: boolean },
   ) {
     this.limit = new AdaptiveLimit(clock);
-    this.queue = new AdmissionQueue(clock, owner);
+    // The limit may write off calls that hang, which makes room although no call has ended.
+    this.queue = new RequestQueue(clock, owner, () => this.startWaiters());
   }
 
   /** Gives a slot if a request may start at once. If not, it must `wait`. */
   tryEnter(workload: Workload): Slot | undefined {
     const { limit } = this;
-    const wouldJumpQueue = this.queue.size > 0 && limit.hasRoom && limit.isLimited(workload);
-    return wouldJumpQueue ? undefined : limit.tryEnter(workload);
+    return this.queue.size > 0 && limit.mustQueue(workload) ? undefined : limit.tryEnter(workload);
   }
 
   wait(waiter: GroupWaiter): void {
-    const { workload, priority } = waiter;
-    if (!workload.isStalled) {
-      this.queue.add(waiter);
-      this.startWaiters();
-    } else if (priority === 'critical') {
-      waiter.start(this.limit.enter(workload));
-    } else {
-      waiter.dismiss('refused');
-      this.owner.onRefusal(priority);
+    if (this.limit.isSwamped(waiter.workload)) {
+      this.owner.onRefusal(waiter.priority);
+      return waiter.dismiss('refused');
     }
+    this.queue.add(weighed(waiter, waiter.workload));
+    this.startWaiters();
   }
 
-  leave(slot: Slot, wasAnswered = true): void {
-    const { limit, queue } = this;
-    if (wasAnswered) limit.leave(slot);
-    else limit.cancel(slot);
-    if (queue.size === 0) return;
-    // The calls above a lowered limit may take longer to end than a request can wait,
-    // so critical requests may have two of every three slots that they give up.
-    const isSpare = !limit.hasRoom && limit.isLimited(slot.workload) && ++this.drained % 3 !== 0;
-    const waiter = isSpare ? queue.take('critical') : undefined;
-    waiter?.start(limit.enter(waiter.workload));
+  /** Refuses, and gives true, if the request would only be surplus in the queue. */
+  turnsAway(standing: Standing, workload: Workload): boolean {
+    return this.limit.mustQueue(workload) && this.queue.turnsAway(weighed(standing, workload));
+  }
+
+  /** A request with no `ending` tells nothing of latency. */
+  leave(slot: Slot, ending?: Ending): void {
+    if (ending) this.limit.leave(slot, ending);
+    else this.limit.cancel(slot);
+    // A backlog may take longer to drain than a request can wait, so critical ones may have every other slot that it frees.
+    if (this.queue.size > 0 && this.limit.isDraining && (this.mayPassLimit = !this.mayPassLimit)) {
+      const waiter = this.queue.take('critical');
+      waiter?.start(this.limit.enter(waiter.workload));
+    }
     this.startWaiters();
   }
 

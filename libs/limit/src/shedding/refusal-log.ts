@@ -1,11 +1,9 @@
+import { TUNING } from '../adaptive/tuning.js';
 import type { SheddingReason } from '../events.js';
 import { log } from '../log.js';
 import type { Runtime } from '../runtime.js';
 import type { Timer } from '../time/timer-heap.js';
 import type { PriorityLevel } from './load-shedding.js';
-
-/** Shedding has ended once nothing has been refused for this long. */
-const QUIET_MS = 1000;
 
 const CAUSES: Record<SheddingReason, string> = {
   'event-loop': 'the event loop cannot keep up',
@@ -55,7 +53,7 @@ export class RefusalLog {
 
   private endWhenQuiet(): void {
     const { clock } = this.runtime;
-    const endsAt = this.episode!.lastAt + QUIET_MS;
+    const endsAt = this.episode!.lastAt + TUNING.overloadMs;
     if (endsAt <= clock.now()) this.end();
     else this.timer = clock.setTimer(endsAt, () => this.endWhenQuiet());
   }

@@ -5,11 +5,11 @@ import type { Duration } from '../config/value-types.js';
 import type { SheddingReason } from '../events.js';
 import { LiveOverride, type Overridable } from '../live-override.js';
 import type { Runtime } from '../runtime.js';
-import { AdmissionQueue, type QueueOwner } from './admission-queue.js';
 import { type EventLoop, EventLoopGate, NODE_LOOP } from './event-loop-gate.js';
 import { LoadGroup } from './load-group.js';
 import { LoadShedding, type PriorityLevel, type SheddingStats } from './load-shedding.js';
 import { RefusalLog } from './refusal-log.js';
+import { type QueueOwner, RequestQueue } from './request-queue.js';
 import type { SheddingSnapshot } from './shedding-snapshot.js';
 
 /** The load shedding of one app. A request passes the gate on the event loop, and then its group's limit. */
@@ -32,14 +32,19 @@ export class Shedder extends LoadShedding implements Overridable<SheddingSetting
     super();
     const { clock } = runtime;
     this.configured = runtime.enabled && option !== undefined;
-    this.settings = this.base = { ...SHEDDING_DEFAULTS, ...option, enabled: this.configured };
+    this.settings = this.base = { maxWait: (option ?? SHEDDING_DEFAULTS).maxWait, enabled: this.configured };
     this.refusals = new RefusalLog(runtime);
-    this.gate = new EventLoopGate(clock, loop, new AdmissionQueue(clock, this.ownerFor('event-loop')), () => {
+    this.gate = new EventLoopGate(clock, loop, new RequestQueue(clock, this.ownerFor('event-loop')), () => {
       for (const group of this.groups.values()) group.startWaiters();
     });
     this.liveOverride = new LiveOverride(runtime, 'shedding', this);
     if (this.configured) this.liveOverride.follow();
     runtime.onStop(() => this.stop());
+  }
+
+  /** Whether a request was refused within the last second. */
+  get isShedding(): boolean {
+    return this.refusals.reason !== undefined;
   }
 
   group(name: string): LoadGroup {

@@ -1,11 +1,11 @@
-import { AdaptiveLimit, type Slot, type Workload } from '../../adaptive/adaptive-limit.js';
+import { AdaptiveLimit, type Ending, type Slot, type Workload } from '../../adaptive/adaptive-limit.js';
 import type { RequestContext } from '../../context/request-context.js';
 import type { Clock } from '../../time/clock.js';
 import type { Outcome } from '../call/work.js';
 import type { Ticket } from './step.js';
 
 /** Far enough apart that a limit which falls at a stroke still leaves room for the higher priority. */
-const RANKS = { low: 0, normal: 4, critical: 8 };
+const RANKS = { low: 0, normal: 6, critical: 12 };
 /** The share of the limit by which each rank may go further than the one below it. */
 const HEADROOM = 0.25;
 /** A rank that has not called for this long leaves the limit to those above it. */
@@ -14,6 +14,11 @@ const ABSENT_MS = 2000;
 /** By priority. Within one, a request's later calls come first, since to refuse them wastes its earlier ones. */
 export const rankOf = (request: RequestContext | undefined, breaker: string): number =>
   RANKS[request?.priority ?? 'normal'] + (request?.continues(breaker) ? 1 : 0);
+
+function endingOf({ verdict: { event, counts } }: Outcome): Ending | undefined {
+  if (counts === 'ignored') return undefined;
+  return event === 'timeout' ? 'late' : counts === 'failure' ? 'failed' : 'answered';
+}
 
 /** Who is told when a slot is free, and when its attempt is over. */
 interface Owner {
@@ -75,22 +80,22 @@ class AdaptiveTicket implements Ticket {
   }
 
   onFirstValue(): void {
-    this.free(true);
+    this.free('answered');
   }
 
   record(outcome: Outcome | undefined): void {
-    this.free(outcome !== undefined && outcome.verdict.counts !== 'ignored');
+    this.free(outcome && endingOf(outcome));
   }
 
   release(): void {
     this.owner.release();
   }
 
-  private free(showsLatency: boolean): void {
+  private free(ending: Ending | undefined): void {
     const { slot } = this;
     if (!slot) return;
     this.slot = undefined;
-    if (showsLatency) this.slots.leave(slot);
+    if (ending) this.slots.leave(slot, ending);
     else this.slots.cancel(slot);
     this.owner.fill();
   }

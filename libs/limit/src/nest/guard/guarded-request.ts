@@ -8,6 +8,7 @@ import { exceptionFor, type Receipt, refusalAmong } from '../../limits/receipt.j
 import { after, type MaybePromise, never } from '../../maybe-async.js';
 import { addToBill, refundBill } from '../bill.js';
 import { contextOf } from '../context/propagation.js';
+import { shedRequestOf } from '../shedding/shed-requests.js';
 import { departureOf } from '../transports/connection.js';
 import { passEvent } from '../transports/events.js';
 import { isAnswered, rawOf } from '../transports/http-response.js';
@@ -52,6 +53,11 @@ export class GuardedRequest implements Caller {
 
   get request(): RequestContext | undefined {
     return contextOf(this.context);
+  }
+
+  /** Load shedding must not take a wait for a limit, or a refusal, for the dependency's latency. */
+  onHeld(): void {
+    shedRequestOf(this.context)?.stepAside();
   }
 
   pass(): MaybePromise<boolean> {
@@ -128,12 +134,17 @@ export class GuardedRequest implements Caller {
     try {
       const admitted = await pending;
       const ending = this.request?.abortReason;
-      if (!ending && !this.isUnwanted()) return this.answer(admitted);
+      if (!ending && !this.isUnwanted()) return this.answer(admitted) && this.rejoin();
       for (const receipt of receiptsOf(admitted)) receipt.giveUp();
       throw ending;
     } catch (error) {
       return this.isUnwanted() ? this.drop() : this.fail(error);
     }
+  }
+
+  /** Takes the slot of load shedding again, if a wait has given it up. */
+  private rejoin(): MaybePromise<true> {
+    return after(shedRequestOf(this.context)?.takeSlot(this.context), () => true);
   }
 
   /** While the guard waited, the client may have left, or middleware such as a timeout may have answered it. */
@@ -151,6 +162,7 @@ export class GuardedRequest implements Caller {
 
   private fail(error: unknown): MaybePromise<boolean> {
     const { context, routes } = this;
+    this.onHeld();
     if (error instanceof LimitException)
       return refuse({ exception: error, context, runtime: routes.runtime });
     refundBill(context);

@@ -1,6 +1,11 @@
 import type { ServerResponse } from 'node:http';
 import type { Clock } from '../../time/clock.js';
-import type { Release } from './admission.js';
+import type { Timer } from '../../time/timer-heap.js';
+import { onResponseEnd } from '../transports/http-response.js';
+import type { Release } from './shed-request.js';
+
+/** The timer keeps a closed request in memory, so even a long poll's is short. */
+const LONGEST_GRACE_MS = 10_000;
 
 /**
  * Calls `release` when a route gives its response a first value, or ends it. An interceptor could tell too,
@@ -11,6 +16,7 @@ export function releaseAtFirstValue(response: ServerResponse, clock: Clock, rele
   const end = response.end.bind(response);
   const began = clock.now();
   let isAnswered = false;
+  let grace: Timer | undefined;
 
   response.write = ((...args: Parameters<typeof write>) => {
     // Nest opens a stream of events with an empty line.
@@ -25,12 +31,14 @@ export function releaseAtFirstValue(response: ServerResponse, clock: Clock, rele
 
   // An async handler outlives its client and then ends the response. One that Nest cancels never does,
   // so a handler gets as long again as it has had.
-  response.on('close', () => {
-    if (!isAnswered) clock.setTimer(2 * clock.now() - began, () => release(false));
+  onResponseEnd(response, () => {
+    const now = clock.now();
+    if (!isAnswered) grace = clock.setTimer(now + Math.min(now - began, LONGEST_GRACE_MS), () => release());
   });
 
   function answer(): void {
     isAnswered = true;
-    release(true);
+    clock.clearTimer(grace);
+    release(response.statusCode < 400 ? 'answered' : 'failed');
   }
 }

@@ -2,4 +2,4 @@ export type { SheddingOptions, SheddingOverride } from '../../config/module-opti
 export { OverloadedException } from '../../exceptions.js';
 export { LoadShedding, type PriorityLevel, type SheddingStats } from '../../shedding/load-shedding.js';
 export { LoadGroup, Priority, type PrioritySelector, SkipLoadShedding } from './decorators.js';
-export { UseLoadShedding } from './enhancers.js';
+export { UseLoadShedding } from './enhancer.js';

@@ -3,10 +3,10 @@ import type { Configuration } from '../../config/environments.js';
 import { Runtime } from '../../runtime.js';
 import { LoadShedding } from '../../shedding/load-shedding.js';
 import { Shedder } from '../../shedding/shedder.js';
+import { Propagation } from '../context/propagation.js';
 import { CONFIGURATION } from '../tokens.js';
-import { Admissions } from './admissions.js';
-import { ADMISSIONS } from './enhancers.js';
-import { SheddingInstaller } from './installer.js';
+import { Clients } from './clients.js';
+import { ShedRequests } from './shed-requests.js';
 
 export const SHEDDING_PROVIDERS: Provider[] = [
   {
@@ -17,9 +17,13 @@ export const SHEDDING_PROVIDERS: Provider[] = [
   },
   { provide: LoadShedding, useExisting: Shedder },
   {
-    provide: ADMISSIONS,
-    inject: [Shedder, Runtime],
-    useFactory: (shedder: Shedder, runtime: Runtime) => new Admissions(shedder, runtime),
+    provide: ShedRequests,
+    inject: [Shedder, Propagation, Runtime, CONFIGURATION],
+    useFactory: (
+      shedder: Shedder,
+      propagation: Propagation,
+      runtime: Runtime,
+      configuration: Configuration,
+    ) => new ShedRequests(shedder, new Clients(runtime, configuration), propagation, runtime),
   },
-  SheddingInstaller,
 ];

@@ -1,4 +1,6 @@
 import type { Type } from '@nestjs/common';
+import { TUNING } from '../../adaptive/tuning.js';
+import { OverloadedException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import type { Workload } from '../../adaptive/adaptive-limit.js';
 import type { LoadGroup } from '../../shedding/load-group.js';
@@ -22,6 +24,8 @@ export class ShedRoute {
   readonly group: LoadGroup;
   readonly workload: Workload;
   readonly priority: RoutePriority;
+  /** Whether it can be refused before its body is read, which holds until a request shows otherwise. */
+  isForeseeable = true;
 
   constructor(
     readonly shedder: Shedder,
@@ -32,5 +36,9 @@ export class ShedRoute {
     this.group = shedder.group(nearest(LOAD_GROUP, type, handler) ?? DEFAULT_GROUP);
     this.workload = this.group.limit.addWorkload();
     this.priority = new RoutePriority(runtime, type, handler);
+  }
+
+  refusal(): OverloadedException {
+    return new OverloadedException(this.group.name, TUNING.overloadMs);
   }
 }

@@ -1,0 +1,137 @@
+import { Sample } from './sample.js';
+import type { Traffic } from './traffic.js';
+import { TUNING } from './tuning.js';
+import type { Answer, Workload } from './workload.js';
+
+/** How sure it is that calls are slow because they queue. */
+export type Suspicion = 'presumed' | 'trial';
+
+/** A regression of latency on the time at which each call began, by Welford's method. */
+class Trend {
+  private calls = 0;
+  private meanStart = 0;
+  private meanMs = 0;
+  private startSquares = 0;
+  private latencySquares = 0;
+  private products = 0;
+
+  add(startedAt: number, latencyMs: number): void {
+    const [startStep, latencyStep] = [startedAt - this.meanStart, latencyMs - this.meanMs];
+    this.meanStart += startStep / ++this.calls;
+    this.meanMs += latencyStep / this.calls;
+    this.startSquares += startStep * (startedAt - this.meanStart);
+    this.latencySquares += latencyStep * (latencyMs - this.meanMs);
+    this.products += startStep * (latencyMs - this.meanMs);
+  }
+
+  /** What latency gains in a millisecond, or 0 if that may be chance. Behind a queue it is load / capacity - 1. */
+  climb(significance = TUNING.significance): number {
+    if (this.calls < TUNING.fewestCalls || this.products <= 0) return 0;
+    const slope = this.products / this.startSquares;
+    const explained = slope * this.products;
+    const noise = (this.latencySquares - explained) / (this.calls - 2);
+    return explained > significance ** 2 * noise ? slope : 0;
+  }
+}
+
+/** The answers of the workloads that are not cleared, pooled until they prove usual or not. */
+class Evidence extends Sample {
+  /** Of the slow answers alone, as a step from prompt to slow is no climb. */
+  readonly trend = new Trend();
+  latestPromptShare = 0;
+  latestLateShare = 0;
+  lastAt: number;
+
+  constructor(readonly beganAt: number) {
+    super();
+    this.lastAt = beganAt;
+  }
+
+  get isTelling(): boolean {
+    return this.answers >= TUNING.fewestCalls;
+  }
+
+  override add(answer: Answer): void {
+    const { slot, latencyMs, speed, isLate, at } = answer;
+    super.add(answer);
+    this.lastAt = at;
+    this.latestPromptShare += (Number(speed === 'prompt') - this.latestPromptShare) / TUNING.fewestCalls;
+    this.latestLateShare += (Number(isLate) - this.latestLateShare) / TUNING.fewestCalls;
+    if (speed === 'slow') this.trend.add(slot.at, latencyMs);
+  }
+}
+
+/** The phase with no limit. It learns what is usual, and looks for a reason to put slow calls down to a queue. */
+export class Watch {
+  readonly name = 'watching';
+  private evidence: Evidence;
+  /** Prompt answers from before this time clear no workload. */
+  private since: number;
+
+  constructor(
+    private readonly all: Workload,
+    private readonly traffic: Traffic,
+    now: number,
+  ) {
+    this.evidence = new Evidence(now);
+    this.since = now;
+  }
+
+  /** When the calls that are now slow began to be so. */
+  get slowSince(): number {
+    return Math.max(this.since, this.evidence.beganAt);
+  }
+
+  get latencyMs(): number {
+    return this.evidence.latencyMs;
+  }
+
+  answer(answer: Answer): Suspicion | undefined {
+    const { all, evidence } = this;
+    const { slot, latencyMs, at } = answer;
+    const { workload } = slot;
+    const wasCalm = all.isClearedSince() && !(evidence.isSlow && evidence.isTelling);
+    if (wasCalm && !workload.isKnown) return void workload.learn(latencyMs, 1, at);
+
+    // When nearly all answers turn slow, quiet workloads need not each find it out.
+    all.suspect(answer);
+    all.count(answer);
+    if (wasCalm && !all.isClearedSince()) this.since = at;
+    const wasCleared = workload.isClearedSince(this.since);
+    workload.suspect(answer);
+    workload.count(answer, this.since);
+    return wasCleared ? void workload.learn(latencyMs, 1, at) : this.weigh(answer);
+  }
+
+  private weigh(answer: Answer): Suspicion | undefined {
+    const { at } = answer;
+    // A queue gives answers without a break, so those before one tell nothing of those after it.
+    if (at - this.evidence.lastAt > Math.max(TUNING.writeOffMs, this.evidence.latencyMs)) {
+      this.evidence.teach(at);
+      this.evidence = new Evidence(at);
+    }
+    const { evidence } = this;
+    evidence.add(answer);
+    if (!evidence.isTelling) return;
+
+    if (evidence.isSlow && this.all.isKnown) {
+      const suspicion = this.suspicion();
+      const settleMs = Math.max(TUNING.settleMs, TUNING.settleLatencies * evidence.latencyMs);
+      if (suspicion || at - evidence.beganAt < settleMs) return suspicion;
+      if (evidence.trend.climb() === 0) evidence.adopt();
+    } else evidence.teach(at);
+    this.since = evidence.beganAt;
+    this.evidence = new Evidence(at);
+  }
+
+  /** Slow calls alone are no reason. They must hurt clients, or go on getting slower in a way that soon will. */
+  private suspicion(): Suspicion | undefined {
+    const { traffic } = this;
+    const { trend, latencyMs, usualMs, latestPromptShare, latestLateShare } = this.evidence;
+    if (latestPromptShare * (1 + TUNING.promptWeight) > 1) return undefined;
+    if (latestLateShare > TUNING.lateShare) return 'presumed';
+    if (traffic.hasSurged && trend.climb(TUNING.surgeSignificance) > 0) return 'presumed';
+    const isFarBehind = latencyMs > Math.max(TUNING.boundMs, TUNING.boundFactor * usualMs);
+    return trend.climb() > (isFarBehind || traffic.isYoung ? 0 : TUNING.steepSlope) ? 'trial' : undefined;
+  }
+}

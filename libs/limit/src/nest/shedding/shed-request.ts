@@ -1,0 +1,151 @@
+import type { ExecutionContext } from '@nestjs/common';
+import type { Ending, Slot } from '../../adaptive/adaptive-limit.js';
+import type { RequestContext } from '../../context/request-context.js';
+import type { SheddingReason } from '../../events.js';
+import type { MaybePromise } from '../../maybe-async.js';
+import type { PriorityLevel } from '../../shedding/load-shedding.js';
+import type { Dismissal, Waiter } from '../../shedding/request-queue.js';
+import { refuse, transportOf } from '../transports/index.js';
+import { tcpConnectionOf } from '../transports/rpc.js';
+import type { ShedRoute } from './shed-route.js';
+
+/** A wait at the gate of up to this long happens in any burst. */
+const MOMENT_MS = 50;
+
+/** Gives up a hold on a slot. A request with no `ending` was cancelled, and tells nothing of latency. */
+export type Release = (ending?: Exclude<Ending, 'late'>) => void;
+
+type Passage = 'admitted' | Dismissal;
+
+/** The client of a request: its weight, if it has been counted already, or the way to count it. */
+export type Weight = number | (() => number);
+
+/**
+ * One request's way through load shedding. Each step is taken once, however often it is asked for: a GraphQL request
+ * asks for each of its root fields. A step gives nothing if the request may go on at once.
+ */
+export class ShedRequest {
+  private waitedMs = 0;
+  private atGate: MaybePromise<Passage> | undefined = undefined;
+  private atLimit: MaybePromise<Passage> | undefined = undefined;
+  private slot: Slot | undefined = undefined;
+  private holders = 0;
+  private isOver = false;
+
+  constructor(
+    readonly route: ShedRoute,
+    private readonly execution: ExecutionContext,
+    private readonly context: RequestContext | undefined,
+    private readonly priority: PriorityLevel,
+    private weight: Weight,
+  ) {}
+
+  get isHeld(): boolean {
+    return this.holders > 0;
+  }
+
+  /** For one that was refused before its body was read. */
+  turnAway(): void {
+    this.atGate = 'refused';
+  }
+
+  passGate(execution: ExecutionContext): Promise<void> | undefined {
+    const { gate } = this.route.shedder;
+    this.atGate ??= gate.tryPass()
+      ? 'admitted'
+      : this.wait('event-loop', (waiter, pass) => gate.wait(Object.assign(waiter, { pass })));
+    return this.follow(this.atGate, execution);
+  }
+
+  /** Takes a slot of the load group, if something holds it. */
+  takeSlot(execution: ExecutionContext): Promise<void> | undefined {
+    return this.isHeld ? this.follow((this.atLimit ??= this.enterGroup()), execution) : undefined;
+  }
+
+  /** Gives the slot back for a time that is not the dependency's, such as a wait for a rate limit. */
+  stepAside(): void {
+    if (!this.slot) return;
+    this.route.group.leave(this.slot);
+    this.slot = this.atLimit = undefined;
+  }
+
+  /** Keeps the slot until the function that it gives is first called, and every other holder's too. */
+  hold(): Release {
+    let isHeld = true;
+    this.holders++;
+    return (ending) => {
+      if (!isHeld) return;
+      isHeld = false;
+      if (--this.holders > 0 || this.isOver) return;
+      const { slot } = this;
+      if (slot) this.route.group.leave(slot, ending && this.isAbandoned(true) ? 'late' : ending);
+      this.slot = undefined;
+      this.isOver = true;
+    };
+  }
+
+  private enterGroup(): MaybePromise<Passage> {
+    const { group, workload, shedder } = this.route;
+    if (!shedder.settings.enabled) return 'admitted';
+    if (this.isAbandoned(false)) return 'abandoned';
+    this.slot = group.tryEnter(workload);
+    if (this.slot) return 'admitted';
+    return this.wait('latency', (waiter, resume) => {
+      const start = (slot: Slot): void => {
+        if (this.isOver) group.limit.cancel(slot);
+        else this.slot = slot;
+        resume();
+      };
+      group.wait(Object.assign(waiter, { workload, start }));
+    });
+  }
+
+  /** What follows the `await` runs in the request's own async context, whoever ended the wait. */
+  private async wait(
+    reason: SheddingReason,
+    enqueue: (waiter: Waiter, resume: () => void) => void,
+  ): Promise<Passage> {
+    const { priority, route } = this;
+    const { clock, events } = route.runtime;
+    const began = clock.now();
+    const weight = (this.weight = typeof this.weight === 'number' ? this.weight : this.weight());
+    const isLaterCall = this.context?.isLaterCall ?? false;
+    const since = began - this.waitedMs;
+    const isAbandoned = (): boolean =>
+      this.isAbandoned(reason === 'latency' || clock.now() - began > MOMENT_MS);
+    const passage = await new Promise<Passage>((dismiss) =>
+      enqueue({ priority, isLaterCall, weight, since, isAbandoned, dismiss }, () => dismiss('admitted')),
+    );
+
+    const waitMs = clock.now() - began;
+    this.waitedMs += waitMs;
+    if (events.traces.observed && (passage === 'refused' || waitMs >= 1)) {
+      events.traces.next({
+        type: passage === 'refused' ? 'shed' : 'wait',
+        policy: route.group.name,
+        attributes: { priority, reason, waitMs },
+      });
+    }
+    return passage;
+  }
+
+  /** A client may send its last messages and close the socket. They are still wanted, unless they have been held. */
+  private isAbandoned(wasHeld: boolean): boolean {
+    const { execution } = this;
+    const [type, args] = [execution.getType(), execution.getArgs()];
+    if (this.isOver || this.context?.abortReason) return true;
+    if (type === 'ws' && !wasHeld) return false;
+    if (type === 'rpc' && wasHeld && tcpConnectionOf(args)?.isClosed) return true;
+    return transportOf(execution).connection(args)?.isClosed === true;
+  }
+
+  private follow(passage: MaybePromise<Passage>, execution: ExecutionContext): Promise<void> | undefined {
+    if (passage === 'admitted') return undefined;
+    return Promise.resolve(passage).then((known) => {
+      if (known === 'admitted') return;
+      // Also when nobody hears it, so that whatever has begun for the request comes to an end.
+      const exception = this.context?.abortReason ?? this.route.refusal();
+      return refuse({ exception, context: execution, runtime: this.route.runtime });
+    });
+  }
+}

@@ -20,13 +20,14 @@ import {
   CircuitBreakers,
   Deadline,
   type LimitOptions,
+  Pace,
   Throttle,
 } from 'nestjs-limit';
 import { firstValueFrom, retry } from 'rxjs';
 import { WebSocket } from 'ws';
 import { eventually } from '../support/eventually.js';
 import { freePort } from '../support/redis.js';
-import { HOST, later, PLATFORMS, serve, type Setup } from './rig.js';
+import { GLOBAL_GUARD, HOST, later, PLATFORMS, serve, type Setup } from './rig.js';
 
 async function start(fields: LimitOptions = {}, setup: Setup = {}) {
   const seen = { runs: 0, work: Promise.resolve(), beforeRetry: async () => {} };
@@ -63,6 +64,9 @@ async function start(fields: LimitOptions = {}, setup: Setup = {}) {
       run();
       return seen.work;
     }
+    @Get('paced') @Deadline('1s') @Pace('partner') async paced() {
+      return run();
+    }
     @Get('twice') @UseGuards(Throttle.for('once')) twice() {
       return run();
     }
@@ -82,6 +86,7 @@ async function start(fields: LimitOptions = {}, setup: Setup = {}) {
     quota: { rate: '10/month', key, ...fields },
     rate: { rate: '10/h', key },
     once: { rate: '1/h' },
+    partner: { maxConcurrent: 1, maxWait: '1h' },
   };
   const prepare = (app) => (app.useWebSocketAdapter(new WsAdapter(app)), setup.prepare?.(app));
   const app = await serve(
@@ -154,6 +159,16 @@ describe('a quota counts only the handlers that start', () => {
     expect([app.seen.runs, await app.used()]).toEqual([2, 2]);
   });
 
+  it("when a deadline ends the wait for the handler's own @Pace", async () => {
+    const app = await start();
+    await app.limiter('partner').take('global');
+    const reply = app.get('/paced');
+    await eventually(async () => (await app.used()) === 1);
+    await setImmediate();
+    await app.clock.advance('1s');
+    expect([(await reply).status, app.seen.runs, await app.used()]).toEqual([504, 0, 0]);
+  });
+
   it('behind a later Throttle that refuses', async () => {
     const app = await start();
     expect([await app.statuses(2, '/twice'), await app.used()]).toEqual([[200, 429], 1]);
@@ -193,6 +208,16 @@ it('a cost that can never fit is told so, and a suspended key is not', async () 
   expect(costly.headers['retry-after']).toBeUndefined();
   const suspended = await start({ lookup: () => ({ rate: '0/h' }) });
   expect((await suspended.get()).body.code).toBe('RATE_LIMITED');
+  const limits = {
+    default: { rate: '1/h', cost: 2 },
+    plan: { rate: '1/h', always: true, lookup: () => ({ rate: '0/h' }) },
+  };
+  @Controller()
+  class Reports {
+    @Get() read() {}
+  }
+  const both = await serve({ limits }, { controllers: [Reports], providers: [GLOBAL_GUARD] });
+  expect((await both.get()).body.code).toBe('RATE_LIMITED');
 });
 
 it('a message that is held leaves at its deadline, uncharged', async () => {

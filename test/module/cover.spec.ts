@@ -14,7 +14,9 @@ import { APP_GUARD, ModuleRef, NestFactory } from '@nestjs/core';
 import { ApolloDriver } from '@nestjs/apollo';
 import { Field, GraphQLModule, ObjectType, Query, ResolveField, Resolver } from '@nestjs/graphql';
 import { MessagePattern, Transport } from '@nestjs/microservices';
+import { WsAdapter } from '@nestjs/platform-ws';
 import { Test } from '@nestjs/testing';
+import { WebSocketGateway } from '@nestjs/websockets';
 import {
   AssumeCovered,
   CircuitBreaker,
@@ -120,8 +122,24 @@ describe('a @RateLimit that no guard reaches', () => {
     expect([warnings, await statuses(2)]).toEqual([[], [200, 429]]);
   });
 
-  it('gets only a warning under a guard that may hold a Throttle in a closure', async () => {
-    const prepare = (app) => app.useGlobalGuards(around(app.get(Throttle)));
+  class Private {
+    readonly #throttle: Throttle;
+    constructor(throttle: Throttle) {
+      this.#throttle = throttle;
+    }
+    canActivate(context: ExecutionContext) {
+      return this.ask(context);
+    }
+    private ask(context: ExecutionContext) {
+      return this.#throttle.canActivate(context);
+    }
+  }
+
+  it.each([
+    ['a closure', around],
+    ['a private field', (throttle) => new Private(throttle)],
+  ])('gets only a warning under a guard that may hold a Throttle in %s', async (_, wrap) => {
+    const prepare = (app) => app.useGlobalGuards(wrap(app.get(Throttle)));
     expect(await outcomeOf({ controllers: [shop()], prepare })).toEqual(
       lines(/^warning 'Shop\.buy'.*@AssumeCovered/),
     );
@@ -216,6 +234,7 @@ describe('a Throttle with no limit to apply', () => {
 
 describe.each([
   ['@RateLimit', RateLimit('one'), '@Pace'],
+  ['@RateLimit with slots', RateLimit({ maxConcurrent: 1 }), '@Pace'],
   ['CircuitBreakerInterceptor', UseInterceptors(CircuitBreakerInterceptor), '@CircuitBreaker'],
 ])('%s on a provider', (_, Protect: any, remedy) => {
   const Mark = SetMetadata('queue:job', true);
@@ -255,10 +274,26 @@ it.each([
   );
 });
 
+it("a @RateLimit on a gateway's handleConnection stops start-up", async () => {
+  @WebSocketGateway()
+  @UseGuards(Throttle)
+  class Chat {
+    @RateLimit('one') handleConnection() {}
+  }
+  const prepare = (app) => app.useWebSocketAdapter(new WsAdapter(app));
+  expect(await outcomeOf({ providers: [Chat], prepare })).toEqual(lines(/^error .*@ConnectionLimit/));
+});
+
 describe('a fallback beside @Res()', () => {
+  function fail(error) {
+    throw error;
+  }
+
   it.each([
     ['returns a value', () => ({ stale: true }), /^error 'Prices\.list' .*passthrough: true/],
     ['takes the response', (_error, reply) => reply.end(), /^warning 'Prices\.list'/],
+    ['throws through a helper', (error) => fail(error), /^warning 'Prices\.list'/],
+    ['is bound', fail.bind(undefined, 'down'), /^warning 'Prices\.list'/],
     ['rejects', (error) => Promise.reject(error), /^warning 'Prices\.list'/],
   ])('that %s', async (_, fallback, line) => {
     @Controller()

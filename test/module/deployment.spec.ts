@@ -60,6 +60,7 @@ describe('a deployed app that limits by address', () => {
     ['on Fastify', {}, { platform: 'Fastify' }],
     ['with an empty variable', { trustProxy: '' }],
     ["by the request's ip", keyedBy(({ user, ip }) => user?.id ?? ip)],
+    ['by request.ip', keyedBy((request) => request.ip)],
     ["by the client's address", keyedBy((_request, _context, { address }) => address)],
   ])('must say what stands before it: %s', (_, options, setup = {}) =>
     expect(start(options, setup)).rejects.toThrow(FAULT),
@@ -82,6 +83,8 @@ describe('a deployed app that limits by address', () => {
     [{}, { prepare: (app: any) => app.set('trust proxy', false) }],
     [keyedBy('global')],
     [keyedBy(({ headers }) => headers.address ?? 'none')],
+    [keyedBy(({ headers }) => headers['cf-connecting-ip'] ?? 'none')],
+    [keyedBy((request) => request.query.ip ?? 'none')],
   ])('starts with %j', async (options, setup = {}) => {
     const { statuses, warnings } = await start(options, setup);
     expect([await statuses(2), warnings]).toEqual([[200, 429], []]);

@@ -94,6 +94,16 @@ async function start(fields?: LimitOptions) {
 }
 
 describe('a gRPC client', () => {
+  it('is told of a cost that can never fit', async () => {
+    const { call } = await start({ cost: 2 });
+    const { code, trailers } = await call('buy').outcome;
+    expect([code, trailers.code, trailers['retry-after']]).toEqual([
+      status.RESOURCE_EXHAUSTED,
+      'COST_TOO_HIGH',
+      undefined,
+    ]);
+  });
+
   it.each(['buy', 'watch', 'upload', 'raw', 'rawUpload'])(
     'is refused with RESOURCE_EXHAUSTED and trailers: %s',
     async (method) => {

@@ -90,11 +90,13 @@ export class Receipt extends PlainDecision implements Answer {
   }
 }
 
-/** Of the receipts that refuse, the one that holds the caller up for longest. */
+/** Of the receipts that refuse, a suspension, or else the one that holds the caller up for longest. */
 export function refusalAmong(receipts: readonly Receipt[]): Receipt | undefined {
   let longest: Receipt | undefined;
   for (const receipt of receipts) {
-    if (!receipt.allowed && !(longest && longest.retryAfterMs >= receipt.retryAfterMs)) longest = receipt;
+    if (receipt.allowed) continue;
+    if (receipt.limit === 0) return receipt;
+    if (!longest || receipt.retryAfterMs > longest.retryAfterMs) longest = receipt;
   }
   return longest;
 }

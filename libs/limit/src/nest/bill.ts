@@ -43,3 +43,9 @@ export function confirmBill(context: ExecutionContext): void {
   const bill = bills.get(requestOf(context));
   if (bill?.state === 'open') bill.state = 'owed';
 }
+
+/** For a request whose handler has begun or answered, even if it had been given up. */
+export function oweBill(context: ExecutionContext): void {
+  reopenBill(context);
+  confirmBill(context);
+}

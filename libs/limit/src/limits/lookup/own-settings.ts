@@ -3,7 +3,7 @@ import { keySettingsSchema } from '../../config/limit-schema.js';
 import { asLiteral, isRecord } from '../../config/literal.js';
 import { parse } from '../../config/problems.js';
 import { isZeroRate, periodTextOf, unitOf } from '../../config/rate.js';
-import { numberOf } from '../../config/values.js';
+import { isUnset, numberOf } from '../../config/values.js';
 import type { Standing } from '../plan.js';
 
 /** What a lookup said of one key. */
@@ -34,7 +34,10 @@ export function readOwnSettings(result: unknown): OwnSettings {
   if (result === false) return UNLIMITED;
   if (!isRecord(result)) parse(keySettingsSchema, result, 'lookup');
 
-  const given = Object.entries(asLiteral(result as object)).filter(([, value]) => value !== null);
+  const given = Object.entries(asLiteral(result as object)).filter(
+    ([, value]) => value !== null && !isUnset(value),
+  );
+  if (given.length === 0) return AS_DECLARED;
   const fields = Object.fromEntries(given);
   if (isZeroRate(fields.rate) || numberOf(fields.maxConcurrent) === 0) return suspensionOf(fields);
   parse(keySettingsSchema, fields, 'lookup');

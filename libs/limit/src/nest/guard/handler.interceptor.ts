@@ -1,10 +1,10 @@
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import { defer, finalize, Observable, Subject, tap } from 'rxjs';
-import { LimitException } from '../../exceptions.js';
-import { confirmBill, hasBill, refundBill, reopenBill } from '../bill.js';
-import { type Handler, methodBehind } from '../discovery.js';
+import { confirmBill, hasBill, oweBill, refundBill, reopenBill } from '../bill.js';
+import type { Handler } from '../discovery.js';
 import { bindLast, isSse } from '../internals/metadata.js';
-import { specsOn } from '../methods/method-spec.js';
+import { type Arrival, arrivals } from '../methods/arrival.js';
+import { isEvent } from '../transports/rpc.js';
 import { HandlerRun } from './handler-run.js';
 import { type Watcher, watchingHandler } from './handler-wrapper.js';
 import { type SlotHold, slotHoldOf } from './slot-hold.js';
@@ -15,14 +15,14 @@ const handlerInterceptor: NestInterceptor = {
     context: ExecutionContext,
     next: CallHandler,
   ): Observable<unknown> | Promise<Observable<unknown>> {
-    const [hold, isBilled] = [slotHoldOf(context), hasBill(context)];
+    const [hold, isBilled] = [slotHoldOf(context), hasBill(context) && !isEvent(context)];
     if (!hold && !isBilled) return next.handle();
     const handle = (watcher: Watcher | undefined): Observable<unknown> => {
-      const handled = defer(() => {
+      const run = (): Observable<unknown> => {
         if (hold) return holding(hold, context, next, watcher);
         return watcher ? watchingHandler(watcher, () => next.handle()) : next.handle();
-      });
-      return isBilled ? billing(context, handled) : handled;
+      };
+      return defer(() => (isBilled ? billing(context, run) : run()));
     };
     return isSse(context.getHandler()) ? runAhead(handle) : handle(undefined);
   },
@@ -47,14 +47,19 @@ function holding(
   return watchingHandler(watcher, () => next.handle()).pipe(finalize(leavePipes));
 }
 
-/** A `@CircuitBreaker` or a `@Pace` on the handler itself can keep its body from starting. */
-function billing(context: ExecutionContext, handled: Observable<unknown>): Observable<unknown> {
-  const isOwnRefusal = (error: unknown): boolean =>
-    error instanceof LimitException &&
-    error.neverRan &&
-    specsOn(context.getClass(), methodBehind(context.getClass(), context.getHandler())).length > 0;
-  return defer(() => (reopenBill(context), handled)).pipe(
-    tap({ error: (error) => (isOwnRefusal(error) ? refundBill(context) : confirmBill(context)) }),
+/**
+ * A `@CircuitBreaker` or a `@Pace` on the handler itself can keep its body from starting. Once it has taken the request,
+ * the bill is refunded at any end but an answer, unless it says that the body has begun. An event's is its backlog's.
+ */
+function billing(context: ExecutionContext, handle: () => Observable<unknown>): Observable<unknown> {
+  const arrival: Arrival = { context };
+  reopenBill(context);
+  return arrivals.run(arrival, handle).pipe(
+    tap({
+      next: () => oweBill(context),
+      error: () => (arrival.context ? confirmBill(context) : refundBill(context)),
+      unsubscribe: () => arrival.context ?? refundBill(context),
+    }),
   );
 }
 

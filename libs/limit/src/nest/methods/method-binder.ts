@@ -10,7 +10,7 @@ import type { Runtime } from '../../runtime.js';
 import { kindOf } from '../discovery.js';
 import { Names } from '../names.js';
 import { checkMethod, type MethodSettings } from './check-method.js';
-import { showEventsTo } from './handler-event.js';
+import { showEventsTo } from './arrival.js';
 import { type MethodSpec, specsIn } from './method-spec.js';
 import { ProtectedMethod } from './protected-method.js';
 

@@ -39,8 +39,8 @@ export function specOf(prototype: object, key: string | symbol): MethodSpec {
 export const specsIn = (type: Type | undefined): MethodSpec[] =>
   lineageOf(type).flatMap(({ prototype }) => specsByPrototype.get(prototype) ?? []);
 
-/** Marks the guard's wrapper of a handler with the method inside it, which may be a parent class's. */
-export const WRAPPED = Symbol('wrapped');
+/** Marks the guard's wrapper of a handler with the method inside it, which may be a parent class's. Start-up knows the name as ours. */
+export const WRAPPED = Symbol('@RateLimit');
 
 /** Those of the `@CircuitBreaker` and `@Pace` decorators on a handler itself. */
 export function specsOn(type: Type, handler: object): MethodSpec[] {

@@ -10,11 +10,13 @@ import type { Verdict } from '../../breakers/failures/verdict.js';
 import { StreamArguments } from '../../breakers/retry/stream-arguments.js';
 import { PaceExceededException } from '../../exceptions.js';
 import type { Pacer } from '../../limits/pacer.js';
+import { oweBill } from '../bill.js';
 import { callWhenAdmitted } from '../transports/events.js';
 import type { HttpResponse } from '../transports/http-response.js';
+import { isEvent } from '../transports/rpc.js';
+import { takeArrival } from './arrival.js';
 import type { MethodSettings } from './check-method.js';
 import { verdictOnClient } from './client-faults.js';
-import { takeEvent } from './handler-event.js';
 import { HandlerResponse, responseParameterOf } from './handler-response.js';
 import type { Method, MethodSpec } from './method-spec.js';
 
@@ -58,9 +60,10 @@ export class ProtectedMethod {
 
   call(self: object, args: unknown[]): unknown {
     const { policy } = this;
-    const event = takeEvent(self, this.spec.key);
-    if (event) return this.callForEvent(event, self, args);
-    const answer = protect(this.breaker, policy, new Invocation(this, self, args));
+    const request = takeArrival(self, this.spec.key);
+    if (request && isEvent(request)) return this.callForEvent(request, self, args);
+    const onStart = request && (() => oweBill(request));
+    const answer = protect(this.breaker, policy, new Invocation(this, self, args, onStart));
     if (policy.kind === this.settings.kind) return answer;
     return lastValueFrom(answer as Observable<unknown>, { defaultValue: undefined });
   }

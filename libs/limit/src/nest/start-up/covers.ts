@@ -1,6 +1,6 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import type { Handler } from '../discovery.js';
+import { type Handler, lineageOf } from '../discovery.js';
 import { type GuardScope, scopesOf } from '../guard/guard-scope.js';
 import { Throttle } from '../guard/throttle.guard.js';
 import { typesOf } from '../internals/container.js';
@@ -16,6 +16,8 @@ export interface Cover {
 }
 
 const ASSUMED: Cover = { scope: {}, isPlain: false };
+
+const isFunction = (value: unknown): boolean => typeof value === 'function';
 
 export const guardsOn = (type: Type, handler: Handler): object[] =>
   [type, handler].flatMap((target) => enhancersOn('guards', target));
@@ -45,10 +47,11 @@ export class Covers {
     });
   }
 
-  /** Whether a guard that Nest did not make calls another, which it may hold in a closure. */
+  /** Whether a guard that Nest did not make calls another, which it may hold in a closure or a private field. */
   mayHideOne(guard: object): boolean {
     const isOwnMade = typeof guard === 'object' && this.ingredientsOf([guard]).length === 1;
-    return isOwnMade && /(?<!super)\.canActivate\(/.test(String(Reflect.get(guard, 'canActivate')));
+    const code = [...lineageOf(guard.constructor as Type), ...Object.values(guard)].filter(isFunction).join();
+    return isOwnMade && /(?<!super)\.canActivate\b/.test(code);
   }
 
   private find(guard: object): Cover[] {

@@ -6,7 +6,7 @@ import { globalsReach, type Reach } from '../guard/coverage.js';
 import { scopesOf } from '../guard/guard-scope.js';
 import { wishesOn } from '../guard/rate-limit.decorator.js';
 import type { Route } from '../guard/route.js';
-import { mayBeForeignHandler } from '../internals/metadata.js';
+import { isGateway, mayBeForeignHandler } from '../internals/metadata.js';
 import { isAssumedCovered } from './assume-covered.decorator.js';
 import type { Cover } from './covers.js';
 import { certain, type Finding, possible } from './findings.js';
@@ -88,6 +88,10 @@ function gapAt(site: Site, survey: Survey): Finding | undefined {
 }
 
 function unknownHandler(site: Site): Finding | undefined {
+  if (isGateway(site.type) && site.handler.name === 'handleConnection')
+    return certain(
+      'has a @RateLimit, but Nest runs no guard on a connection. Put @ConnectionLimit on the class',
+    );
   const mayBeHandler = mayBeForeignHandler(site.type, site.handler);
   const isGuarded = appliesWishes(site, site.covers);
   if (isGuarded && mayBeHandler) return undefined;

@@ -43,8 +43,9 @@ export function unreachedInterceptors({ sites, reach }: Survey): Finding[] {
     );
 }
 
-/** Signs in a fallback's source that it may throw, or get at the response without a parameter for it. */
-const MAY_ANSWER = /\.\.\.\w+\s*\)|\barguments\b|\bthrow|\breject|\bres(ponse)?\b|\bthis\.[\w.#]+\(/i;
+/** A fallback whose body neither calls nor throws anything cannot answer the client. */
+const onlyReturns = (fallback: unknown): boolean =>
+  !/\b(throw|await|native code)\b|[\w$.)\]]\s*\(/.test(String(fallback).replace(/^.*?(\)|=>)/s, ''));
 
 /** The routes of a class whose fallback's value Nest will not send. */
 export function lostFallbacks(type: Type): Finding[] {
@@ -60,9 +61,6 @@ export function lostFallbacks(type: Type): Finding[] {
     const text =
       `${show(`${type.name}.${String(key)}`)} has a fallback and a @Res() without passthrough, so Nest does not send what the fallback returns, ` +
       'and the client hangs. Use @Res({ passthrough: true }); if the fallback writes the response itself, add @AssumeCovered()';
-    // A fallback's first parameter is the error.
-    const cannotAnswer = (fallback: () => unknown): boolean =>
-      fallback.length <= response.index + 1 && !MAY_ANSWER.test(String(fallback));
-    return certain(text, fallbacks.some(cannotAnswer));
+    return certain(text, fallbacks.some(onlyReturns));
   });
 }

@@ -15,9 +15,12 @@ export const areProxiesStated = ({ settings }: Configuration, adapterHost: HttpA
 export const STATE_PROXIES =
   "Add trustProxy to LimitModule's options: trustProxy: 1 behind one load balancer, or trustProxy: 0 if clients connect directly";
 
+/** As in `request.ip`, `request.socket.remoteAddress` or `({ ip }) =>`, but not `request.body.ip` or `'x-real-ip'`. */
+const READS_ADDRESS = /\b(r|req|request)\??\.ips?\b|\.remoteAddress\b|^[^(]*\(\{[^{}]*\bips?\b/;
+
 /** A key function's third parameter holds nothing but the address. */
 const isByAddress = ({ settings: { key } }: Limit): boolean =>
-  typeof key === 'function' ? key.length > 2 || /\b(ips?|remoteAddress)\b/.test(String(key)) : key === 'ip';
+  typeof key === 'function' ? key.length > 2 || READS_ADDRESS.test(String(key)) : key === 'ip';
 
 /** Behind a proxy that nobody has named, all clients have one address. A selector may choose any of `selectable`. */
 export function sharedAddresses(

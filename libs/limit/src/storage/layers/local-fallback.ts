@@ -43,7 +43,7 @@ const keptOf = (outcome: Outcome): Outcome =>
 
 /**
  * Decides in this process while the storage is unavailable. A key starts from the more spent of two states: the last that
- * the storage told of, and the one that earlier local decisions left. So no outage hands out a fresh allowance.
+ * the storage told of, and the one that earlier local decisions left. So a key that it has met gets no fresh allowance.
  */
 export class LocalFallback {
   private readonly heard: KeyStates;

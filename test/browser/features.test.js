@@ -3,8 +3,10 @@ import assert from 'node:assert/strict';
 import { it } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Controller, Get } from '@nestjs/common';
-import { LoadGroup, LoadShedding, MemoryStorage, Priority } from 'nestjs-limit';
+import { LoadGroup, LoadShedding, Priority } from 'nestjs-limit';
+import { PostgresStorage } from 'nestjs-limit/postgres';
 import { eventually } from '../../harness/eventually.js';
+import { startPostgres } from '../../harness/postgres-server.js';
 import { open, payments, startFleet, startReplica, until } from './rig.js';
 
 const MARKUP = '<img src=x onerror=alert(1)>';
@@ -115,8 +117,16 @@ void it('counts merged calls and stale answers', async (test) => {
 });
 
 void it("says so where the figures are one replica's own", async (test) => {
-  const storage = Object.assign(new MemoryStorage(), { kind: 'postgres' });
-  const { banner, sees } = await open(test, await startReplica(test, { storage }));
+  const postgres = await startPostgres();
+  const start = () =>
+    startReplica(test, { storage: new PostgresStorage(postgres.url, { namespace: 'shop', timeout: '10s' }) });
+  const [here, there] = await Promise.all([start(), start()]).finally(() =>
+    test.after(() => postgres.stop()),
+  );
+  const { page, banner, sees, act } = await open(test, here);
+  await act('payments', 'Force open');
+  await eventually(() => there.breakers.get('payments').state === 'open');
+  await sees('forced open · for 5 min', page.locator('#changes'));
   await sees('PostgreSQL up');
   await sees('This replica only');
   await sees(/circuits, top keys and figures are each replica's own/, banner);

@@ -3,7 +3,6 @@ import { Script } from '../connection/script.js';
 import { STATE_LUA, WRITING_LUA } from './state-scripts.js';
 
 const READING_LUA = `
-local unpack = table.unpack or unpack
 local STATES = { closed = true, open = true, ['half-open'] = true }
 
 local function hasNumbers(value, ...)

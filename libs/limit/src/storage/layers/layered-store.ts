@@ -49,7 +49,7 @@ export class LayeredStore implements LimitStore {
     this.clock = testClock ?? decider.clock;
     this.refusals = new RefusalCache(this.clock);
     this.hints = new SlotHints(decider);
-    this.leases = new Leases(this.clock, (refs) => void this.send(refs));
+    this.leases = new Leases(this.clock, (refs, isDue) => void this.send(refs, isDue));
     this.fallback = new LocalFallback(appClock, (ref) => this.leases.countOf(ref));
     this.retry = new Wakeup(decider.clock, () => void this.drain());
     this.outbox = new Outbox(appClock, {
@@ -127,12 +127,12 @@ export class LayeredStore implements LimitStore {
   }
 
   /** Gets keys into batches, a round at a time, for the sake of their notes. */
-  private async send(refs: readonly KeyRef[], isDue?: (ref: KeyRef) => boolean): Promise<void> {
+  private async send<T extends KeyRef>(refs: readonly T[], isDue?: (ref: T) => boolean): Promise<void> {
     const { decider, partitions } = this;
     for (let from = 0; from < refs.length; from += ROUND) {
       const round = refs
         .slice(from, from + ROUND)
-        .filter((ref) => decider.isUp(decider.partitionOf(ref)) && (!isDue || isDue(ref)));
+        .filter((ref) => (!isDue || isDue(ref)) && decider.isUp(decider.partitionOf(ref)));
       await Promise.all(round.map((ref) => partitions.run([operationOn(ref, 'check')], () => {})));
       if (from + ROUND < refs.length) await setImmediate();
     }

@@ -47,8 +47,8 @@ export class Leases {
 
   constructor(
     private readonly clock: Clock,
-    /** Gets these keys into batches. */
-    private readonly send: (refs: KeyRef[]) => void,
+    /** Gets these keys into batches at a pace, each if it is due when its turn comes. */
+    private readonly send: <T extends KeyRef>(refs: T[], isDue: (ref: T) => boolean) => void,
   ) {}
 
   keys(): KeyRef[] {
@@ -137,12 +137,13 @@ export class Leases {
     if (lease) queueMicrotask(() => lease.abort(new Error(message)));
   }
 
-  private dropIfDone(holding: Holding): void {
-    if (holding.held > 0 || holding.unanswered > 0) return;
+  private dropIfDone(holding: Holding): boolean {
+    if (holding.held > 0 || holding.unanswered > 0) return false;
     const isOwed =
       (holding.released > 0 || holding.isInDoubt) &&
       this.clock.now() < holding.notedAt + holding.rule.periodMs;
     if (!isOwed) this.byKey.delete(holding);
+    return !isOwed;
   }
 
   private renewLater(leaseMs: number, now: number): void {
@@ -153,14 +154,14 @@ export class Leases {
   }
 
   private renew(leaseMs: number): void {
-    const now = this.clock.now();
-    const holdings = this.byKey.values().filter(({ rule }) => rule.periodMs === leaseMs);
-    for (const holding of holdings) {
-      this.tend(holding, now);
-      this.dropIfDone(holding);
-    }
-    if (holdings.length > 0) this.renewLater(leaseMs, now);
-    this.send(holdings);
+    const holdings = this.byKey.values();
+    if (!holdings.some(({ rule }) => rule.periodMs === leaseMs)) return;
+    this.renewLater(leaseMs, this.clock.now());
+    this.send(holdings, (holding) => {
+      if (holding.rule.periodMs !== leaseMs || this.byKey.get(holding) !== holding) return false;
+      this.tend(holding, this.clock.now());
+      return !this.dropIfDone(holding);
+    });
   }
 }
 

@@ -49,19 +49,24 @@ export class Admission {
   }
 
   /** A refusal is a receipt. It throws only if the caller leaves, the app closes, or a limit lacks its storage or lookup. */
-  admit(claims: readonly Claim[], caller: Caller): MaybePromise<Admitted> {
-    if (!this.runtime.enabled) return { enforced: claims.map((claim) => this.unasked(claim)), dryRuns: NONE };
+  admit<T = Admitted>(
+    claims: readonly Claim[],
+    caller: Caller,
+    // It saves a caller that goes on from the receipts a promise.
+    next = asItIs as (admitted: Admitted) => T,
+  ): MaybePromise<T> {
+    if (!this.runtime.enabled)
+      return next({ enforced: claims.map((claim) => this.unasked(claim)), dryRuns: NONE });
     const unbillable = claims.find(cannotPass);
     if (unbillable) {
       unbillable.limit.counters.countDenial(unbillable);
       throw lookupUnavailable(unbillable);
     }
-    if (claims.every(isEnforced)) return after(this.enforce(claims, caller), withoutDryRuns);
-
-    return after(this.enforce(claims.filter(isEnforced), caller), (enforced) => {
-      if (refusalAmong(enforced)) return withoutDryRuns(enforced);
+    const hasDryRuns = !claims.every(isEnforced);
+    return this.enforce(hasDryRuns ? claims.filter(isEnforced) : claims, caller, (enforced) => {
+      if (!hasDryRuns || refusalAmong(enforced)) return next({ enforced, dryRuns: NONE });
       const tried = claims.filter((claim) => !isEnforced(claim)).map((claim) => this.tryDryRun(claim));
-      return after(all(tried), (dryRuns) => ({ enforced, dryRuns }));
+      return after(all(tried), (dryRuns) => next({ enforced, dryRuns }));
     });
   }
 
@@ -96,11 +101,15 @@ export class Admission {
     );
   }
 
-  private enforce(claims: readonly Claim[], caller: Caller): MaybePromise<readonly Receipt[]> {
-    if (claims.length === 0) return NONE;
+  private enforce<T>(
+    claims: readonly Claim[],
+    caller: Caller,
+    next: (enforced: readonly Receipt[]) => MaybePromise<T>,
+  ): MaybePromise<T> {
+    if (claims.length === 0) return next(NONE);
     const contended = this.slots.withQueue(claims);
-    if (contended) return this.wait(claims, contended, [], caller);
-    return this.decider.decide(claims, (answers) => this.conclude(answers, caller));
+    if (contended) return this.wait(claims, contended, [], caller).then(next);
+    return this.decider.decide(claims, (answers) => after(this.conclude(answers, caller), next));
   }
 
   private conclude(answers: Answer[], caller: Caller): MaybePromise<Receipt[]> {
@@ -174,4 +183,4 @@ export class Admission {
   }
 }
 
-const withoutDryRuns = (enforced: readonly Receipt[]): Admitted => ({ enforced, dryRuns: NONE });
+const asItIs = (admitted: Admitted): unknown => admitted;

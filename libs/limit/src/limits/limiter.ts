@@ -125,7 +125,7 @@ export class Limiter implements RateLimiter {
   }
 
   private admit(claim: MaybePromise<Claim>, caller: Caller): Promise<Decision> {
-    const receipt = after(claim, (made) => after(this.admission.admit([made], caller), onlyReceipt));
+    const receipt = after(claim, (made) => this.admission.admit([made], caller, onlyReceipt));
     return receipt instanceof Promise
       ? untilAborted(receipt, caller.signal, giveUp)
       : Promise.resolve(receipt);

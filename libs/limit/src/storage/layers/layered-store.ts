@@ -98,7 +98,7 @@ export class LayeredStore implements LimitStore {
     const { leases, outbox, failover } = this;
     const { clock } = this.decider;
     leases.close();
-    await Promise.all([this.send(leases.keys()), failover.idle()]);
+    await Promise.all([this.drain(), this.send(leases.keys()), failover.idle()]);
     for (let least = Infinity, giveUpAt = 0; ;) {
       await Promise.all([this.drain(), failover.idle()]);
       if (outbox.size < least) [least, giveUpAt] = [outbox.size, clock.now() + CLOSING_MS];

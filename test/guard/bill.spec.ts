@@ -220,6 +220,45 @@ it('a cost that can never fit is told so, and a suspended key is not', async () 
   expect((await both.get()).body.code).toBe('RATE_LIMITED');
 });
 
+it.each([
+  ['runs', {}, 'plain', 1],
+  ['is passed over behind an interceptor', {}, 'guarded', 0],
+  ['is passed over behind a global one', { propagation: true }, 'plain', 0],
+])(
+  'a message whose socket closes while the guard waits %s, and is billed so',
+  async (_, options, event, runs) => {
+    const seen = { runs: 0, hasLeft: false };
+    @WebSocketGateway()
+    @UseGuards(Throttle)
+    class Chat {
+      handleDisconnect() {
+        seen.hasLeft = true;
+      }
+      @SubscribeMessage('plain') plain() {
+        seen.runs++;
+      }
+      @SubscribeMessage('guarded') @UseInterceptors(CircuitBreakerInterceptor) guarded() {
+        seen.runs++;
+      }
+    }
+    let answer;
+    const limits = {
+      default: { rate: '9/month', lookup: () => new Promise<undefined>((done) => (answer = done)) },
+    };
+    const prepare = (nest) => nest.useWebSocketAdapter(new WsAdapter(nest));
+    const app = await serve({ limits, ...options }, { providers: [Chat], prepare });
+    const socket = new WebSocket(`ws://${HOST}:${app.port}`);
+    await once(socket, 'open');
+    socket.send(JSON.stringify({ event }));
+    await eventually(() => !!answer);
+    socket.close();
+    await eventually(() => seen.hasLeft);
+    answer();
+    await setImmediate();
+    expect([seen.runs, (await app.limiter('default').peek(HOST)).used]).toEqual([runs, runs]);
+  },
+);
+
 it('a message that is held leaves at its deadline, uncharged', async () => {
   @WebSocketGateway()
   @UseGuards(Throttle)

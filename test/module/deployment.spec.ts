@@ -2,10 +2,14 @@ import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { Controller, Get, Inject, Injectable, Scope, UseGuards } from '@nestjs/common';
 import { REQUEST } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
+import { WsAdapter } from '@nestjs/platform-ws';
+import { WebSocketGateway } from '@nestjs/websockets';
 import cluster from 'node:cluster';
-import { LimitModule, Pace, RateLimit, Throttle } from 'nestjs-limit';
+import { once } from 'node:events';
+import { ConnectionLimit, LimitModule, Pace, RateLimit, Throttle } from 'nestjs-limit';
 import { RedisStorage } from 'nestjs-limit/redis';
-import { GLOBAL_GUARD, serve, type Setup } from '../guard/rig.js';
+import { WebSocket } from 'ws';
+import { GLOBAL_GUARD, HOST, later, serve, type Setup } from '../guard/rig.js';
 import { moduleOf, startApp } from './apps.js';
 
 afterEach(() => void jest.restoreAllMocks());
@@ -70,10 +74,31 @@ describe('a deployed app that limits by address', () => {
     ['trustProxy: 1', { trustProxy: 1 }],
     ["Express's setting", {}, () => ({ prepare: (app: any) => app.set('trust proxy', 1) })],
     ["Fastify's setting", {}, () => ({ adapter: new FastifyAdapter({ trustProxy: 'loopback' }) })],
-  ])('tells clients apart with %s', async (_, options, setup = () => ({})) => {
-    const { statuses } = await start(options, setup());
-    for (const address of ['203.0.113.1', '203.0.113.2'])
-      expect(await statuses(2, '/', { 'x-forwarded-for': address })).toEqual([200, 429]);
+    ["Fastify's count of hops", {}, () => ({ adapter: new FastifyAdapter({ trustProxy: 1 as any }) })],
+  ])('tells clients and their sockets apart with %s', async (_, options, setup = () => ({})) => {
+    @WebSocketGateway()
+    @ConnectionLimit('sockets')
+    class Chat {}
+    const given: Setup = setup();
+    const { statuses, port, warnings } = await start(
+      { limits: { default: { rate }, sockets: { rate } }, ...options },
+      {
+        ...given,
+        providers: [GLOBAL_GUARD, Chat],
+        prepare: (app) => (app.useWebSocketAdapter(new WsAdapter(app)), given.prepare?.(app)),
+      },
+    );
+    async function connects(headers) {
+      const socket = new WebSocket(`ws://${HOST}:${port}`, { headers });
+      later(() => socket.terminate());
+      return once(socket, 'open').then(Boolean, () => false);
+    }
+    for (const address of ['203.0.113.1', '203.0.113.2']) {
+      const headers = { 'x-forwarded-for': address };
+      expect(await statuses(2, '/', headers)).toEqual([200, 429]);
+      expect([await connects(headers), await connects(headers)]).toEqual([true, false]);
+    }
+    expect(warnings).toEqual([]);
   });
 
   it.each<[object, Setup?]>([

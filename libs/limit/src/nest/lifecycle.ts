@@ -8,6 +8,7 @@ import { classesOf } from './discovery.js';
 import type { Reach } from './guard/coverage.js';
 import { scopesOf } from './guard/guard-scope.js';
 import { Routes } from './guard/routes.js';
+import { adapterTrustOf } from './internals/adapters.js';
 import { fieldResolverEnhancersOf, globalEnhancersOf, globalsReachGateways } from './internals/container.js';
 import { adoptInstances } from './internals/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
@@ -52,10 +53,12 @@ export class Lifecycle implements OnModuleInit {
     const onFields = fieldResolverEnhancersOf(this.modules);
     return {
       globalScopes: scopesOf(globalEnhancersOf(app, 'guards')),
+      hasGlobalInterceptors: globalEnhancersOf(app, 'interceptors').length > 0,
       guardsFields: onFields.includes('guards'),
       interceptsFields: onFields.includes('interceptors'),
       globalsReachGateways: globalsReachGateways(app),
       isHybrid: Boolean(this.adapterHost.httpAdapter),
+      adapterTrust: adapterTrustOf(this.adapterHost),
     };
   }
 }

@@ -27,6 +27,7 @@ describe('what a lookup gives', () => {
     ],
     [undefined, { limit: 10 }],
     [null, { limit: 10 }],
+    [{ rate: undefined }, { limit: 10 }],
     [false, { allowed: true, limit: Infinity, remaining: Infinity, used: 1 }],
     [{ rate: '0/h' }, { allowed: false, limit: 0, remaining: 0, retryAfterMs: Infinity }],
   ])('is laid over the limit: %j', async (answer, decision) => {

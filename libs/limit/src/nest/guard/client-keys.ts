@@ -1,4 +1,5 @@
 import type { Configuration } from '../../config/environments.js';
+import type { ProxyTrust } from '../../config/module-schema.js';
 import { readKey } from '../../limits/arguments.js';
 import { show, type Warnings } from '../../log.js';
 import type { Origin } from '../transports/transport.js';
@@ -9,6 +10,9 @@ const BY_ADDRESS = '[address]';
 
 /** Tells one client from another. */
 export class ClientKeys {
+  /** The adapter's own setting, which it does not apply to a WebSocket's handshake. It is known only at start-up. */
+  adapterTrust: ProxyTrust | undefined;
+
   constructor(
     private readonly settings: Configuration['settings'],
     private readonly warnings: Warnings,
@@ -47,9 +51,9 @@ export class ClientKeys {
     const peer = origin.socket?.remoteAddress;
     if (!forwardedFor) return canonicalAddress(origin.ip ?? peer, ipv6Subnet);
 
-    const address = trustProxy
-      ? forwardedAddress(peer, String(forwardedFor), trustProxy)
-      : (origin.ip ?? peer);
+    const ip = trustProxy ? peer : (origin.ip ?? peer);
+    const trust = trustProxy || (ip === peer && trustProxy === undefined && this.adapterTrust);
+    const address = trust ? forwardedAddress(peer, String(forwardedFor), trust) : ip;
     if (trustProxy === undefined && address === peer) {
       this.warnings.once(
         'A request came with X-Forwarded-For, but no proxy is trusted. If the app is behind one, ' +

@@ -1,4 +1,5 @@
 import type { Type } from '@nestjs/common';
+import type { ProxyTrust } from '../../config/module-schema.js';
 import { type Handler, kindOf, methodsOf } from '../discovery.js';
 import type { GuardScope } from './guard-scope.js';
 import { wishesOn } from './rate-limit.decorator.js';
@@ -6,11 +7,13 @@ import { wishesOn } from './rate-limit.decorator.js';
 /** Which guards Nest runs where, in this app and this version of Nest. */
 export interface Reach {
   readonly globalScopes: readonly GuardScope[];
+  readonly hasGlobalInterceptors: boolean;
   readonly guardsFields: boolean;
   readonly interceptsFields: boolean;
   readonly globalsReachGateways: boolean;
   /** An HTTP app, whose microservices may each have a configuration of their own. */
   readonly isHybrid: boolean;
+  readonly adapterTrust: ProxyTrust | undefined;
 }
 
 /** The methods of a class that somebody may expect to be limited. */

@@ -16,6 +16,7 @@ import { http } from '../transports/http.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { isEvent } from '../transports/rpc.js';
 import type { Transport } from '../transports/transport.js';
+import { hasDisconnected } from '../transports/websocket.js';
 import { isAbandoned } from './departure.js';
 import type { GuardScope } from './guard-scope.js';
 import { keepDecisions } from './rate-limit-decision.decorator.js';
@@ -124,6 +125,7 @@ export class GuardedRequest implements Caller {
     context[ADMITTED] = all;
     const receipts = receiptsOf(admitted);
     for (const receipt of receipts) if (receipt.claim.rule.algorithm.isBilled) addToBill(context, receipt);
+    if (route.needsOpenSocket && hasDisconnected(args)) refundBill(context);
     if (transport === http) refundWhenFinished(routes.runtime, receipts, response!);
     if (receipts.some(holdsSlots)) holdSlots(routes, route, context, receipts.filter(holdsSlots));
     if (route.keepsDecisions) keepDecisions(context, all, route.hasOwnRate);

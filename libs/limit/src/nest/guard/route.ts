@@ -32,6 +32,8 @@ export class Route {
   readonly hasOwnRate: boolean;
   /** Whether the handler has the interceptor that slots need. */
   isIntercepted = false;
+  /** Whether it handles a gateway's messages behind some interceptor. Nest runs none of those for a closed socket. */
+  needsOpenSocket = false;
   private readonly allSkips: string[][];
   /** A `@RateLimit` beats the skips that are further from the handler than itself. */
   private readonly nearSkips: string[][];

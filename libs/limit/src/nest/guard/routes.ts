@@ -5,7 +5,7 @@ import type { Admission } from '../../limits/admission.js';
 import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import type { Runtime } from '../../runtime.js';
-import { type Handler, kindOf, labelOf, lineageOf, methodsOf } from '../discovery.js';
+import { boundOn, type Handler, kindOf, labelOf, lineageOf, methodsOf } from '../discovery.js';
 import { MemberCache } from '../member-cache.js';
 import { specsOn } from '../methods/method-spec.js';
 import { Names } from '../names.js';
@@ -55,11 +55,17 @@ export class Routes {
     return this.routes.get(type, handler);
   }
 
-  /** Takes in the global guards, which are known only at start-up. */
+  /** Takes in what is known only at start-up, such as the global guards. */
   survey(classes: readonly Type[], reach: Reach): void {
+    this.keys.adapterTrust = reach.adapterTrust;
     for (const type of classes) {
-      for (const handler of handlersOf(type))
-        if (globalsReach(handler, reach)) this.get(type, handler).leaveTo(reach.globalScopes);
+      for (const handler of handlersOf(type)) {
+        const [route, isReached] = [this.get(type, handler), globalsReach(handler, reach)];
+        if (isReached) route.leaveTo(reach.globalScopes);
+        route.needsOpenSocket =
+          kindOf(handler) === 'gateway' &&
+          ((isReached && reach.hasGlobalInterceptors) || boundOn('interceptors', type, handler).length > 0);
+      }
     }
   }
 

@@ -4,13 +4,13 @@ import type { Limit } from '../../limits/limit.js';
 import { show } from '../../log.js';
 import { kindOf } from '../discovery.js';
 import { globalsReach } from '../guard/coverage.js';
-import { hasOwnProxySetting } from '../internals/adapters.js';
-import { certain, type Finding, possible } from './findings.js';
+import { adapterTrustOf } from '../internals/adapters.js';
+import { certain, type Finding } from './findings.js';
 import type { Survey } from './guard-gaps.js';
 
 /** Whether the app says what stands before it. Ask no earlier than `onModuleInit`, as `main.ts` may set the adapter. */
 export const areProxiesStated = ({ settings }: Configuration, adapterHost: HttpAdapterHost): boolean =>
-  settings.trustProxy !== undefined || hasOwnProxySetting(adapterHost);
+  settings.trustProxy !== undefined || adapterTrustOf(adapterHost) !== undefined;
 
 export const STATE_PROXIES =
   "Add trustProxy to LimitModule's options: trustProxy: 1 behind one load balancer, or trustProxy: 0 if clients connect directly";
@@ -26,31 +26,23 @@ const isByAddress = ({ settings: { key } }: Limit): boolean =>
 export function sharedAddresses(
   { sites, globals, reach, entrances }: Survey,
   selectable: readonly Limit[],
-  configuration: Configuration,
-  adapterHost: HttpAdapterHost,
+  { isLocal, settings }: Configuration,
 ): Finding[] {
-  if (configuration.isLocal || configuration.settings.trustProxy !== undefined) return [];
+  if (isLocal || settings.trustProxy !== undefined || reach.adapterTrust) return [];
   const atHandlers = sites.flatMap(({ handler, route, covers, served }) => {
     const kind = kindOf(handler);
     if (served !== 'yes' || kind === 'microservice' || (kind === 'field' && !reach.guardsFields)) return [];
     return [...covers, ...(globalsReach(handler, reach) ? globals : [])]
       .flatMap(({ scope }) => route.choicesFor(scope))
       .flatMap((choice) => (typeof choice === 'function' ? selectable : choice))
-      .map((limit) => ({ kind, limit, place: route.name }));
+      .map((limit) => ({ limit, place: route.name }));
   });
-  const uses = [...atHandlers, ...entrances.map((entrance) => ({ kind: 'gateway', ...entrance }))]
-    .filter(({ limit }) => isByAddress(limit))
-    .map(({ kind, limit, place }) => ({
-      kind,
-      text: `The limit ${show(limit.name)} on ${show(place)} is keyed by address`,
-    }));
-  if (hasOwnProxySetting(adapterHost)) {
-    const use = uses.find(({ kind }) => kind === 'gateway');
-    return use
-      ? [possible(`${use.text}, and the adapter's proxy setting misses WebSockets. ${STATE_PROXIES}`)]
-      : [];
-  }
-  const cause =
-    'and nothing says what stands before the app. Behind a proxy, all clients would share one allowance';
-  return uses.slice(0, 1).map(({ text }) => certain(`${text}, ${cause}. ${STATE_PROXIES}`));
+  const use = [...atHandlers, ...entrances].find(({ limit }) => isByAddress(limit));
+  if (!use) return [];
+  return [
+    certain(
+      `The limit ${show(use.limit.name)}, which may apply on ${show(use.place)}, is keyed by address, and nothing says ` +
+        `what stands before the app. Behind a proxy, all clients would share one allowance. ${STATE_PROXIES}`,
+    ),
+  ];
 }

@@ -39,7 +39,7 @@ export class StartUpCheck {
     private readonly registry: LimiterRegistry,
     private readonly modules: ModulesContainer,
     private readonly app: ApplicationConfig,
-    private readonly adapterHost: HttpAdapterHost,
+    adapterHost: HttpAdapterHost,
   ) {
     this.serving = new Serving(modules, adapterHost);
   }
@@ -57,7 +57,7 @@ export class StartUpCheck {
       ...classes.flatMap(idleInterceptors),
       ...unreachedInterceptors(survey),
       ...hangs,
-      ...sharedAddresses(survey, this.selectable(classes, limits), this.configuration, this.adapterHost),
+      ...sharedAddresses(survey, this.selectable(classes, limits), this.configuration),
       ...this.forgetfulStorage(limits),
     ]);
   }

@@ -14,7 +14,7 @@ interface WsClient extends EventEmitter {
 
 type Client = SocketIoClient | WsClient;
 
-const OPEN = 1;
+const [OPEN, CLOSED] = [1, 3];
 /** The package is optional, so it is loaded when first needed. */
 let nestPackage: Promise<typeof import('@nestjs/websockets')> | undefined;
 const load = () => (nestPackage ??= import('@nestjs/websockets'));
@@ -25,6 +25,12 @@ class MessageToken {}
 /** Before version 12, Nest only emits an exception on a `ws` client, where no peer can hear it. */
 function forward(this: WsClient, payload: object): void {
   if (ourPayloads.has(payload)) this.send(JSON.stringify({ event: 'exception', data: payload }));
+}
+
+/** Whether a client's socket has emitted its last event. One that is only closing has not. */
+export function hasDisconnected(args: unknown[]): boolean {
+  const client = args[0] as Client;
+  return 'readyState' in client ? client.readyState === CLOSED : client.connected === false;
 }
 
 export const websocket: Transport = {

@@ -8,6 +8,7 @@ import { join, resolve } from 'node:path';
 import { after, before, describe, it } from 'node:test';
 import { promisify } from 'node:util';
 import { build } from 'esbuild';
+import { startPostgres } from '../../harness/postgres-server.js';
 import { startRedis } from '../../harness/redis-server.js';
 import { installBrokers, startKafka, startMqtt, startNats, startRabbitMq } from './brokers.js';
 
@@ -22,7 +23,7 @@ const EVERYWHERE = [
   'rabbitmq',
 ];
 const CASES = {
-  'nest10-lowest': [...EVERYWHERE, 'peers', 'openapi', 'kafka'],
+  'nest10-lowest': [...EVERYWHERE, 'peers', 'postgres', 'openapi', 'kafka'],
   nest10: [...EVERYWHERE, 'terminus', 'openapi', 'events', 'propagation'],
   'nest11-lowest': [...EVERYWHERE, 'peers', 'openapi'],
   nest11: [...EVERYWHERE, 'terminus', 'kafka', 'tracing', 'events', 'propagation'],
@@ -90,14 +91,21 @@ void describe('the library', { concurrency: 3 }, () => {
 
   before(async () => {
     installBrokers();
-    servers = await Promise.all([startRedis(), startRabbitMq(), startKafka(), startNats(), startMqtt()]);
+    servers = await Promise.all([
+      startRedis(),
+      startRabbitMq(),
+      startKafka(),
+      startNats(),
+      startMqtt(),
+      startPostgres(),
+    ]);
   });
   after(() => Promise.all(servers.map(async (server) => server.stop())));
 
   for (const version of versions) {
     void it(`on ${version}`, async (test) => {
       const fileOf = await prepare(version);
-      const [redis, rabbitMq, kafka, nats, mqtt] = servers;
+      const [redis, rabbitMq, kafka, nats, mqtt, postgres] = servers;
       const env = {
         NEST: version,
         REDIS_URL: redis.url,
@@ -105,6 +113,7 @@ void describe('the library', { concurrency: 3 }, () => {
         KAFKA_BROKER: kafka.address,
         NATS_URL: nats.url,
         MQTT_URL: mqtt.url,
+        POSTGRES_URL: postgres.url,
       };
       for (const name of { ...CASES, ...NEWEST }[version].filter(isPicked)) {
         await test.test(name, () => run(process.execPath, ['--test-reporter=spec', fileOf(name)], { env }));

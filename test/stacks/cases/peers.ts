@@ -9,7 +9,7 @@ import { LimitPrometheusModule } from 'nestjs-limit/prometheus';
 import { RedisStorage } from 'nestjs-limit/redis';
 import { Registry } from 'prom-client';
 import { throwError } from 'rxjs';
-import { afterTest, eventually, GLOBAL_GUARD, moduleOf, NEST, repeat, serve } from './apps.js';
+import { afterTest, eventually, GLOBAL_GUARD, moduleOf, NEST, repeat, serve, takeErrors } from './apps.js';
 
 @Controller()
 class Orders {
@@ -42,6 +42,7 @@ void it('shares limits and circuits, and reports them, on the lowest version of 
   const [one, two, other] = await repeat(3, () => startReplica(client));
 
   deepEqual([await one.get(), await two.get()], [500, 500]);
+  equal(takeErrors(/^down$/), 2);
   await eventually(() => other.app.get(CircuitBreakers).get('Orders.list').state === 'open');
   deepEqual([await other.get(), await one.get()], [503, 429]);
   equal((await one.app.get(LimitHealth).check()).limit.status, 'up');

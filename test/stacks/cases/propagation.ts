@@ -129,6 +129,8 @@ async function checkChain(outer, inner, expected: RegExp) {
   equal((await late).status, 504);
   await inner.clock.advance('1min');
   equal(inner.seen.hanging[0].aborted, true);
+  // Nest 10 leaves a rejection unhandled if it closes while a reply is on its way to RabbitMQ.
+  equal((await outer.get('see')).status, 200);
 }
 
 for (const [name, settingsOf] of Object.entries(SETTINGS)) {

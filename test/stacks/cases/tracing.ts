@@ -4,6 +4,7 @@ import { it } from 'node:test';
 import { Controller, Get, Scope, UseGuards, UseInterceptors } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
 import {
+  AssumeCovered,
   CircuitBreaker,
   CircuitBreakerInterceptor,
   CircuitBreakers,
@@ -12,7 +13,7 @@ import {
   RateLimiters,
   Throttle,
 } from 'nestjs-limit';
-import { eventually, moduleOf, repeat, serve } from './apps.js';
+import { eventually, moduleOf, repeat, serve, takeErrors } from './apps.js';
 
 /** Another library's decorator, whose wrappers all have one name. */
 const Logged = (): MethodDecorator => (_, __, descriptor: PropertyDescriptor) => {
@@ -41,7 +42,7 @@ for (const scope of [Scope.DEFAULT, Scope.REQUEST]) {
     @Get('slot') @UseGuards(Throttle) @RateLimit('slot') async slot() {
       await new Promise((resolve) => running.push(resolve));
     }
-    @Get('late') @RateLimit('late') late() {}
+    @Get('late') @RateLimit('late') @AssumeCovered() late() {}
   }
 
   async function start(providers: object[] = []) {
@@ -67,6 +68,7 @@ for (const scope of [Scope.DEFAULT, Scope.REQUEST]) {
     const { get, breakers } = await start();
     deepEqual(await repeat(2, () => get('/fail')), [500, 503]);
     deepEqual(await repeat(2, () => get('/own')), [500, 503]);
+    equal(takeErrors(/^down$/), 2);
     await breakers.get('Orders.second').force('open', '1h');
     deepEqual([await get('/first'), await get('/second')], [200, 503]);
     ok(

@@ -7,7 +7,7 @@ import { ClientProxyFactory, EventPattern, MessagePattern, Transport } from '@ne
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { once } from 'node:events';
-import { Deadline, Priority } from 'nestjs-limit';
+import { CircuitBreaker, Deadline, Priority } from 'nestjs-limit';
 import { firstValueFrom, Subject, toArray } from 'rxjs';
 import { WebSocket } from 'ws';
 import { HOST, later, serve } from '../guard/rig.js';
@@ -132,6 +132,9 @@ class Jobs {
   @EventPattern('timed') @Deadline('1s') async timed() {
     this.probe.notes.push(await this.probe.hold());
   }
+  @EventPattern('held') @Deadline('1s') @CircuitBreaker('default') async held() {
+    this.probe.notes.push(this.probe.see());
+  }
 }
 
 describe.each([true, false])('a hybrid app with inheritAppConfig: %s', (inheritAppConfig) => {
@@ -185,6 +188,15 @@ describe.each([true, false])('a hybrid app with inheritAppConfig: %s', (inheritA
 
     await eventually(() => probe.notes.length === 2);
     expect([probe.notes, probe.signals[0].aborted]).toEqual([['normal Infinity', 'normal 0'], true]);
+  });
+
+  it("counts that from the start of an event that its handler's own breaker has held", async () => {
+    const { client, ask, probe, clock } = await start();
+    await probe.breakers.get('default').force('open', '10s');
+    client.emit('held', {});
+    await ask('see');
+    await eventually(async () => (await clock.advance('1s'), probe.notes.length > 0));
+    expect(probe.notes).toEqual(['normal 1000']);
   });
 });
 

@@ -18,7 +18,15 @@ import { WsAdapter } from '@nestjs/platform-ws';
 import { MessageBody, SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import { CircuitBreakerInterceptor, CircuitBreakers, Priority, UseLoadShedding } from 'nestjs-limit';
+import {
+  CircuitBreakerInterceptor,
+  CircuitBreakers,
+  Priority,
+  RateLimit,
+  RateLimiters,
+  Throttle,
+  UseLoadShedding,
+} from 'nestjs-limit';
 import { count, firstValueFrom, map, type Observable } from 'rxjs';
 import { WebSocket } from 'ws';
 import { Shedder } from '../../libs/limit/src/shedding/shedder.js';
@@ -205,6 +213,25 @@ describe('a TCP microservice', () => {
   it('refuses a call with an error', async () => {
     const { settings, ask } = await link();
     expect(await refusal(await microservice(Jobs, settings), ask)).toMatchObject(OVERLOADED);
+  });
+
+  it('gives back the quota of a call that it refuses', async () => {
+    let runs = 0;
+    @Controller()
+    @UseGuards(Throttle)
+    @RateLimit({ rate: '999/month', key: 'global' })
+    class Metered {
+      constructor(private readonly database: Database) {}
+
+      @MessagePattern('job') job() {
+        runs++;
+        return this.database.query();
+      }
+    }
+    const { settings, ask } = await link();
+    const observed = await microservice(Metered, settings);
+    expect(await refusal(observed, ask)).toMatchObject(OVERLOADED);
+    expect((await observed.app.get(RateLimiters).get('Metered').peek('global')).used).toBe(runs);
   });
 
   it('holds no event, however many queue at the database', async () => {

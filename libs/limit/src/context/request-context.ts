@@ -109,6 +109,14 @@ export class RequestContext {
     this.resetTimer();
   }
 
+  /** Stops the time of the deadline, until the function that it gives is first called. */
+  pause(): () => void {
+    const { deadline, remainingMs } = this;
+    let at: number | undefined;
+    this.setDeadline(NO_DEADLINE);
+    return () => this.setDeadline({ ...deadline, at: (at ??= this.clock.now() + remainingMs) });
+  }
+
   abort(reason: LimitException): void {
     const { listeners } = this;
     if (this.state.name !== 'running') return;

@@ -75,9 +75,12 @@ export class ProtectedMethod {
       limitKey(settings.paces[i].name, String(key)),
     );
     keys.push({ kind: 'breaker', policy: breaker.name, key: new Invocation(this, self, args).key });
-    const answer = callWhenAdmitted(event, breaker.runtime, keys, (onStart) =>
-      from(protect(breaker, policy, new Invocation(this, self, args, onStart)) as ObservableInput<unknown>),
-    );
+    // Its `@Deadline` counts from the body's start.
+    const resume = breaker.runtime.requests.current()?.pause();
+    const answer = callWhenAdmitted(event, breaker.runtime, keys, (onStart) => {
+      const work = new Invocation(this, self, args, () => (resume?.(), onStart()));
+      return from(protect(breaker, policy, work) as ObservableInput<unknown>);
+    });
     return settings.kind === 'promise' ? lastValueFrom(answer) : answer;
   }
 }

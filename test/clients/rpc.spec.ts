@@ -276,6 +276,13 @@ describe('a protected ClientProxy', () => {
     await eventually(() => expect(errors).toEqual([expect.stringMatching(/handler failed.*RATE_LIMITED/)]));
   });
 
+  it('lets any fallback answer for an inner service that is shutting down', async () => {
+    const { breaker } = await caller();
+    const closing = () => Promise.reject({ status: 'error', statusCode: 503, code: 'SHUTTING_DOWN' });
+
+    expect(await breaker.execute(closing, { fallback: () => 'stand-in' })).toBe('stand-in');
+  });
+
   it('says what it takes, and counts no message that Nest refuses to send', async () => {
     const { protect, breaker, types } = await start('TCP');
     expect(() => protectClient({} as never, breaker)).toThrow('takes a ClientProxy or a ClientGrpc');

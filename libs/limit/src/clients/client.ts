@@ -11,11 +11,8 @@ import {
 } from '../breakers/call/work.js';
 import { readCircuitKey } from '../breakers/circuit/circuit-key.js';
 import { readDeadline } from '../breakers/execute-options.js';
-import { isRefusal } from '../breakers/failures/failures.js';
-import { EXCUSED, type Verdict } from '../breakers/failures/verdict.js';
 import { Results } from '../breakers/wrappers/results.js';
 import { parse } from '../config/problems.js';
-import { isRelayed } from '../context/relayed.js';
 import { headersFor } from '../context/wire.js';
 import { pacersByApp } from '../limits/pacer.js';
 import { clientSchema, type ClientSettings } from './client-schema.js';
@@ -77,7 +74,6 @@ export class Client {
       discard: outgoing.discard,
       copy: outgoing.copy,
       pace: this.pace,
-      verdictOn,
       canRepeat: () => outgoing.isRepeatable,
       run: (attempt) => outgoing.send(attempt, this.contextFor(attempt)),
     });
@@ -89,7 +85,3 @@ export class Client {
     return context && headersFor(context, name, attempt.remainingMs);
   }
 }
-
-/** Also where the inner service is shutting down, which is no reason to go without a fallback here. */
-const verdictOn = (error: unknown): Verdict | undefined =>
-  isRelayed(error) && isRefusal(error) ? EXCUSED : undefined;

@@ -5,7 +5,6 @@ import {
   Post,
   Req,
   Res,
-  SetMetadata,
   type Type,
   UseGuards,
   VERSION_NEUTRAL,
@@ -13,6 +12,7 @@ import {
 import { extname } from 'node:path';
 import { StorageUnavailableException } from '../exceptions.js';
 import { Exempt } from '../nest/exempt.js';
+import { OutOfOpenApi } from '../nest/internals/metadata.js';
 import { Actions, KEYS_HIDDEN } from './actions.js';
 import {
   type Answer,
@@ -39,9 +39,6 @@ function folderOf({ url }: HttpRequest): string {
   const lastSegment = url.split('?')[0].split('/').at(-1)!;
   return lastSegment ? `./${lastSegment.replace(/[^\w%]/g, encodeURIComponent)}/` : './';
 }
-
-/** `@ApiExcludeController()`, without the optional package. */
-const OutOfOpenApi = (): ClassDecorator => SetMetadata('swagger/apiExcludeController', [true]);
 
 const forbidden = (message: string): Answer => ({ statusCode: 403, message });
 

@@ -1,4 +1,5 @@
 import { DEFAULT_TIMEOUT_MS } from '../../config/breaker-schema.js';
+import { isRelayed } from '../../context/relayed.js';
 import { CallTimeoutException, ShuttingDownException } from '../../exceptions.js';
 import { show } from '../../log.js';
 import { after, isThenable, type MaybePromise } from '../../maybe-async.js';
@@ -37,7 +38,9 @@ export function judgeError(call: CallSetup, error: unknown): MaybePromise<Verdic
   const ownRule = policy.isFailure ?? breaker.settings.isFailure;
   // Looking into an error is one of the default rules, which `isFailure` replaces.
   const refusal = ownRule ? error : refusalWithin(error);
-  if (isRefusal(refusal)) return refusal instanceof ShuttingDownException ? IGNORED : EXCUSED;
+  // That an inner service is shutting down is no reason to go without a fallback here.
+  if (isRefusal(refusal))
+    return refusal instanceof ShuttingDownException && !isRelayed(refusal) ? IGNORED : EXCUSED;
   const rule = ownRule ?? (policy.isHandler ? isHandlerFault : isDependencyFault);
   const verdict = after(ask(call, 'isFailure', rule, error), ofError);
   return verdict === FAILURE && rule === isHandlerFault && isOwnFault(error) ? EXCUSED : verdict;

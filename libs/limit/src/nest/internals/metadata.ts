@@ -1,5 +1,6 @@
 // The metadata that Nest's decorators leave. The optional packages' keys are spelled out, as they cannot be imported
 // where the package is absent. `metadata.spec.ts` and the stack tests hold them against the real decorators.
+import { SetMetadata } from '@nestjs/common';
 import * as constants from '@nestjs/common/constants.js';
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import { reportMissing } from './missing.js';
@@ -54,6 +55,9 @@ export function mayBeForeignHandler(type: { prototype: object }, method: { name:
   ];
   return !keys.every(isNeutral);
 }
+
+/** `@ApiExcludeController()`, without the optional package. */
+export const OutOfOpenApi = (): ClassDecorator => SetMetadata('swagger/apiExcludeController', [true]);
 
 /** Whether a method has `@Sse`. */
 export const isSse = (handler: object): boolean => Reflect.hasMetadata(SSE, handler);

@@ -79,7 +79,7 @@ export class AdaptiveLimit {
   enter(workload: Workload): Slot {
     const { phase } = this;
     const at = this.clock.now();
-    const slot = { workload, at, concurrency: 0, previous: undefined, next: undefined };
+    const slot = { workload, at, concurrency: this.running.size, previous: undefined, next: undefined };
     if (phase.name === 'limiting' && this.holds(workload)) phase.add(slot);
     this.running.add(slot);
     workload.running++;

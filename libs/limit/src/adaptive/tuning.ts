@@ -10,7 +10,7 @@ export const TUNING = {
   /** It then follows over this time, which is too slowly for a growing queue to become usual. */
   usualMs: 60_000,
   /** A call is slow at this multiple of the usual. Steering to it leaves a queue that just keeps a pool busy. */
-  slowFactor: 1.75,
+  slowFactor: 1.5,
   /** A smaller delay hurts nobody, and garbage collection or a CPU quota causes as much. */
   leastDelayMs: 100,
   /** A call is prompt within this share of the way from usual to slow, which allows for jitter. */
@@ -26,8 +26,9 @@ export const TUNING = {
   fewestCalls: 8,
   /** Standard errors by which latency must climb. It is high, as the test is repeated at every answer. */
   significance: 4,
-  /** Less will do when traffic has surged too. */
+  /** When traffic has surged too, so many will do, over so many answers. */
   surgeSignificance: 2,
+  surgeAnswers: 5,
   /** Traffic has surged at this multiple of its calm rate, over so many calls, which chance does not reach. */
   surgeFactor: 1.75,
   surgeCalls: 32,
@@ -73,7 +74,7 @@ export const TUNING = {
   dipEveryMs: 5000,
   dipLatencies: 8,
   /** It dips to this share, which is below 1 / `slowFactor` and so empties the queue. */
-  dipShare: 0.4,
+  dipShare: 0.45,
   /** A call that has taken this long, and so many latencies, may never end, and gives up its slot. */
   writeOffMs: 1000,
   writeOffLatencies: 5,

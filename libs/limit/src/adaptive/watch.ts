@@ -6,28 +6,28 @@ import type { Answer, Workload } from './workload.js';
 /** How sure it is that calls are slow because they queue. */
 export type Suspicion = 'presumed' | 'trial';
 
-/** A regression of latency on the time at which each call began, by Welford's method. */
+/** A regression of latency on some figure of each call, by Welford's method. */
 class Trend {
   private calls = 0;
-  private meanStart = 0;
+  private meanFigure = 0;
   private meanMs = 0;
-  private startSquares = 0;
+  private figureSquares = 0;
   private latencySquares = 0;
   private products = 0;
 
-  add(startedAt: number, latencyMs: number): void {
-    const [startStep, latencyStep] = [startedAt - this.meanStart, latencyMs - this.meanMs];
-    this.meanStart += startStep / ++this.calls;
+  add(figure: number, latencyMs: number): void {
+    const [figureStep, latencyStep] = [figure - this.meanFigure, latencyMs - this.meanMs];
+    this.meanFigure += figureStep / ++this.calls;
     this.meanMs += latencyStep / this.calls;
-    this.startSquares += startStep * (startedAt - this.meanStart);
+    this.figureSquares += figureStep * (figure - this.meanFigure);
     this.latencySquares += latencyStep * (latencyMs - this.meanMs);
-    this.products += startStep * (latencyMs - this.meanMs);
+    this.products += figureStep * (latencyMs - this.meanMs);
   }
 
-  /** What latency gains in a millisecond, or 0 if that may be chance. Behind a queue it is load / capacity - 1. */
-  climb(significance = TUNING.significance): number {
-    if (this.calls < TUNING.fewestCalls || this.products <= 0) return 0;
-    const slope = this.products / this.startSquares;
+  /** It is 0 unless latency climbs by more than chance would explain. */
+  slope(significance = TUNING.significance, fewestCalls = TUNING.fewestCalls): number {
+    if (this.calls < fewestCalls || this.products <= 0) return 0;
+    const slope = this.products / this.figureSquares;
     const explained = slope * this.products;
     const noise = (this.latencySquares - explained) / (this.calls - 2);
     return explained > significance ** 2 * noise ? slope : 0;
@@ -37,8 +37,9 @@ class Trend {
 /** The answers of the workloads that are not cleared, pooled until they prove usual or not. */
 class Evidence extends Sample {
   /** Of the slow answers alone, as a step from prompt to slow is no climb. */
-  readonly trend = new Trend();
-  latestPromptShare = 0;
+  readonly byTime = new Trend();
+  readonly byConcurrency = new Trend();
+  private latestPromptShare = 0;
   latestLateShare = 0;
   lastAt: number;
 
@@ -51,13 +52,19 @@ class Evidence extends Sample {
     return this.answers >= TUNING.fewestCalls;
   }
 
+  get isMostlyDelayed(): boolean {
+    return this.latestPromptShare * (1 + TUNING.promptWeight) <= 1;
+  }
+
   override add(answer: Answer): void {
     const { slot, latencyMs, speed, isLate, at } = answer;
     super.add(answer);
     this.lastAt = at;
     this.latestPromptShare += (Number(speed === 'prompt') - this.latestPromptShare) / TUNING.fewestCalls;
     this.latestLateShare += (Number(isLate) - this.latestLateShare) / TUNING.fewestCalls;
-    if (speed === 'slow') this.trend.add(slot.at, latencyMs);
+    if (speed !== 'slow') return;
+    this.byTime.add(slot.at, latencyMs);
+    this.byConcurrency.add(slot.concurrency, latencyMs);
   }
 }
 
@@ -112,26 +119,40 @@ export class Watch {
     }
     const { evidence } = this;
     evidence.add(answer);
+    if (this.isSurgeQueueing()) return 'presumed';
     if (!evidence.isTelling) return;
 
     if (evidence.isSlow && this.all.isKnown) {
       const suspicion = this.suspicion();
       const settleMs = Math.max(TUNING.settleMs, TUNING.settleLatencies * evidence.latencyMs);
       if (suspicion || at - evidence.beganAt < settleMs) return suspicion;
-      if (evidence.trend.climb() === 0) evidence.adopt();
+      if (evidence.byTime.slope() === 0) evidence.adopt();
     } else evidence.teach(at);
     this.since = evidence.beganAt;
     this.evidence = new Evidence(at);
   }
 
+  /** A surge builds a queue so fast that it cannot wait for as much evidence. */
+  private isSurgeQueueing(): boolean {
+    const { byConcurrency, isSlow, isMostlyDelayed } = this.evidence;
+    const { surgeSignificance, surgeAnswers } = TUNING;
+    return (
+      isSlow &&
+      isMostlyDelayed &&
+      this.all.isKnown &&
+      this.traffic.hasSurged &&
+      byConcurrency.slope(surgeSignificance, surgeAnswers) > 0
+    );
+  }
+
   /** Slow calls alone are no reason. They must hurt clients, or go on getting slower in a way that soon will. */
   private suspicion(): Suspicion | undefined {
     const { traffic } = this;
-    const { trend, latencyMs, usualMs, latestPromptShare, latestLateShare } = this.evidence;
-    if (latestPromptShare * (1 + TUNING.promptWeight) > 1) return undefined;
+    const { byTime, latencyMs, usualMs, isMostlyDelayed, latestLateShare } = this.evidence;
+    if (!isMostlyDelayed) return undefined;
     if (latestLateShare > TUNING.lateShare) return 'presumed';
-    if (traffic.hasSurged && trend.climb(TUNING.surgeSignificance) > 0) return 'presumed';
     const isFarBehind = latencyMs > Math.max(TUNING.boundMs, TUNING.boundFactor * usualMs);
-    return trend.climb() > (isFarBehind || traffic.isYoung ? 0 : TUNING.steepSlope) ? 'trial' : undefined;
+    // Behind a queue, the slope is load / capacity - 1.
+    return byTime.slope() > (isFarBehind || traffic.isYoung ? 0 : TUNING.steepSlope) ? 'trial' : undefined;
   }
 }

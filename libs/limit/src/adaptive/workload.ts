@@ -4,7 +4,7 @@ import { TUNING } from './tuning.js';
 /** One call, which began `at` that time. */
 export interface Slot extends Listed<Slot> {
   readonly workload: Workload;
-  /** The calls that held a slot of the limit when it began. It is 0 if no limit held it. */
+  /** The calls that were running when it began. Under a limit, those that the limit holds. */
   concurrency: number;
 }
 

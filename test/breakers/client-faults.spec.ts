@@ -92,9 +92,9 @@ async function rigOf(platform: string, api = {}, options = {}) {
     return client;
   }
 
-  const post = (script: Script, init?: RequestInit) => {
+  const post = (script: Script, init?: RequestInit, path = '/intercepted') => {
     state.script = script;
-    return rig.get('/intercepted', { method: 'POST', ...init });
+    return rig.get(path, { method: 'POST', ...init });
   };
   const verdict = async () => (
     await eventually(() => expect(rig.types).not.toEqual([])),
@@ -156,15 +156,19 @@ describe.each(['Express', 'Fastify'])('what a client does, on %s', (platform) =>
     expect(await verdict()).toEqual([type]);
   });
 
-  it.each<[string, (body: PassThrough, client: AbortController) => unknown]>([
+  const ENDS: [string, (body: PassThrough, client: AbortController) => unknown][] = [
     ['sent', (body) => body.end()],
     ['left', (_, client) => client.abort()],
     ['broken', (body) => body.destroy(DOWN)],
-  ])('holds a slot until a StreamableFile has been %s', async (_, end) => {
+  ];
+
+  it.each(
+    ['/intercepted', '/decorated'].flatMap((path) => ENDS.map(([how, end]) => [path, how, end] as const)),
+  )('holds a slot of %s until a StreamableFile has been %s', async (path, _, end) => {
     const { post, verdict, types, inFlight } = await rigOf(platform, { maxConcurrent: 1 });
     const [body, client] = [new PassThrough(), new AbortController()];
     body.write('half');
-    await post(() => new StreamableFile(body).setErrorLogger(() => {}), { signal: client.signal });
+    await post(() => new StreamableFile(body).setErrorLogger(() => {}), { signal: client.signal }, path);
     expect([(await post(() => {})).status, types.splice(0)]).toEqual([503, ['rejected']]);
     end(body, client);
     expect([await verdict(), inFlight()]).toEqual([['success'], 0]);

@@ -136,6 +136,19 @@ describe('a stream among the arguments', () => {
     expect([result, types]).toEqual([DOWN, ['failure']]);
   });
 
+  it.each<[string, () => unknown]>([
+    ["Node's", file],
+    ["the web's", () => new Blob(['rows']).stream()],
+  ])('reaches a fallback whole, or fails it when it is read: %s', async (_, make) => {
+    const fallback = (_error, _work, { body }) => (body.isIgnored ? 'spare' : text(body));
+    const { run } = await rigOf({ fallback });
+    const readAndFail = async ({ body }) => Promise.reject((await text(body), DOWN));
+
+    expect(await run(() => Promise.reject(DOWN), { body: make() })).toBe('rows');
+    expect(await run(readAndFail, { body: make() })).toBe(DOWN);
+    expect(await run(readAndFail, { body: Object.assign(make()!, { isIgnored: true }) })).toBe('spare');
+  });
+
   it('is sent again if nothing has touched it', async () => {
     const { run } = await rigOf(RETRY);
     const works = [() => Promise.reject(DOWN), text];

@@ -1,12 +1,13 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Query, UseGuards } from '@nestjs/common';
 import axios from 'axios';
+import { defer, firstValueFrom } from 'rxjs';
 import { CircuitBreakers, type Breaker, RateLimit, Throttle } from 'nestjs-limit';
 import { protectAxios, protectFetch } from 'nestjs-limit/clients';
 import { Probe, TIMED_OUT } from '../context/rig.js';
 import { HOST, serve } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
-import { caller, dependency, json, RETRY } from './rig.js';
+import { caller, dependency, json, REFUSAL, RETRY } from './rig.js';
 
 const CLIENTS = {
   fetch(breaker: Breaker) {
@@ -28,6 +29,9 @@ class Inner {
   }
   @Get('hold') hold() {
     return this.probe.hold();
+  }
+  @Get('hang') hang() {
+    return this.probe.breakers.get('default').execute(() => this.probe.hold());
   }
   @Get('limited') @UseGuards(Throttle) @RateLimit({ rate: '1/min' }) limited() {
     return 'served';
@@ -55,7 +59,7 @@ describe.each(Object.entries(CLIENTS))('a chain of two services over %s', (_, cl
 
   async function start(breaker: object = { internal: true }, options: object = { propagation }) {
     const inner = await serve(
-      { propagation: { ...propagation, deadline: '9s' } },
+      { propagation: { ...propagation, deadline: '9s' }, breakers: { default: {} } },
       { controllers: [Inner], providers: [Probe] },
     );
     const outer = await caller({ timeout: '5s', ...breaker }, options, { controllers: [Outer] });
@@ -122,6 +126,19 @@ describe.each(Object.entries(CLIENTS))('a chain of two services over %s', (_, cl
     expect([outer.types, outer.errors]).toEqual([['ignored'], []]);
   });
 
+  it.each([
+    ["a stranger's", { deadline: '2s' }, 0],
+    ["a trusted caller's", propagation, 1],
+  ])('lets the inner service know %s deadline for what it is', async (_, outerPropagation, failures) => {
+    const { ask, probe, inner, outer } = await start({ internal: true }, { propagation: outerPropagation });
+    const reply = ask('hang', { 'x-request-timeout-ms': '20' });
+    await probe.isHolding();
+    await inner.clock.advance(20);
+    await outer.clock.advance(20);
+
+    expect([(await reply).status, probe.breakers.get('default').stats().failures]).toEqual([504, failures]);
+  });
+
   it("lets no stranger's short deadline open the circuit", async () => {
     const { ask, probe, outer } = await start({ internal: true }, { propagation: true });
     for (let i = 1; i <= 4; i++) {
@@ -133,4 +150,50 @@ describe.each(Object.entries(CLIENTS))('a chain of two services over %s', (_, cl
 
     expect(outer.breaker.stats()).toMatchObject({ state: 'closed', failures: 0 });
   });
+});
+
+it.each<[string, (url: string) => Promise<unknown>]>([
+  ['fetch', (url) => fetch(url)],
+  ['axios', (url) => axios.get(url)],
+])("knows an internal service's refusal that came by a bare %s", async (_, get) => {
+  const { url } = await dependency(json(429, REFUSAL));
+  const { breaker, types } = await caller({ internal: true });
+
+  await expect(breaker.execute(() => get(url), RETRY)).rejects.toMatchObject({
+    code: 'RATE_LIMITED',
+    retryAfterMs: 7000,
+  });
+  expect(types).toEqual(['ignored']);
+});
+
+it('detaches an Observable, which does its work only once it is subscribed to', async () => {
+  @Controller()
+  class Undoing {
+    constructor(private readonly probe: Probe) {}
+
+    @Get() undo() {
+      return firstValueFrom(this.probe.request.detach(() => defer(async () => this.probe.see())));
+    }
+  }
+  const { get } = await serve(
+    { propagation: { deadline: '2s' } },
+    { controllers: [Undoing], providers: [Probe] },
+  );
+
+  expect((await get()).body).toBe('normal Infinity');
+});
+
+it('sends a Request again whose body is no stream, after a failure or a redirect', async () => {
+  const { url, seen } = await dependency(
+    json(503),
+    json(307, {}, { location: '/moved' }),
+    json(200),
+    json(503),
+  );
+  const send = protectFetch((await caller()).breaker, RETRY);
+  const stream = { body: new Blob(['once']).stream(), duplex: 'half' } as RequestInit;
+
+  expect((await send(new Request(url, { method: 'PUT', body: 'text' }))).status).toBe(200);
+  expect((await send(new Request(url, { method: 'PUT', ...stream }))).status).toBe(503);
+  expect(seen.map(({ body }) => body)).toEqual(['text', 'text', 'text', 'once']);
 });

@@ -6,7 +6,7 @@ export type {
   LimitOptionsFactory,
   PropagationOptions,
 } from './config/module-options.js';
-export type { Duration } from './config/value-types.js';
+export type { Duration, Flag, Numeric, Percentage } from './config/value-types.js';
 
 export { Throttle } from './nest/guard/throttle.guard.js';
 export { type LimitSelector, RateLimit, SkipRateLimit } from './nest/guard/rate-limit.decorator.js';
@@ -29,23 +29,35 @@ export type {
   LimitOptions,
   LimitOverride,
   LimitRequest,
+  RequestReader,
   StorageErrorPolicy,
 } from './config/limit-options.js';
 
 export { CallSignal, CircuitBreaker, Pace } from './nest/methods/decorators.js';
 export { CircuitBreakerInterceptor } from './nest/methods/circuit-breaker.interceptor.js';
-export type { MethodOptions, OwnBreakerOptions, PaceOptions } from './nest/methods/method-options.js';
+export type {
+  ArgumentsReader,
+  AsyncMethodDecorator,
+  FallbackOptions,
+  MethodOptions,
+  OwnBreakerOptions,
+  PaceOptions,
+} from './nest/methods/method-options.js';
 export {
   type AttemptContext,
   type Breaker,
   type BreakerStats,
   CircuitBreakers,
+  type Eventually,
   type ExecuteOptions,
   type FleetStats,
 } from './breakers/breaker.js';
 export type {
   BreakerOptions,
   BreakerOverride,
+  CallOptions,
+  FailureRules,
+  HedgeOptions,
   LastGoodOptions,
   RetryOptions,
 } from './config/breaker-options.js';

@@ -191,8 +191,9 @@ class AxiosCall implements Outgoing {
       const { response } = error;
       if (error.config) error.config = request;
       if (response) this.failed = Object.assign(response, { config: request });
-      const exception = client.isInternal && response && relayedFrom(await jsonOf(raw), client.breaker.name);
-      if (!exception || exception.getStatus() !== response.status) throw thrown;
+      const exception =
+        client.isInternal && response && relayedFrom(await jsonOf(raw), client.breaker.name, response.status);
+      if (!exception) throw thrown;
       this.failed = undefined;
       throw exception;
     }

@@ -1,26 +1,13 @@
 import { setImmediate } from 'node:timers/promises';
 import type { BreakerCore } from '../breakers/breaker-core.js';
 import type { RunningAttempt } from '../breakers/call/work.js';
-import { responseLike } from '../breakers/failures/responses.js';
+import { responseLike } from '../breakers/call/responses.js';
 import { DEFAULT_TIMEOUT_MS } from '../config/breaker-schema.js';
 import { CallTimeoutException } from '../exceptions.js';
 import type { Timer } from '../time/timer-heap.js';
 
 /** A body of up to this size is read at once, so that its call ends though the caller looks only at the status. */
 const READ_AHEAD_BYTES = 65_536;
-const LONGEST_EXCEPTION_BYTES = 1024;
-
-/** The body as JSON, if it is as short as one of the library's exceptions. The response can still be read. */
-export async function smallJsonOf(response: Response): Promise<unknown> {
-  const reader = response.headers.get('content-type')?.includes('json') && response.clone().body?.getReader();
-  if (!reader) return undefined;
-  let bytes = Buffer.alloc(0);
-  for (let part = await reader.read(); !part.done; part = await reader.read()) {
-    bytes = Buffer.concat([bytes, part.value]);
-    if (bytes.length > LONGEST_EXCEPTION_BYTES) return void reader.cancel().catch(() => {});
-  }
-  return new Response(bytes).json().catch(() => undefined);
-}
 
 /**
  * Makes the attempt last as long as its body, which fails if no byte comes for the breaker's `timeout`. A body that

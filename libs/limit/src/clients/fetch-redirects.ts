@@ -1,4 +1,4 @@
-import { cancelBody } from '../breakers/failures/responses.js';
+import { cancelBody } from '../breakers/call/responses.js';
 
 // These are the Fetch standard's rules for a redirect.
 const REDIRECTS = [301, 302, 303, 307, 308];

@@ -1,25 +1,35 @@
 import type { Breaker } from '../breakers/breaker.js';
 import type { RunningAttempt } from '../breakers/call/work.js';
-import { relayedFrom } from '../context/relayed.js';
 import { Client, isRepeatable, type Outgoing } from './client.js';
 import type { ClientOptions } from './client-options.js';
-import { smallJsonOf, watchBody } from './fetch-body.js';
+import { watchBody } from './fetch-body.js';
 import { fetchWithContext } from './fetch-redirects.js';
 
 type Input = Parameters<typeof fetch>[0];
 
 /** Marks an attempt, as the global `fetch` that it goes to may be a protected one too. */
 const IS_ATTEMPT = Symbol('attempt');
-const STATUSES_OF_EXCEPTIONS = [429, 503, 504];
 
 /** Gives a function like `fetch`, whose calls go through the breaker. A response is returned whatever its status. */
 export function protectFetch(breaker: Breaker, options?: ClientOptions<Request, Response>): typeof fetch {
   const client = new Client('protectFetch', breaker, options);
   const earlier = globalThis.fetch;
-  return async (input, init) =>
-    init && IS_ATTEMPT in init
-      ? earlier(input, init)
-      : (client.call(new FetchCall(client, input, init ?? {})) as Promise<Response>);
+  return async (input, init) => {
+    if (init && IS_ATTEMPT in init) return earlier(input, init);
+    const body = init?.body ? undefined : bodyOf(input);
+    const given = body ? { ...init, body: await body } : (init ?? {});
+    return client.call(new FetchCall(client, input, given)) as Promise<Response>;
+  };
+}
+
+/** The body of a `Request`, unless it was made from a stream, which the standard refuses under `no-cors`. */
+function bodyOf(input: Input): Promise<Blob> | undefined {
+  if (!(input instanceof Request) || !input.body) return undefined;
+  try {
+    return new Request(input, { method: 'POST', mode: 'no-cors', signal: null }).blob();
+  } catch {
+    return undefined;
+  }
 }
 
 class FetchCall implements Outgoing {
@@ -70,18 +80,12 @@ class FetchCall implements Outgoing {
   }
 
   async send(attempt: RunningAttempt, context: Record<string, string> | undefined): Promise<Response> {
-    const { breaker, isInternal } = this.client;
     const own = { signal: attempt.signal, [IS_ATTEMPT]: true };
     const send = (more?: RequestInit): Promise<Response> =>
       fetch(this.input, { ...this.given, ...own, ...more });
     const response = await (context
       ? fetchWithContext(send, this.url, { ...this.init, ...own }, context)
       : send());
-
-    if (isInternal && STATUSES_OF_EXCEPTIONS.includes(response.status)) {
-      const exception = relayedFrom(await smallJsonOf(response), breaker.name);
-      if (exception?.getStatus() === response.status) throw exception;
-    }
-    return watchBody(response, attempt, breaker);
+    return watchBody(response, attempt, this.client.breaker);
   }
 }

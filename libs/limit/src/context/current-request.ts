@@ -1,3 +1,4 @@
+import { isObservable, Observable } from 'rxjs';
 import type { PriorityLevel } from '../shedding/load-shedding.js';
 import type { Requests } from './requests.js';
 import { headersFor } from './wire.js';
@@ -32,6 +33,11 @@ export class CurrentRequest {
   /** Runs work that must finish whatever happens to the request. It inherits nothing. */
   detach<T>(work: () => T): T {
     if (typeof work !== 'function') throw new TypeError('detach takes a function that starts the work');
-    return this.requests.run(undefined, work);
+    const result = this.requests.run(undefined, work);
+    if (!isObservable(result)) return result;
+    // Its work starts only when it is subscribed to.
+    return new Observable((subscriber) =>
+      this.requests.run(undefined, () => result.subscribe(subscriber)),
+    ) as T;
   }
 }

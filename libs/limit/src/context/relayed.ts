@@ -30,8 +30,9 @@ const MAKERS_BY_NAME = new Map(MAKERS.map((make) => [nameOf(make('', undefined).
 const relayed = new WeakSet<object>();
 
 /** The exception that a `LimitErrorBody` stands for, under the name of the breaker that called, or else nothing. */
-export function relayedFrom(body: unknown, policy: string): e.LimitException | undefined {
+export function relayedFrom(body: unknown, policy: string, status?: unknown): e.LimitException | undefined {
   const { retryAfter, ...rest } = Object(body) as Partial<e.LimitErrorBody>;
+  if (status !== undefined && status !== rest.statusCode) return undefined;
   const hasTime = Number.isSafeInteger(retryAfter) && retryAfter! >= 0;
   const exception = MAKERS_BY_NAME.get(nameOf(rest))?.(policy, hasTime ? retryAfter! * 1000 : undefined);
   if (exception) relayed.add(exception);
@@ -41,10 +42,14 @@ export function relayedFrom(body: unknown, policy: string): e.LimitException | u
 /** By gRPC's RESOURCE_EXHAUSTED, UNAVAILABLE and DEADLINE_EXCEEDED. */
 const STATUS_BY_GRPC_CODE: Record<number, number> = { 8: 429, 14: 503, 4: 504 };
 
-/** The same for what a `ClientProxy` or a gRPC client fails with. Never throws. */
-export function relayedOverRpc(error: unknown, policy: string): e.LimitException | undefined {
+/** The same for what a `ClientProxy` or a gRPC client fails with, or axios at an internal service. Never throws. */
+export function relayedBy(
+  error: unknown,
+  { name: policy, settings }: { readonly name: string; readonly settings: { readonly internal: boolean } },
+): e.LimitException | undefined {
   try {
-    const { status, code, metadata } = Object(error);
+    const { status, code, metadata, response } = Object(error);
+    if (settings.internal && response?.data) return relayedFrom(response.data, policy, response.status);
     if (status === 'error') return relayedFrom(error, policy);
     if (typeof code !== 'number' || typeof metadata?.get !== 'function') return undefined;
     const trailer = (name: string): unknown => metadata.get(name)[0];

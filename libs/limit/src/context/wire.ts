@@ -6,12 +6,15 @@ import type { RequestContext } from './request-context.js';
 export const TIMEOUT_HEADER = 'x-request-timeout-ms';
 const PRIORITY_HEADER = 'x-request-priority';
 const LATER_CALL_HEADER = 'x-request-later-call';
+const UNTRUSTED_HEADER = 'x-request-timeout-untrusted';
 const ENVOY_TIMEOUT_HEADER = 'x-envoy-expected-rq-timeout-ms';
 
 /** What a caller asks for, before it is known whether to believe it. */
 export interface Terms {
   /** `Infinity` if it names none. */
   readonly timeoutMs: number;
+  /** Whether the caller only hands on the time of one that it does not trust. */
+  readonly isStrangers: boolean;
   readonly priority: PriorityLevel | undefined;
   readonly isLaterCall: boolean;
 }
@@ -23,6 +26,7 @@ export function readTerms(header: (name: string) => unknown): Terms {
   return {
     // To Envoy, 0 means no limit.
     timeoutMs: Math.min(milliseconds(TIMEOUT_HEADER, 0), milliseconds(ENVOY_TIMEOUT_HEADER, 1)),
+    isStrangers: numberOf(header(UNTRUSTED_HEADER)) === 1,
     priority: choiceOf(PRIORITIES, header(PRIORITY_HEADER)),
     isLaterCall: numberOf(header(LATER_CALL_HEADER)) === 1,
   };
@@ -38,6 +42,7 @@ export function headersFor(
   const headers: Record<string, string> = { [PRIORITY_HEADER]: priority };
   // Rounded up, so that the caller gives up first, and knows whose deadline it was.
   if (remainingMs < Infinity) headers[TIMEOUT_HEADER] = String(Math.ceil(Math.min(remainingMs, limitMs)));
+  if (context.deadline.isStrangers && remainingMs <= limitMs) headers[UNTRUSTED_HEADER] = '1';
   if (context.continues(breaker)) headers[LATER_CALL_HEADER] = '1';
   return headers;
 }

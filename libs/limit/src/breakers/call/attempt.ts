@@ -1,16 +1,15 @@
-import { relayedOverRpc } from '../../context/relayed.js';
+import { relayedBy } from '../../context/relayed.js';
 import { REQUEST_POLICY } from '../../context/request-context.js';
 import { CallTimeoutException, LimitException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Timer } from '../../time/timer-heap.js';
 import { type Candidate, Tickets } from '../admission/tickets.js';
 import { isTimeout, judgeError, judgeRefusal, judgeValue } from '../failures/judge.js';
-import { cancelBody, isResponse } from '../failures/responses.js';
 import { isImpatience } from '../failures/silence.js';
 import { EXCUSED, IGNORED, SUCCESS, TIMEOUT, uncounted, type Verdict } from '../failures/verdict.js';
 import { type RetrySchedule, waitForRetry } from '../retry/retry.js';
-import { buffered, needsBuffering } from '../wrappers/results.js';
 import { AttemptSignal } from './attempt-signal.js';
+import { cancelBody, isResponse, mustRead, read } from './responses.js';
 import { type CallSetup, deadlineOf, type Outcome, type RunningAttempt, timeoutOf } from './work.js';
 
 /** The result of a retry whose work, by the time that it was due, could not run again. */
@@ -114,6 +113,7 @@ export class Attempt implements RunningAttempt, Candidate {
     const timeoutMs = timeoutOf(call);
     this.phase = 'running';
     breaker.inFlight++;
+    call.partition.silence.awaited++;
     if (this.number === 1) breaker.retryBudget.earn(now);
     if (timeoutMs > 0) this.setTimeout(now + timeoutMs);
     try {
@@ -132,13 +132,13 @@ export class Attempt implements RunningAttempt, Candidate {
     if (this.phase === 'orphaned') this.end();
     if (this.hasEnded) return this.discard(value);
     this.held = value;
-    if (needsBuffering(this.call, value)) this.answerWhenRead(value);
+    if (isResponse(value) && mustRead(this.call, value)) this.answerWhenRead(value);
     else this.conclude(judgeValue(this.call, value), value);
   }
 
   fail(thrown: unknown): void {
     if (this.hasEnded) return;
-    const error = relayedOverRpc(thrown, this.call.breaker.name) ?? thrown;
+    const error = relayedBy(thrown, this.call.breaker) ?? thrown;
     this.conclude(judgeError(this.call, error), error);
   }
 
@@ -167,9 +167,10 @@ export class Attempt implements RunningAttempt, Candidate {
   abandon(reason: unknown, isStrangers = false): void {
     if (this.hasEnded) return this.held === NOTHING ? undefined : this.stopWork(reason);
     const { phase } = this;
-    const isHang = phase === 'running' && isTimeout(reason) && this.showsHang(isStrangers);
     // If it had answered by then, the dependency did its part.
-    const verdict = phase === 'answered' ? SUCCESS : isHang ? TIMEOUT : IGNORED;
+    let verdict = phase === 'answered' ? SUCCESS : IGNORED;
+    if (phase === 'running' && isTimeout(reason))
+      verdict = this.call.partition.silence.onGivenUp(this.startedAt!, isStrangers, reason);
     const outcome = this.outcome(verdict, reason);
     if (!this.outlives(reason)) return this.end(outcome, true);
     this.phase = 'orphaned';
@@ -210,14 +211,10 @@ export class Attempt implements RunningAttempt, Candidate {
   }
 
   private answerWhenRead(response: Response): void {
-    buffered(response).then(
-      (copy) => this.answer(copy),
+    read(this.call, response).then(
+      (value) => (this.hasEnded ? this.discard(value) : this.conclude(judgeValue(this.call, value), value)),
       (error) => this.fail(error),
     );
-  }
-
-  private showsHang(isStrangers: boolean): boolean {
-    return this.call.partition.silence.showsHang(this.startedAt!, isStrangers);
   }
 
   private setTimeout(dueAt: number): void {
@@ -251,8 +248,9 @@ export class Attempt implements RunningAttempt, Candidate {
     const { call } = this;
     if (this.phase !== 'running') return false;
     const isDue = deadlineOf(call) - call.breaker.runtime.clock.now() < ECHO_MS;
+    if (!isDue && !isImpatience(failure)) return false;
     const isStrangers = isDue && call.request?.deadline.isStrangers === true;
-    return (isDue || isImpatience(failure)) && !this.showsHang(isStrangers);
+    return call.partition.silence.onGivenUp(this.startedAt!, isStrangers, failure) !== TIMEOUT;
   }
 
   private markAnswered(outcome: Outcome): void {
@@ -276,7 +274,10 @@ export class Attempt implements RunningAttempt, Candidate {
 
   private outcome(verdict: Verdict, result: unknown): Outcome {
     const at = this.call.breaker.runtime.clock.now();
-    if (this.startedAt !== undefined) this.durationMs ??= at - this.startedAt;
+    if (this.startedAt !== undefined && this.durationMs === undefined) {
+      this.durationMs = at - this.startedAt;
+      this.call.partition.silence.awaited--;
+    }
     return { verdict, result, at, durationMs: this.durationMs };
   }
 }

@@ -107,6 +107,12 @@ export class Circuit implements PermitSource {
     else if (outcome !== 'ignored') this.recordCall(outcome === 'failure', isSlow, now);
   }
 
+  forgive(failures: number): void {
+    const window = this.windowAt(this.clock.now());
+    const count = Math.min(failures, window.totals[FAILURES]);
+    for (const counter of [CALLS, FAILURES]) window.takeBack(counter, count);
+  }
+
   /** Milliseconds for which this failure opens the circuit by itself, or 0. */
   pauseAskedBy(failure: unknown, now: number): number {
     const { maxRetryAfter } = this.breaker.settings;

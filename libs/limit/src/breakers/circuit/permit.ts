@@ -28,6 +28,8 @@ export interface PermitSource {
   renew(permit: Permit, leaseMs: number): void;
   /** Hands a permit back. With a failure comes its error, or the value that `isFailureResult` rejected. */
   record(permit: Permit, outcome: CountsAs, isSlow: boolean, now: number, failure?: unknown): void;
+  /** Takes the latest failures out of the window. */
+  forgive(failures: number): void;
   /** When open, milliseconds until a call may probe. When half-open, one second. */
   retryAfterMs(): number | undefined;
   /** Calls back each time that it opens, or is opened anew. Gives the way to stop. */

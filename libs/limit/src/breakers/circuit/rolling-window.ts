@@ -39,6 +39,21 @@ export class RollingWindow {
     this.totals[counter]++;
   }
 
+  /** Undoes the latest additions, of which the window must hold that many. */
+  takeBack(counter: number, count: number): void {
+    const { counts, totals } = this;
+    totals[counter] -= count;
+    for (
+      let at = this.offset + counter;
+      count > 0;
+      at = (at + counts.length - totals.length) % counts.length
+    ) {
+      const taken = Math.min(count, counts[at]);
+      counts[at] -= taken;
+      count -= taken;
+    }
+  }
+
   clear(): void {
     this.forget(this.buckets);
   }

@@ -6,7 +6,7 @@ import { after, isThenable, type MaybePromise } from '../../maybe-async.js';
 import { BEGUN, type CallSetup, timeoutOf } from '../call/work.js';
 import { isDependencyFault, isHandlerFault, isRefusal, isSteering, refusalWithin } from './failures.js';
 import { isOwnFault } from './own-faults.js';
-import { isFailedResponse } from './responses.js';
+import { isFailedResponse } from '../call/responses.js';
 import {
   EXCUSED,
   FAILED_VALUE,

@@ -18,7 +18,13 @@ function crowdRig() {
       await clock.advance(1000 / perSecond);
     }
   }
-  return { ...rig, offer };
+  /** Starts calls all at once, and lets 200 ms pass. */
+  async function burst(deadlines: (number | false)[], latencyMs: number) {
+    const work = () => new Promise<void>((resolve) => clock.setTimer(clock.now() + latencyMs, resolve));
+    for (const deadline of deadlines) breaker.execute(work, { deadline }).catch(() => {});
+    for (let step = 0; step < 10; step++) await clock.advance(20);
+  }
+  return { ...rig, offer, burst };
 }
 const [HEALTHY, HANGING] = [[20, 200], [Infinity]];
 
@@ -31,9 +37,26 @@ describe('impatient callers', () => {
     [0.9, 40, [100, 100]],
   ])('open nothing at a share of %d and %i calls a second, of %j ms', async (share, perSecond, latency) => {
     const { offer, states } = crowdRig();
-    if (latency !== HEALTHY) await offer(0.1, 10, 0, latency);
     await offer(1000 / perSecond, perSecond, share, latency);
     expect(states()).toEqual([]);
+  });
+
+  it('open nothing in a first burst, of which one caller waits for its answer', async () => {
+    const { burst, states } = crowdRig();
+    await burst([...Array(99).fill(60), false], 100);
+    expect(states()).toEqual([]);
+  });
+
+  it('open the circuit in a first burst that nobody is left to wait for', async () => {
+    const { burst, states } = crowdRig();
+    await burst(Array(20).fill(60), 9000);
+    expect(states()).toEqual(['open']);
+  });
+
+  it('are forgiven an unlucky start by the first answer', async () => {
+    const { burst, states, breaker } = crowdRig();
+    for (let made = 0; made < 20; made++) await burst([60], made < 12 ? 100 : 20);
+    expect([states(), breaker.stats().failures]).toEqual([[], 0]);
   });
 
   it.each([
@@ -57,7 +80,7 @@ describe('impatient callers', () => {
 
   it('let a patient caller probe, where no call has been answered yet', async () => {
     const { offer, states } = crowdRig();
-    await offer(1, 40, 1, [100, 100]);
+    await offer(2, 40, 1, [100, 100]);
     await offer(8, 40, 0.9, [100, 100]);
     expect(states()).toEqual(['open', 'half-open', 'closed']);
   });

@@ -23,6 +23,8 @@ export const SUCCESS = verdict('success', 'success', 'value');
 export const FAILED_VALUE = verdict('failure', 'failure', 'value');
 export const FAILURE = verdict('failure', 'failure', 'fallback');
 export const TIMEOUT = verdict('timeout', 'failure', 'fallback');
+/** Its caller's deadline ended it, and other attempts have yet to show whether the dependency hangs. */
+export const SUSPECTED = verdict('timeout', 'ignored', 'fallback');
 /** By the circuit, the bulkhead or the pace of this attempt. */
 export const REFUSED = verdict('rejected', 'ignored', 'fallback');
 /** Neither the dependency nor the request is at fault: a refusal within the work, or a bug in a handler. */

@@ -79,6 +79,10 @@ export class SharedCircuit implements PermitSource {
     }
   }
 
+  forgive(failures: number): void {
+    this.local.forgive(failures);
+  }
+
   retryAfterMs(): number | undefined {
     // Whoever wins the claim, the circuit is about to be half-open.
     if (this.leases.count('claimed') > 0) return HALF_OPEN_RETRY_MS;

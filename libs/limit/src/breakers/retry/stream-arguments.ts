@@ -61,10 +61,49 @@ export class StreamArguments {
   }
 }
 
+const READERS = new Set<unknown>(['pipe', 'read', 'next', 'getReader', Symbol.asyncIterator]);
+
+/** Stands in for a stream that would give half of its data or none, as if that were all. To read it throws `error`. */
+function sealed(stream: Fields, error: unknown): Fields {
+  const refuse = (): never => {
+    throw error;
+  };
+  return new Proxy(stream, {
+    get(_, name) {
+      const member: unknown = Reflect.get(stream, name);
+      if (typeof member !== 'function' || name === 'constructor') return member;
+      if (READERS.has(name)) return refuse;
+      return (...args: unknown[]) => (args[0] === 'data' ? refuse() : member.apply(stream, args));
+    },
+  });
+}
+
+/** A request that a parser has read is as the fallback expects it. */
+const isSpent = (stream: Fields): boolean =>
+  isReadable(stream) && !('httpVersion' in stream && isInert(stream)) && isTouched(stream);
+
+/** The arguments for a fallback that follows an attempt. What holds no spent stream is the caller's own. */
+export function sealSpentStreams(args: unknown[], error: unknown): unknown[] {
+  function seal(value: unknown, depth: number): unknown {
+    if (!isObject(value) || ArrayBuffer.isView(value)) return value;
+    if (isStream(value)) return isSpent(value) ? sealed(value, error) : value;
+    // An instance cannot be copied.
+    if (depth === DEEPEST || !(Array.isArray(value) || isPlainObject(value))) return value;
+    const changed = Object.entries(value).flatMap(([name, field]) => {
+      const safe = seal(field, depth + 1);
+      return Object.is(safe, field) ? [] : [[name, safe]];
+    });
+    if (changed.length === 0) return value;
+    return Object.assign(Array.isArray(value) ? [...value] : { ...value }, Object.fromEntries(changed));
+  }
+  return args.map((arg) => seal(arg, 0));
+}
+
+const isReadable = (value: unknown): boolean =>
+  isObject(value) && Symbol.asyncIterator in value && isStream(value) && !('remoteAddress' in value);
+
 /** Whether a result is a stream that can be read, or carries one in a field, as a `StreamableFile` does. */
 export function holdsStream(result: unknown): boolean {
   if (!isObject(result) || Array.isArray(result) || ArrayBuffer.isView(result)) return false;
-  const isReadable = (value: unknown): boolean =>
-    isObject(value) && Symbol.asyncIterator in value && isStream(value) && !('remoteAddress' in value);
   return Symbol.asyncIterator in result || Object.values(result).some(isReadable);
 }

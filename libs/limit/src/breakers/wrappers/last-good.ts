@@ -1,5 +1,5 @@
 import { Wrapper } from '../call/layer.js';
-import { isResponse } from '../failures/responses.js';
+import { isResponse } from '../call/responses.js';
 import { IGNORED, SUBSTITUTE, SUCCESS, type Verdict } from '../failures/verdict.js';
 import { resultsOf, shareOf } from './results.js';
 

@@ -1,8 +1,8 @@
 import { showBadKey } from '../../log.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
 import { storedKey } from '../../storage/stored-key.js';
+import { copierOf, isResponse } from '../call/responses.js';
 import type { CallKind, CallSetup } from '../call/work.js';
-import { isResponse, responseLike } from '../failures/responses.js';
 import { holdsStream } from '../retry/stream-arguments.js';
 import type { SharedCall } from './merged.js';
 
@@ -59,27 +59,9 @@ export function readResultKey(
   return storedKey(JSON.stringify([kind, circuitKey, String(key)]));
 }
 
-const bufferedResponses = new WeakMap<Response, () => Response>();
-
-/** A body can be read only once, so one that may go to several callers is read within the attempt. */
-export const needsBuffering = (call: CallSetup, value: unknown): value is Response =>
-  call.resultKey !== undefined && isResponse(value) && !bufferedResponses.has(value);
-
-/** Reads the response, and gives a copy. `clone()` would keep a chain of streams, which any one reader can break. */
-export async function buffered(response: Response): Promise<Response> {
-  const body = response.body && (await response.arrayBuffer());
-  function copy(): Response {
-    const made = responseLike(response, body);
-    bufferedResponses.set(made, copy);
-    return made;
-  }
-  bufferedResponses.set(response, copy);
-  return copy();
-}
-
 /** `undefined` for a stream, which only one caller can read. */
 export function shareOf({ work: { copy } }: CallSetup, value: unknown): Share | undefined {
-  if (isResponse(value)) return bufferedResponses.get(value);
+  if (isResponse(value)) return copierOf(value);
   if (holdsStream(value)) return undefined;
   const kept = copy ? copy(value) : value;
   return copy ? () => copy(kept) : () => kept;

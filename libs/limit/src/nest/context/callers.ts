@@ -72,11 +72,18 @@ export class Callers {
   }
 
   private caller(
-    { timeoutMs, priority, isLaterCall }: Terms,
+    { timeoutMs, isStrangers, priority, isLaterCall }: Terms,
     isTrusted: boolean,
     arrivedAt = this.clock.now(),
   ): Caller {
-    return { timeoutMs, priority, isLaterCall: isLaterCall && isTrusted, isTrusted, arrivedAt };
+    return {
+      timeoutMs,
+      isStrangers: isStrangers || !isTrusted,
+      priority,
+      isLaterCall: isLaterCall && isTrusted,
+      isTrusted,
+      arrivedAt,
+    };
   }
 
   /** Unlike a limit's key, it never falls back on the proxy's own address, which is likely to be trusted. */

@@ -39,9 +39,9 @@ export class ServedRequest {
   }
 
   allow({ durationMs, isCancellable }: Allowance): void {
-    const { arrivedAt, timeoutMs, isTrusted } = this.caller;
+    const { arrivedAt, timeoutMs, isStrangers } = this.caller;
     const own: Deadline = { at: arrivedAt + durationMs, isStrangers: false };
-    const deadline = timeoutMs < durationMs ? { at: arrivedAt + timeoutMs, isStrangers: !isTrusted } : own;
+    const deadline = timeoutMs < durationMs ? { at: arrivedAt + timeoutMs, isStrangers } : own;
     this.isCancellable = isCancellable;
     this.lastingDeadline = deadline.isStrangers && !isCancellable ? own : deadline;
     this.context.setDeadline(deadline);

@@ -6,7 +6,7 @@ import {
   SetMetadata,
   type Type,
 } from '@nestjs/common';
-import { catchError, finalize, type Observable, tap } from 'rxjs';
+import { catchError, finalize, type Observable } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { protect } from '../../breakers/call/protect.js';
 import { policyOf, type Work } from '../../breakers/call/work.js';
@@ -149,7 +149,7 @@ function guard(
     run(attempt) {
       if (attempt.hasWaited && transportOf(context).connection(context.getArgs())?.isClosed)
         throw new BulkheadFullException(breaker.name);
-      return response?.watch(handle).pipe(tap((value) => response.holdForBody(value, attempt))) ?? handle();
+      return response?.watch(handle, attempt) ?? handle();
     },
     isUnstoppable: () => givesPromise(context.getClass(), context.getHandler()),
     verdictOn: (error) =>

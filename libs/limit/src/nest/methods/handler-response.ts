@@ -1,8 +1,9 @@
-import type { Type } from '@nestjs/common';
+import type { NestInterceptor, Type } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
+import { setImmediate } from 'node:timers';
 import { types } from 'node:util';
-import { Observable } from 'rxjs';
+import { isObservable, Observable, tap } from 'rxjs';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { streamOf } from '../../breakers/call/streams.js';
 import { BEGUN, type RunningAttempt } from '../../breakers/call/work.js';
@@ -41,6 +42,35 @@ export const givesPromise = (type: Type, handler: Handler): boolean =>
   (types.isAsyncFunction(handler) ||
     Reflect.getMetadata('design:returntype', type.prototype, nameOf(type, handler))?.name === 'Promise');
 
+const isBody = (value: unknown): value is object =>
+  !isObservable(value) && typeof (fieldsOf(value).getStream ?? fieldsOf(value).pipe) === 'function';
+
+/** The bodies that decorated handlers have just returned, and how to end their attempts. */
+const unsent = new WeakMap<object, () => void>();
+
+/** A method's wrapper cannot reach the response, so this ends its attempt once the body has gone out. */
+export const bodyInterceptor: NestInterceptor = {
+  intercept: (context, next) =>
+    next.handle().pipe(
+      tap((value) => {
+        const end = unsent.get(value);
+        if (unsent.delete(value)) onResponseEnd(context.getArgByIndex(1), () => end!());
+      }),
+    ),
+};
+
+/** Keeps the attempt if its answer is a stream, for `bodyInterceptor`. A caller other than Nest gets no such hold. */
+export function offerBody(answer: unknown, attempt: RunningAttempt): unknown {
+  function offer(value: unknown): unknown {
+    if (!isBody(value) || unsent.has(value)) return value;
+    const end = attempt.extend();
+    unsent.set(value, end);
+    setImmediate(() => unsent.delete(value) && end());
+    return value;
+  }
+  return isObservable(answer) ? answer.pipe(tap(offer)) : Promise.resolve(answer).then(offer);
+}
+
 /** Shows a breaker a handler's HTTP response as a stream, whose first value is the first byte. */
 export class HandlerResponse {
   hasBegun = false;
@@ -54,18 +84,17 @@ export class HandlerResponse {
   }
 
   /** Runs the handler, and gives what it does. A bad status is no first value: how the handler ends decides. */
-  watch(handle: () => unknown): Observable<unknown> {
+  watch(handle: () => unknown, attempt: RunningAttempt): Observable<unknown> {
     return new Observable((subscriber) => {
       if (this.raw) this.onFirstByte(this.raw, (status) => status < 400 && subscriber.next(BEGUN));
       return streamOf(handle()).subscribe(subscriber);
-    });
+    }).pipe(tap((value) => this.holdForBody(value, attempt)));
   }
 
   /** A `StreamableFile`, a stream or a pipe is sent after the handler has ended, so the attempt lasts as long as the response. */
-  holdForBody(value: unknown, attempt: RunningAttempt): void {
+  private holdForBody(value: unknown, attempt: RunningAttempt): void {
     const { raw } = this;
-    const { getStream, pipe } = fieldsOf(value);
-    if (!raw || (typeof (getStream ?? pipe) !== 'function' && !raw.listenerCount('unpipe'))) return;
+    if (!raw || (!isBody(value) && !raw.listenerCount('unpipe'))) return;
     const end = attempt.extend();
     // A body that breaks is no failure: it may be a file that the client named.
     onResponseEnd(raw, () => end());

@@ -7,17 +7,19 @@ import type { CallPolicy, RunningAttempt, Work } from '../../breakers/call/work.
 import { readCircuitKey } from '../../breakers/circuit/circuit-key.js';
 import { isSignal, readDeadline } from '../../breakers/execute-options.js';
 import type { Verdict } from '../../breakers/failures/verdict.js';
-import { StreamArguments } from '../../breakers/retry/stream-arguments.js';
+import { sealSpentStreams, StreamArguments } from '../../breakers/retry/stream-arguments.js';
 import { PaceExceededException } from '../../exceptions.js';
 import type { Pacer } from '../../limits/pacer.js';
 import { oweBill } from '../bill.js';
+import { kindOf } from '../discovery.js';
+import { bindLast } from '../internals/metadata.js';
 import { callWhenAdmitted } from '../transports/events.js';
 import type { HttpResponse } from '../transports/http-response.js';
 import { isEvent } from '../transports/rpc.js';
 import { takeArrival } from './arrival.js';
 import type { MethodSettings } from './check-method.js';
 import { verdictOnClient } from './client-faults.js';
-import { HandlerResponse, responseParameterOf } from './handler-response.js';
+import { bodyInterceptor, HandlerResponse, offerBody, responseParameterOf } from './handler-response.js';
 import type { Method, MethodSpec } from './method-spec.js';
 
 /** Gives a key or a cost for each of the method's limits. */
@@ -35,6 +37,8 @@ export class ProtectedMethod {
   readonly signalAt: number | undefined;
   readonly responseAt: number | undefined;
   readonly hasFallback: boolean;
+  /** Whether it is a route's handler with slots, which a file that it returns must keep until it is sent. */
+  readonly holdsForBody: boolean;
   readonly paceKeys: PerLimit;
   readonly paceCosts: PerLimit;
   readonly policy: CallPolicy;
@@ -52,6 +56,10 @@ export class ProtectedMethod {
     this.responseAt =
       kind === 'async-iterable' ? undefined : responseParameterOf(spec.prototype, spec.key)?.index;
     this.hasFallback = [settings.breaker, ...paces].some((options) => options?.fallback);
+    const handler = Reflect.get(spec.prototype, spec.key);
+    const hasSlots = pacer !== undefined || breaker.settings.maxConcurrent !== Infinity;
+    this.holdsForBody = hasSlots && kind !== 'async-iterable' && kindOf(handler) === 'route';
+    if (this.holdsForBody) bindLast('interceptors', bodyInterceptor, handler);
     this.paceKeys = perLimit(paces.map(({ key = 'global' }) => key));
     this.paceCosts = perLimit(paces.map(({ cost = 1 }) => cost));
     // A handler that writes its own response is a stream, whatever it returns.
@@ -91,6 +99,7 @@ class Invocation implements Work {
   readonly fallback: Work['fallback'];
   readonly pace: Work['pace'];
   private readonly response: HandlerResponse | undefined;
+  private hasRun = false;
   private streams: StreamArguments | undefined = undefined;
 
   constructor(
@@ -125,11 +134,13 @@ class Invocation implements Work {
   }
 
   run(attempt: RunningAttempt): unknown {
-    const { policy, responseAt } = this.method;
+    const { policy, responseAt, holdsForBody } = this.method;
     this.onStart?.();
     if (policy.retry || policy.hedge)
       this.streams ??= new StreamArguments(this.args.filter((_, i) => i !== responseAt));
-    return this.response ? this.response.watch(this.apply.bind(this, attempt)) : this.apply(attempt);
+    this.hasRun = true;
+    if (this.response) return this.response.watch(this.apply.bind(this, attempt), attempt);
+    return holdsForBody ? offerBody(this.apply(attempt), attempt) : this.apply(attempt);
   }
 
   canRepeat(mayOverlap: boolean): boolean {
@@ -164,7 +175,8 @@ class Invocation implements Work {
 
   /** Where several decorators have a fallback, each answers for its own. */
   private fallBack(error: unknown): unknown {
-    const { self, args } = this;
+    const { self } = this;
+    const args = this.hasRun ? sealSpentStreams(this.args, error) : this.args;
     this.onStart?.();
     const { breaker, paces } = this.method.settings;
     const refusedBy = error instanceof PaceExceededException ? error.policy : undefined;

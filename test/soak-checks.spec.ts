@@ -17,7 +17,7 @@ const request = (from: number, fields = {}) => ({
   to: from + 1,
   ...fields,
 });
-const redisFrozen = { target: 'redis', lastsMs: 4000, from: 2000, mending: 6000, to: 6001 };
+const redisFrozen = { target: 'storage', lastsMs: 4000, from: 2000, mending: 6000, to: 6001 };
 
 describe('the check of answers', () => {
   const problems = (fields, faults = [] as object[]) =>
@@ -49,7 +49,7 @@ describe('the check of admissions', () => {
 
   it('fails on one admission too many', () => {
     expect(problems(drain(100, 4))).toEqual([]);
-    expect(problems([...drain(100, 4), request(500)])).toEqual(['0.1 s: Redis admitted 41 of 40 allowed']);
+    expect(problems([...drain(100, 4), request(500)])).toEqual(['0.1 s: the storage admitted 41 of 40 allowed']);
   });
 
   it('allows one more bucket for each replica in an outage, and for Redis after a fault', () => {
@@ -60,7 +60,7 @@ describe('the check of admissions', () => {
       '2.1 s: a replica alone admitted 36 of 35 allowed',
     ]);
     expect(problems(requests, { ...record, outages: [outage('a')] })).toEqual([
-      '0.1 s: Redis admitted 60 of 45 allowed',
+      '0.1 s: the storage admitted 60 of 45 allowed',
     ]);
   });
 
@@ -73,7 +73,7 @@ it('the check of outages fails on one that outlasts its cause, or goes on with n
   const problems = (from, to) =>
     checkOutages({ faults: [redisFrozen], outages: [{ replica: 'a', from, to }] }).problems;
   expect(problems(2200, 9000)).toEqual([]);
-  expect(problems(2200, 12_000)).toEqual(['2.2 s: a stayed off a healthy Redis for 6.0 s']);
+  expect(problems(2200, 12_000)).toEqual(['2.2 s: a stayed off a healthy storage for 6.0 s']);
   expect(problems(7000, 13_000)).toHaveLength(1);
 });
 

@@ -1,10 +1,11 @@
 import { describe, expect, it } from '@jest/globals';
+import { checkChain } from '../apps/soak/features/chain.js';
 import { checkQuotas } from '../apps/soak/features/quotas.js';
 import { checkSharedKeys } from '../apps/soak/features/shared-keys.js';
 import { checkShedding } from '../apps/soak/features/shedding.js';
 import { checkSlots } from '../apps/soak/features/slots.js';
 
-const calm = { startedAt: 0, faults: [], outages: [], endStates: [], replicas: ['a'] };
+const calm = { startedAt: 0, faults: [], outages: [], endStates: [], replicas: ['a'], sharesCircuits: true };
 const times = (count: number, make: (index: number) => object) =>
   Array.from({ length: count }, (_, index) => make(index));
 const request = (from: number, stream: object, answer: object, status = 200) => ({
@@ -21,7 +22,7 @@ describe('the check of quotas', () => {
     times(count, (index) => request(from + index, { feature: 'quota', customer: 1 }, { degraded }));
   const problems = (used: number, record: object) =>
     checkQuotas({ ...calm, audits: [{ customer: 1, used, from: 20_000, to: 20_001 }], ...record }).problems;
-  const redisKilled = { target: 'redis', wipes: true, lastsMs: 3000, from: 2000, to: 5000 };
+  const redisKilled = { target: 'storage', wipes: true, lastsMs: 3000, from: 2000, to: 5000 };
   const acrossOutage = { requests: [...calls(4, 1000), ...calls(3, 3000, true)], faults: [redisKilled] };
 
   it('fails on a call that is billed twice, or not at all', () => {
@@ -35,6 +36,12 @@ describe('the check of quotas', () => {
     expect(problems(3, acrossOutage)).toEqual([]);
     expect(problems(0, acrossOutage)).toHaveLength(1);
     expect(problems(6, acrossOutage)).toHaveLength(1);
+  });
+
+  it('wants every call after the crash of a storage that keeps its data', () => {
+    const record = { ...acrossOutage, faults: [{ ...redisKilled, wipes: false }] };
+    expect(problems(7, record)).toEqual([]);
+    expect(problems(3, record)).toEqual(['20.0 s: customer 1 was billed for 3 calls, and not 7 to 7']);
   });
 
   it('excuses what a killed replica had not handed in', () => {
@@ -82,6 +89,12 @@ describe('the check of shared keys', () => {
     expect(problems(webhooks(15, 'dead', true), { outages: [{ from: 1500, to: 2500 }] })).toEqual([]);
   });
 
+  it('lets each replica find it once where circuits are not shared', () => {
+    const alone = { sharesCircuits: false, replicas: ['a', 'b', 'c'] };
+    expect(problems(webhooks(24, 'dead', true), alone)).toEqual([]);
+    expect(problems(webhooks(25, 'dead', true), alone)).toHaveLength(1);
+  });
+
   it('fails when a host that is well is cut off', () => {
     expect(problems(webhooks(1, 'healthy', false))).toHaveLength(1);
     expect(problems(webhooks(10, 'recovered', false))).toEqual([]);
@@ -115,5 +128,40 @@ describe('the check of load shedding', () => {
       'Only 98% of critical requests were served',
     ]);
     expect(problems(...served(50))).toEqual(['Surges were served in time at only 50% of capacity']);
+  });
+});
+
+describe('the check of the chain', () => {
+  const priced = request(1000, { caller: 'patient' }, { timeLeftMs: 1700 });
+  const refused = { ...request(1000, { caller: 'greedy' }, { code: 'RATE_LIMITED' }, 429), retryAfter: '30' };
+  const givenUp = request(1000, { caller: 'hasty' }, { code: 'CALL_TIMEOUT' }, 504);
+  const problems = (more: object[], openings: object[] = []) =>
+    checkChain({ requests: [priced, refused, givenUp, ...more], openings }).problems;
+
+  it('fails when a deadline does not cross, or is overrun', () => {
+    expect(problems([])).toEqual([]);
+    expect(problems([{ ...priced, body: '{"timeLeftMs":1990}' }])).toHaveLength(1);
+    expect(problems([{ ...priced, body: '{"timeLeftMs":null}' }])).toHaveLength(1);
+    expect(problems([{ ...givenUp, to: 3000 }])).toEqual([
+      '1.0 s: on a, a deadline of 100 ms ended after 2.0 s: {"code":"CALL_TIMEOUT"}',
+    ]);
+  });
+
+  it('fails when a refusal loses its code or its retry time', () => {
+    expect(problems([{ ...refused, retryAfter: null }])).toHaveLength(1);
+    expect(problems([{ ...refused, body: '{}' }])).toHaveLength(1);
+  });
+
+  it("fails when the pricing service's circuit opens, and no other's", () => {
+    expect(problems([], [{ replica: 'a', partner: 'payments', at: 5000 }])).toEqual([]);
+    expect(problems([], [{ replica: 'a', partner: 'pricing', at: 5000 }])).toEqual([
+      '5.0 s: on a, the circuit of a healthy pricing service opened',
+    ]);
+  });
+
+  it('fails on a run in which nothing was refused', () => {
+    expect(checkChain({ requests: [priced, givenUp], openings: [] }).problems).toEqual([
+      'No refusal came through the chain',
+    ]);
   });
 });

@@ -1,9 +1,12 @@
 // Three replicas on one Redis, with traffic and a cycle of troubles to watch on the dashboard.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { startRedis } from '../../harness/redis-server.js';
 import { startFleet } from './fleet.js';
 import { bot, crowd, sendTraffic, shoppers } from './traffic.js';
 
-const { redis, replicas, setPartner } = await startFleet({
+const redis = await startRedis();
+const { replicas, setPartner } = await startFleet({
+  variables: { REDIS_URL: redis.url },
   onLine: ({ name }, line) => console.log(`  ${name}  ${line}`),
 });
 

@@ -5,31 +5,27 @@ import { startPartners } from '../../build/demo/partners.server.js';
 import { startChild } from '../../harness/child.js';
 import { eventually } from '../../harness/eventually.js';
 import { freePort } from '../../harness/free-port.js';
-import { startRedis } from '../../harness/redis-server.js';
 
 const DEMO = fileURLToPath(new URL('../../build/demo/main.js', import.meta.url));
 
 /**
- * Starts a Redis, the partners and three replicas, none of which can outlive this process.
+ * Starts the partners and three replicas, none of which can outlive this process. `variables` name their storage.
  * A replica is `node ...args`. `onLine` gets what it prints once it is up, and `onMessage` whatever it sends.
  */
-export async function startFleet({ args = [DEMO], onLine, onMessage = () => {} }) {
-  const redis = await startRedis();
+export async function startFleet({ variables, args = [DEMO], onLine, onMessage = () => {} }) {
   const partners = await startPartners(0);
-  const env = { ...process.env, NODE_ENV: 'production', REDIS_URL: redis.url, PARTNERS_URL: partners.url };
+  const env = { ...process.env, NODE_ENV: 'production', PARTNERS_URL: partners.url, ...variables };
   const replicas = await Promise.all(
     [1, 2, 3].map((n) => startReplica(`replica ${n}`, { args, env, onLine, onMessage })),
   );
 
   return {
-    redis,
     replicas,
     /** Makes a partner `healthy`, `slow` or `down`. */
     setPartner: async (partner, mode) =>
       (await fetch(`${partners.url}/${partner}/${mode}`, { method: 'PUT' })).text(),
     async stop() {
       await Promise.all(replicas.map((replica) => replica.kill()));
-      await redis.stop();
       partners.stop();
     },
   };

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 const ANSWER_WITHIN_MS = 5000;
 
 /** Gives ever new addresses in the range kept for documentation. */
-function anyClient(random) {
+export function anyClient(random) {
   const group = () => Math.floor(random() * 0x10000).toString(16);
   return () => `2001:db8:${group()}:${group()}::1`;
 }
@@ -30,7 +30,7 @@ export function bot(route, perSecond) {
 
 /**
  * Acts as clients and their load balancer until `signal` aborts, then waits for the last answers.
- * `onResult` gets each request with its `status` and `body`, or with its `error`.
+ * `onResult` gets each request with its `status`, `retryAfter` and `body`, or with its `error`.
  */
 export async function sendTraffic({ replicas, streams, signal, onResult = () => {} }) {
   const pending = new Set();
@@ -55,12 +55,13 @@ async function send(replica, stream) {
   const [method, path] = stream.route.split(' ');
   const request = { replica: replica.name, stream, from: performance.now() };
   try {
-    const response = await fetch(replica.url + path, {
+    const response = await fetch(replica.url + (stream.path?.() ?? path), {
       method,
-      headers: { 'x-forwarded-for': stream.client() },
+      headers: { 'x-forwarded-for': stream.client(), ...stream.headers },
       signal: AbortSignal.timeout(ANSWER_WITHIN_MS),
     });
-    return { ...request, status: response.status, body: await response.text(), to: performance.now() };
+    const answer = { status: response.status, retryAfter: response.headers.get('retry-after') };
+    return { ...request, ...answer, body: await response.text(), to: performance.now() };
   } catch (error) {
     return { ...request, error: String(error.cause ?? error), to: performance.now() };
   }

@@ -51,12 +51,12 @@ export function checkAnswers({ requests, faults }) {
 
 /**
  * Holds the bot's admissions against the bucket that each must have come from: its replica's own during an
- * outage, else the one in Redis, which may be full again after each fault. One that could be either's is left out.
+ * outage, else the shared one, which may be full again after each fault. One that could be either's is left out.
  */
 export function checkAdmissions({ requests, faults, outages, durationMs }) {
   const admitted = requests.filter(({ stream, status }) => stream.isBot && status < 300);
   const refills = faults
-    .filter(({ target }) => target === 'redis')
+    .filter(({ target }) => target === 'storage')
     .map(({ mending, to }) => ({ from: mending, to }));
   const local = outages.map(({ replica, from, to }) =>
     admitted.filter((each) => each.replica === replica && each.from > from && each.to < to - NEWS_DELAY_MS),
@@ -74,7 +74,7 @@ export function checkAdmissions({ requests, faults, outages, durationMs }) {
 
   const figures = {};
   const problems = [];
-  for (const [source, buckets] of Object.entries({ Redis: shared, 'a replica alone': local })) {
+  for (const [source, buckets] of Object.entries({ 'the storage': shared, 'a replica alone': local })) {
     const counts = buckets
       .filter((bucket) => bucket.length > 0)
       .map((bucket) => {
@@ -99,7 +99,7 @@ export function checkAdmissions({ requests, faults, outages, durationMs }) {
 
 /** An outage excuses admissions, so it must not outlast its cause. */
 export function checkOutages({ faults, outages }) {
-  const stops = faults.filter(({ target, lastsMs }) => target === 'redis' && lastsMs > 0);
+  const stops = faults.filter(({ target, lastsMs }) => target === 'storage' && lastsMs > 0);
   const lags = outages.map((outage) => {
     const cause = stops.findLast((fault) => overlap(fault, outage));
     return { ...outage, cause, lagMs: outage.to - (cause?.to ?? outage.from) };
@@ -108,13 +108,13 @@ export function checkOutages({ faults, outages }) {
   return {
     figures: {
       'Outages seen by replicas / with no fault behind them': `${outages.length} / ${lags.filter(({ cause }) => !cause).length}`,
-      'Longest return to Redis': seconds(largest(lags.map(({ lagMs }) => lagMs))),
+      'Longest return to the storage': seconds(largest(lags.map(({ lagMs }) => lagMs))),
     },
     problems: lags
       .filter(({ lagMs }) => lagMs > STORAGE_RECOVERY_MS)
       .map(
         ({ from, replica, lagMs }) =>
-          `${seconds(from)}: ${replica} stayed off a healthy Redis for ${seconds(lagMs)}`,
+          `${seconds(from)}: ${replica} stayed off a healthy storage for ${seconds(lagMs)}`,
       ),
   };
 }

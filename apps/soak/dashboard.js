@@ -21,7 +21,7 @@ async function watch(url) {
     return { error: `a stream that ended, with status ${response.status}` };
   } catch (error) {
     const views = text.split('\ndata: ').length - 1;
-    // One comes each second, whatever Redis is doing.
+    // One comes each second, whatever the storage is doing.
     if (error.name === 'TimeoutError' && views >= STAY_MS / 2000) return { status: 200 };
     return { error: `${views} views, then ${error.cause ?? error}` };
   }

@@ -5,7 +5,7 @@ import { CIRCUIT_RECOVERY_MS } from './checks.js';
  * The faults of a soak, in tracks that run side by side, so that faults of different tracks overlap.
  * `calmMs` and `lastsMs` are ranges.
  */
-export function tracksOf({ redis, replicas, setPartner }, workload) {
+export function tracksOf({ replicas, setPartner }, storageFaults, workload) {
   let endSurge;
   const partnerFault = (partner, mode) => ({
     name: `${partner} ${mode}`,
@@ -16,14 +16,10 @@ export function tracksOf({ redis, replicas, setPartner }, workload) {
 
   return [
     {
-      target: 'redis',
+      target: 'storage',
       calmMs: [5000, 20_000],
       lastsMs: [1000, 10_000],
-      kinds: [
-        { name: 'Redis frozen', begin: redis.freeze, end: redis.thaw },
-        { name: 'Redis killed', begin: redis.kill, end: redis.restart, wipes: true },
-        { name: 'Redis emptied', end: () => redis.call('FLUSHALL'), wipes: true },
-      ],
+      kinds: storageFaults,
     },
     {
       target: 'replica',

@@ -3,6 +3,7 @@ import { createHook } from 'node:async_hooks';
 import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { NestFactory } from '@nestjs/core';
 import { Clock, LimitEvents } from 'nestjs-limit';
+import { PostgresStorage } from 'nestjs-limit/postgres';
 import { AppModule } from '../../build/demo/app.module.js';
 import { limitOptions } from '../../build/demo/limit.options.js';
 import { startPricing } from '../../build/demo/pricing.server.js';
@@ -10,6 +11,10 @@ import { breakers, limits, SoakController } from './routes.js';
 
 Object.assign(limitOptions.limits, limits);
 Object.assign(limitOptions.breakers, breakers);
+if (process.env.DATABASE_URL)
+  limitOptions.environments.production.storage = new PostgresStorage(process.env.DATABASE_URL, {
+    namespace: 'orders',
+  });
 
 // process.getActiveResourcesInfo() would miss whatever is unref'd.
 const live = { Timeout: new Set(), TCPWRAP: new Set() };

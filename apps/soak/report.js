@@ -3,13 +3,11 @@ import { format } from 'prettier';
 import { seconds } from './spans.js';
 
 /** The figures of a run, as Markdown for README.md. */
-export function report({ seed, duration, redisInfo, longestStallMs, faults, checks }) {
+export function report({ seed, duration, serverVersion, storageFaults, longestStallMs, faults, checks }) {
   const count = (field, value) => faults.filter((fault) => fault[field] === value).length;
   const figures = Object.assign(
     {
-      'Redis frozen / killed / emptied': ['frozen', 'killed', 'emptied']
-        .map((how) => count('name', `Redis ${how}`))
-        .join(' / '),
+      ...Object.fromEntries(storageFaults.map(({ name }) => [name, count('name', name)])),
       'Replicas killed': count('target', 'replica'),
       'Partners down or slow': count('target', 'partner'),
       Surges: count('target', 'load'),
@@ -18,11 +16,8 @@ export function report({ seed, duration, redisInfo, longestStallMs, faults, chec
     { "Longest turn of a replica's event loop": seconds(longestStallMs) },
   );
 
-  // Valkey gives a Redis version too.
-  const versionOf = (server) => new RegExp(`${server}_version:(\\S+)`, 'i').exec(redisInfo)?.[1];
-  const server = ['Valkey', 'Redis'].find(versionOf);
   const lines = [
-    `Seed ${seed} for ${duration}, with Node ${process.versions.node} and ${server} ${versionOf(server)}.`,
+    `Seed ${seed} for ${duration}, with Node ${process.versions.node} and ${serverVersion}.`,
     `Machine: ${availableParallelism()} cores of ${cpus()[0].model}, at a load average of ${loadavg()[1].toFixed(1)}.`,
     '',
     '| Figure | Value |',

@@ -1,4 +1,4 @@
-// npm run soak -- [--duration 10min] [--seed 1] [--verbose]
+// npm run soak -- [--storage redis] [--duration 10min] [--seed 1] [--verbose]
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
@@ -8,12 +8,14 @@ import { startFleet } from '../fleet/fleet.js';
 import { checkAdmissions, checkAnswers, checkCircuits, checkGrowth, checkOutages } from './checks.js';
 import { visitDashboard } from './dashboard.js';
 import { inflict, plan, tracksOf } from './faults.js';
+import { checkChain } from './features/chain.js';
 import { checkQuotas } from './features/quotas.js';
 import { checkSharedKeys } from './features/shared-keys.js';
 import { checkShedding } from './features/shedding.js';
 import { checkSlots } from './features/slots.js';
 import { report } from './report.js';
 import { seconds } from './spans.js';
+import { STORAGES } from './storages.js';
 import { Workload } from './workload.js';
 
 const CHECKS = [
@@ -25,19 +27,26 @@ const CHECKS = [
   checkSlots,
   checkSharedKeys,
   checkShedding,
+  checkChain,
   checkGrowth,
 ];
 
-const { duration, seed, verbose } = parseArgs({
+const options = parseArgs({
   options: {
+    storage: { type: 'string', default: 'redis' },
     duration: { type: 'string', default: '10min' },
     seed: { type: 'string', default: '1' },
     verbose: { type: 'boolean' },
   },
 }).values;
+const { duration, seed, verbose } = options;
 const durationMs = duration && ms(duration);
-if (!(durationMs >= 60_000)) {
-  console.error(`--duration is "${duration}": give a minute or more, such as 90s or 10min.`);
+if (!(durationMs >= 60_000)) refuse('duration', 'a minute or more, such as 90s or 10min');
+if (!Object.hasOwn(STORAGES, options.storage)) refuse('storage', Object.keys(STORAGES).join(' or '));
+const { start, variable, faults, version, sharesCircuits } = STORAGES[options.storage];
+
+function refuse(option, wanted) {
+  console.error(`--${option} is "${options[option]}": give ${wanted}.`);
   process.exit(2);
 }
 
@@ -51,6 +60,7 @@ const say = (text, at = performance.now()) => console.log(`${seconds(at).padStar
 
 const record = {
   durationMs,
+  sharesCircuits,
   requests: [],
   outages: [],
   openings: [],
@@ -73,7 +83,11 @@ function endOutage(replica, at) {
 const clockOffsetMs = performance.now() - Number(process.hrtime.bigint()) / 1e6;
 process.env.BILLED_FROM = new Date(Date.now() - ms('1d')).toISOString();
 
+const server = await start();
+const [serverVersion, storageFaults] = [await version(server), faults(server)];
 const fleet = await startFleet({
+  // Whatever the shell has set must not choose the storage.
+  variables: { REDIS_URL: undefined, DATABASE_URL: undefined, [variable]: server.url },
   args: ['--expose-gc', fileURLToPath(new URL('replica.js', import.meta.url))],
   onLine: ({ name }, line) => verbose && say(`  ${name}  ${line}`),
   onMessage({ name: replica }, { storage, opened, held, usage, stallMs = 0 }) {
@@ -87,14 +101,13 @@ const fleet = await startFleet({
   },
 });
 record.replicas = fleet.replicas.map(({ name }) => name);
-const redisInfo = await fleet.redis.call('INFO', 'server');
 
-say(`Soaking for ${duration} with seed ${seed}`);
+say(`Soaking on ${serverVersion} for ${duration} with seed ${seed}`);
 record.startedAt = performance.now();
 const workload = new Workload(fleet.replicas, record);
 workload.start(randomFor('clients'));
 const visits = visitDashboard(fleet.replicas[0], ending.signal);
-const tracks = tracksOf(fleet, workload).map((track) =>
+const tracks = tracksOf(fleet, storageFaults, workload).map((track) =>
   inflict(plan(track, randomFor(track.target), durationMs), ({ name, lastsMs, replica }, at) => {
     say(lastsMs ? `${name} for ${seconds(lastsMs)}` : name, at);
     endOutage(replica, at);
@@ -107,10 +120,11 @@ record.requests.push(...(await visits));
 record.faults = (await Promise.all(tracks)).flat();
 for (const replica of record.replicas) endOutage(replica, performance.now());
 await fleet.stop();
+await server.stop();
 
 const checks = CHECKS.map((check) => check(record));
 console.log(
-  `\n${await report({ seed, duration, redisInfo, longestStallMs, faults: record.faults, checks })}`,
+  `\n${await report({ seed, duration, serverVersion, storageFaults, longestStallMs, faults: record.faults, checks })}`,
 );
 
 const problems = checks.map((check) => check.problems);

@@ -13,10 +13,10 @@ export const seconds = (ms) => `${(ms / 1000).toFixed(1)} s`;
 export const isKilledDuring = (faults, replica, span) =>
   faults.some((fault) => fault.replica === replica && overlap(fault, span));
 
-/** Whether Redis had no fault and no replica an outage, during a span and for `afterMs` before it. */
-export function hasRedis({ faults, outages }, { from, to }, afterMs = 0) {
+/** Whether the storage had no fault and no replica an outage, during a span and for `afterMs` before it. */
+export function hasStorage({ faults, outages }, { from, to }, afterMs = 0) {
   const span = { from: from - afterMs, to: to + NEWS_DELAY_MS };
-  return ![...faults.filter(({ target }) => target === 'redis'), ...outages].some((each) =>
+  return ![...faults.filter(({ target }) => target === 'storage'), ...outages].some((each) =>
     overlap(each, span),
   );
 }

@@ -1,6 +1,7 @@
 // The traffic of a soak: the shop's own, and that of each of the features in ./features.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { bot, sendTraffic, shoppers } from '../fleet/traffic.js';
+import { chainStreams } from './features/chain.js';
 import { quotaStream } from './features/quotas.js';
 import { DEAD_MS, RECOVERED_MS, webhookStream } from './features/shared-keys.js';
 import { reportStream, surgeStreams } from './features/shedding.js';
@@ -20,7 +21,7 @@ export class Workload {
   }
 
   start(random) {
-    const steady = [reportStream('normal', 9), reportStream('critical', 6)];
+    const steady = [reportStream('normal', 9), reportStream('critical', 6), ...chainStreams(random)];
     this.#track(this.#send([...shoppers(random), bot('POST /orders', 40), ...steady], this.#ending.signal));
     this.#repeat((customer) => this.#visit(customer));
     this.#repeat((turn) => this.#sendFor(1000, webhookStream(`healthy-${turn % 20}`, 'healthy')));
@@ -41,7 +42,7 @@ export class Workload {
   async stop() {
     this.#ending.abort();
     while (this.#pending.size > 0) await Promise.all(this.#pending);
-    // A host whose last calls fell into an outage of Redis keeps the fleet's open record, until a call probes it.
+    // A host whose last calls fell into an outage of the storage keeps the fleet's open record, until a call probes it.
     const stillOpen = new Set((await this.#readStates()).flatMap(({ openKeys }) => openKeys));
     await this.#sendFor(1000, ...[...stillOpen].map((host) => webhookStream(host, 'revisited')));
     this.record.endStates.push(...(await this.#readStates()));

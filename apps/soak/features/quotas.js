@@ -1,10 +1,10 @@
 // Customers call an API under a monthly quota that a lookup gives. Later their bills are read.
-import { groupBy, hasRedis, isKilledDuring, number, seconds, sum } from '../spans.js';
+import { groupBy, hasStorage, isKilledDuring, number, seconds, sum } from '../spans.js';
 import { isShed } from './shedding.js';
 
 /** Each customer asks for about twenty. */
 export const QUOTA = 15;
-/** What was admitted during an outage has this long to reach Redis after it. */
+/** What was admitted during an outage has this long to reach the storage after it. */
 const CATCH_UP_MS = 3000;
 
 export const quotaStream = (customer) => ({
@@ -15,7 +15,7 @@ export const quotaStream = (customer) => ({
   mayGet: [429],
 });
 
-/** Holds each bill between the calls that Redis must know of and those that it can know of. */
+/** Holds each bill between the calls that the storage must know of and those that it can know of. */
 export function checkQuotas(record) {
   const { requests, faults, audits } = record;
   const calls = new Map(
@@ -33,9 +33,9 @@ export function checkQuotas(record) {
       const wipe = faults.findLast(({ wipes, from }) => wipes && from < audit.to);
       const admitted = own.filter(isAdmitted);
       const gone = admitted.filter((call) => call.to < wipe?.from && !isLocal(call));
-      // Nobody heard what became of these: their replica was killed, or Redis fell silent with them on the way.
+      // Nobody heard what became of these: their replica was killed, or the storage fell silent with them on the way.
       const isInDoubt = (call) =>
-        call.error || faults.some(({ target, from }) => target === 'redis' && isUnderWay(call, from));
+        call.error || faults.some(({ target, from }) => target === 'storage' && isUnderWay(call, from));
       const doubtful = own.filter((call) => !isAdmitted(call) && isInDoubt(call));
       const kept = admitted.filter(
         (call) =>
@@ -44,7 +44,7 @@ export function checkQuotas(record) {
       );
       return {
         ...audit,
-        least: hasRedis(record, audit, CATCH_UP_MS) ? kept.length : 0,
+        least: hasStorage(record, audit, CATCH_UP_MS) ? kept.length : 0,
         most: admitted.length - gone.length + doubtful.length,
         local: kept.filter(isLocal).length,
       };
@@ -59,7 +59,7 @@ export function checkQuotas(record) {
     );
   for (const [customer, own] of calls) {
     const admitted = own.filter(isAdmitted).length;
-    const isCalm = hasRedis(record, { from: own[0].from, to: own.at(-1).to });
+    const isCalm = hasStorage(record, { from: own[0].from, to: own.at(-1).to });
     const due = Math.min(QUOTA, own.length);
     if (isCalm && !own.some(({ error }) => error) && admitted !== due)
       problems.push(`${seconds(own[0].from)}: customer ${customer} got ${admitted} calls, and not ${due}`);
@@ -75,5 +75,5 @@ export function checkQuotas(record) {
   };
 }
 
-/** The fault's signal and the request's script need a moment to arrive. */
+/** The fault's signal and the request's command need a moment to arrive. */
 const isUnderWay = ({ from, to }, at) => from < at + 400 && to > at;

@@ -1,5 +1,5 @@
 // Customers hold concurrency slots, and end their requests in every way there is.
-import { groupBy, hasRedis, largest, number, seconds } from '../spans.js';
+import { groupBy, hasStorage, largest, number, seconds } from '../spans.js';
 
 export const [SLOTS, LEASE_MS, HOLD_MS] = [3, 3000, 400];
 
@@ -22,14 +22,14 @@ export const slotStreams = (customer) =>
 /** No more handlers run at once than there are slots, and a customer who has left holds none. */
 export function checkSlots(record) {
   const { holds, audits } = record;
-  const shared = holds.filter((hold) => !hold.degraded && hasRedis(record, hold));
+  const shared = holds.filter((hold) => !hold.degraded && hasStorage(record, hold));
   const peaks = groupBy(shared, ({ customer }) => customer).map(([customer, own]) => ({
     customer,
     from: own[0].from,
     peak: largest(own.map(({ from: at }) => own.filter(({ from, to }) => from <= at && at < to).length)),
   }));
-  // What Redis ran late, after a freeze, is held by nobody and ends with its lease.
-  const settled = audits.filter((audit) => !audit.degraded && hasRedis(record, audit, LEASE_MS + 500));
+  // What the storage ran late, after a freeze, is held by nobody and ends with its lease.
+  const settled = audits.filter((audit) => !audit.degraded && hasStorage(record, audit, LEASE_MS + 500));
   const leaks = settled.filter(({ slotsHeld }) => slotsHeld > 0);
   const mostAtOnce = largest(peaks.map(({ peak }) => peak));
 

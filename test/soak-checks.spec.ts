@@ -49,7 +49,9 @@ describe('the check of admissions', () => {
 
   it('fails on one admission too many', () => {
     expect(problems(drain(100, 4))).toEqual([]);
-    expect(problems([...drain(100, 4), request(500)])).toEqual(['0.1 s: the storage admitted 41 of 40 allowed']);
+    expect(problems([...drain(100, 4), request(500)])).toEqual([
+      '0.1 s: the storage admitted 41 of 40 allowed',
+    ]);
   });
 
   it('allows one more bucket for each replica in an outage, and for Redis after a fault', () => {

@@ -28,7 +28,11 @@ export const limits = {
   'soak-slots': { maxConcurrent: SLOTS, lease: LEASE_MS, maxWait: HOLD_MS / 2, key },
 };
 export const breakers = {
-  'soak-webhooks': { sharedKeys: !process.env.DATABASE_URL, minimumCalls: MINIMUM_CALLS, openFor: OPEN_FOR_MS },
+  'soak-webhooks': {
+    sharedKeys: !process.env.DATABASE_URL,
+    minimumCalls: MINIMUM_CALLS,
+    openFor: OPEN_FOR_MS,
+  },
 };
 
 /** Gives the function that tells the soak how long a slot was held. All processes share this clock. */

@@ -37,8 +37,8 @@ export const STORAGES = {
       },
     ],
     async version(server) {
- const [{ version }] = await server.query('SELECT version()');
- return /^\S+ \S+/.exec(version)[0];
- },
+      const [{ version }] = await server.query('SELECT version()');
+      return /^\S+ \S+/.exec(version)[0];
+    },
   },
 };

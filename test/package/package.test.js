@@ -37,6 +37,22 @@ async function installApp(template, source) {
 const optionalPeersIn = (cwd) =>
   Object.keys(peerDependenciesMeta).filter((peer) => existsSync(join(cwd, 'node_modules', peer)));
 
+/** What an entry point cannot load without. The others ask for their peers only when they are used. */
+const NEEDS = {
+  'nestjs-limit/otel': '@opentelemetry/api',
+};
+
+async function checkEntryPointsWithoutPeers(cwd) {
+  assert.deepEqual(optionalPeersIn(cwd), []);
+  cpSync('test/package/entry-points.mjs', join(cwd, 'entry-points.mjs'));
+  const { stdout } = await promisify(execFile)(process.execPath, ['entry-points.mjs'], { cwd });
+  for (const [entry, { esm, cjs }] of Object.entries(JSON.parse(stdout))) {
+    assert.deepEqual(cjs, esm, entry);
+    if (entry in NEEDS) assert.equal(esm, NEEDS[entry]);
+    else assert.ok(Array.isArray(esm) && esm.length > 0, `${entry}: ${String(esm)}`);
+  }
+}
+
 void describe('the package', { concurrency: 2 }, () => {
   let tarball, files;
 
@@ -50,12 +66,13 @@ void describe('the package', { concurrency: 2 }, () => {
   void it('installs from a git URL', async () => {
     const cwd = await installApp('nest12', `git+${pathToFileURL('.').href}`);
     assert.ok(existsSync(join(cwd, 'node_modules/nestjs-limit/docs/guard.md')));
+    await checkEntryPointsWithoutPeers(cwd);
     await npm(['test'], { cwd });
   });
 
   void it('runs on Nest 10 as CommonJS with node10 resolution and no optional peer', async () => {
     const cwd = await installApp('nest10', tarball);
-    assert.deepEqual(optionalPeersIn(cwd), []);
+    await checkEntryPointsWithoutPeers(cwd);
     await npm(['test'], { cwd });
   });
 
@@ -68,7 +85,7 @@ void describe('the package', { concurrency: 2 }, () => {
 
   void it('runs on Nest 12 as ESM, compiled by SWC, with no optional peer', async () => {
     const cwd = await installApp('nest12', tarball);
-    assert.deepEqual(optionalPeersIn(cwd), []);
+    await checkEntryPointsWithoutPeers(cwd);
     await npm(['test'], { cwd });
   });
 
@@ -87,9 +104,9 @@ void describe('the package', { concurrency: 2 }, () => {
     assert.deepEqual(brokenLinksAmong(files), []);
   });
 
-  void it('holds the build, the README and the licence besides, and no test', () => {
+  void it('holds the build, the README, the changelog and the licence besides, and no test', () => {
     const others = files.filter((path) => !/^(dist|docs)\//.test(path));
-    assert.deepEqual(others.toSorted(), ['LICENSE', 'README.md', 'package.json']);
+    assert.deepEqual(others.toSorted(), ['CHANGELOG.md', 'LICENSE', 'README.md', 'package.json']);
     assert.deepEqual(
       files.filter((path) => /\.spec\.|\.map$|tsbuildinfo/.test(path)),
       [],

@@ -10,7 +10,7 @@ import {
   VERSION_NEUTRAL,
 } from '@nestjs/common';
 import { extname } from 'node:path';
-import { StorageUnavailableException } from '../exceptions.js';
+import { LimitException } from '../exceptions.js';
 import { Exempt } from '../nest/exempt.js';
 import { OutOfOpenApi } from '../nest/internals/metadata.js';
 import { Actions, KEYS_HIDDEN } from './actions.js';
@@ -51,7 +51,7 @@ async function answer(request: HttpRequest, handle: (body: unknown) => Promise<A
       throw new Error("The action has no body. Is the app's JSON body parser off?");
     return await handle(request.body);
   } catch (error) {
-    const statusCode = error instanceof StorageUnavailableException ? error.getStatus() : 400;
+    const statusCode = error instanceof LimitException ? error.getStatus() : 400;
     return { statusCode, message: (error as Error).message };
   }
 }

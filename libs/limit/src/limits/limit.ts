@@ -4,7 +4,7 @@ import { merge } from '../config/merge.js';
 import { parse, Problems } from '../config/problems.js';
 import { unitOf } from '../config/rate.js';
 import { isUnset } from '../config/values.js';
-import { after, type MaybePromise } from '../maybe-async.js';
+import { after, all, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import type { Question } from '../storage/operation.js';
 import { storedKey } from '../storage/stored-key.js';
@@ -22,6 +22,17 @@ export interface LimitContext {
   /** The names of the handlers, with which the keys of a `perHandler` limit begin. */
   readonly handlers: ReadonlySet<string>;
 }
+
+/** A limit that applies to a call, with the call's key and cost. */
+export interface Wanted {
+  readonly limit: Limit;
+  readonly key: string;
+  readonly cost: number;
+}
+
+/** Looks up the keys' plans, where the limits have a lookup. */
+export const claimsOf = (wanted: readonly Wanted[]): MaybePromise<Claim[]> =>
+  all(wanted.map(({ limit, key, cost }) => limit.claim('take', key, cost)));
 
 /** A limit as it stands. It finds the plan for each key. */
 export class Limit implements ClaimedLimit {

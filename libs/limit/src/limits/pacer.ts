@@ -1,28 +1,21 @@
 import { PaceExceededException } from '../exceptions.js';
-import { after, all, type MaybePromise } from '../maybe-async.js';
+import { after, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import type { Admission } from './admission.js';
 import { readCost, readKey } from './arguments.js';
 import type { Caller } from './claim.js';
-import type { Limit } from './limit.js';
-import { exceptionFor, type Receipt, refusalAmong } from './receipt.js';
+import { claimsOf, type Limit, type Wanted } from './limit.js';
+import { exceptionFor, type Receipt, throwIfRefused } from './receipt.js';
 import { untilAborted } from './waiting/until-aborted.js';
 
 /** Frees the concurrency slots that a paced attempt holds. It is safe to call twice. */
 export type ReleaseSlots = () => void;
 
-interface Wanted {
-  readonly limit: Limit;
-  readonly key: string;
-  readonly cost: number;
-}
-
 const holdsSlots = (receipt: Receipt): boolean => receipt.holdsSlots;
 const giveUpAll = (receipts: readonly Receipt[]): void => receipts.forEach((receipt) => receipt.giveUp());
 
 function releaseOf(receipts: readonly Receipt[]): ReleaseSlots | undefined {
-  const refusal = refusalAmong(receipts);
-  if (refusal) throw exceptionFor(refusal, PaceExceededException);
+  throwIfRefused(receipts, PaceExceededException);
   return receipts.some(holdsSlots) ? () => receipts.forEach((receipt) => void receipt.release()) : undefined;
 }
 
@@ -73,8 +66,7 @@ export class Pacer {
       key: readKey(keys[i]),
       cost: readCost(costs[i]),
     }));
-    const claims = withoutRepeats(wanted).map(({ limit, key, cost }) => limit.claim('take', key, cost));
-    return after(all(claims), (made) =>
+    return after(claimsOf(withoutRepeats(wanted)), (made) =>
       after(admission.admit(made, caller), ({ enforced, dryRuns }) => [...enforced, ...dryRuns]),
     );
   }

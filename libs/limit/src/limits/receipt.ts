@@ -101,12 +101,16 @@ export function refusalAmong(receipts: readonly Receipt[]): Receipt | undefined 
   return longest;
 }
 
+/** Throws for the refusal among the receipts, if there is one. */
+export function throwIfRefused(receipts: readonly Receipt[], Exception?: ExceptionClass): void {
+  const refusal = refusalAmong(receipts);
+  if (refusal) throw exceptionFor(refusal, Exception);
+}
+
+type ExceptionClass = new (policy: string, retryAfterMs: number, isCostTooHigh: boolean) => LimitException;
+
 /** The exception for a refusal. A suspended key, whose limit is 0, can never pass either, but not for its cost. */
 export const exceptionFor = (
   { name, retryAfterMs, limit }: Decision,
-  Exception: new (
-    policy: string,
-    retryAfterMs: number,
-    isCostTooHigh: boolean,
-  ) => LimitException = RateLimitException,
+  Exception: ExceptionClass = RateLimitException,
 ): LimitException => new Exception(name, retryAfterMs, retryAfterMs === Infinity && limit > 0);

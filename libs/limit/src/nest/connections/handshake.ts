@@ -1,8 +1,8 @@
 import type { Type } from '@nestjs/common';
 import { ClientLeftException } from '../../exceptions.js';
-import type { Limit } from '../../limits/limit.js';
-import { exceptionFor, refusalAmong } from '../../limits/receipt.js';
-import { claimsOf, RequestClaims } from '../guard/request-claims.js';
+import { claimsOf, type Limit } from '../../limits/limit.js';
+import { throwIfRefused } from '../../limits/receipt.js';
+import { RequestClaims } from '../guard/request-claims.js';
 import type { Routes } from '../guard/routes.js';
 import { socketContextOf } from '../internals/sockets.js';
 import { type Connection, departureOf, onClosed } from '../transports/connection.js';
@@ -43,8 +43,7 @@ export async function admit(
 
   const wanted = await new RequestClaims(routes, route, context, transport, undefined).from([...limits]);
   const { enforced, dryRuns } = await routes.admission.admit(await claimsOf(wanted), { signal });
-  const refusal = refusalAmong(enforced);
-  if (refusal) throw exceptionFor(refusal);
+  throwIfRefused(enforced);
 
   const [receipts, connection] = [[...enforced, ...dryRuns], handshake.connection()];
   if (connection.isClosed || signal.aborted) {

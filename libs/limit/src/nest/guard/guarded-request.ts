@@ -4,7 +4,8 @@ import type { RequestContext } from '../../context/request-context.js';
 import { LimitException } from '../../exceptions.js';
 import type { Admitted } from '../../limits/admission.js';
 import type { Caller, Claim } from '../../limits/claim.js';
-import { exceptionFor, type Receipt, refusalAmong } from '../../limits/receipt.js';
+import { claimsOf, type Wanted } from '../../limits/limit.js';
+import { type Receipt, throwIfRefused } from '../../limits/receipt.js';
 import { after, type MaybePromise, never } from '../../maybe-async.js';
 import { addToBill, refundBill } from '../bill.js';
 import { contextOf } from '../context/propagation.js';
@@ -21,7 +22,7 @@ import { isAbandoned } from './departure.js';
 import type { GuardScope } from './guard-scope.js';
 import { keepDecisions } from './rate-limit-decision.decorator.js';
 import { refundWhenFinished } from './refund.js';
-import { claimsOf, RequestClaims, type Wanted } from './request-claims.js';
+import { RequestClaims } from './request-claims.js';
 import type { Route } from './route.js';
 import type { Routes } from './routes.js';
 import { holdSlots, slotHoldOf } from './slot-hold.js';
@@ -119,8 +120,7 @@ export class GuardedRequest implements Caller {
     const all = earlier ? joined(earlier, admitted) : admitted;
     const response = transport.response(args);
     if (response) routes.writeHeaders(response, all.enforced);
-    const refusal = refusalAmong(admitted.enforced);
-    if (refusal) throw exceptionFor(refusal);
+    throwIfRefused(admitted.enforced);
 
     context[ADMITTED] = all;
     const receipts = receiptsOf(admitted);

@@ -3,25 +3,13 @@ import type { LimitClient } from '../../config/limit-options.js';
 import type { Reader } from '../../config/limit-schema.js';
 import type { Admitted } from '../../limits/admission.js';
 import { readCost } from '../../limits/arguments.js';
-import type { Claim } from '../../limits/claim.js';
-import type { Limit } from '../../limits/limit.js';
+import type { Limit, Wanted } from '../../limits/limit.js';
 import { show } from '../../log.js';
-import { after, all, inTurn, type MaybePromise } from '../../maybe-async.js';
+import { after, inTurn, type MaybePromise } from '../../maybe-async.js';
 import type { Origin, Transport } from '../transports/transport.js';
 import type { ClientKeys } from './client-keys.js';
 import type { Choice, Route } from './route.js';
 import type { Routes } from './routes.js';
-
-/** A limit that applies to the request, and what its functions made of it. */
-export interface Wanted {
-  readonly limit: Limit;
-  readonly key: string;
-  readonly cost: number;
-}
-
-/** Looks up the keys' plans, where the limits have a lookup. */
-export const claimsOf = (wanted: readonly Wanted[]): MaybePromise<Claim[]> =>
-  all(wanted.map(({ limit, key, cost }) => limit.claim('take', key, cost)));
 
 /** The address is worked out only if a function reads it. */
 class Client implements LimitClient {

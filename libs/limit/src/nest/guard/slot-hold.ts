@@ -2,7 +2,7 @@ import type { ExecutionContext } from '@nestjs/common';
 import { setImmediate } from 'node:timers';
 import { limitKey, type PolicyKey } from '../../backlog/step.js';
 import type { Admission } from '../../limits/admission.js';
-import { exceptionFor, type Receipt, refusalAmong } from '../../limits/receipt.js';
+import { type Receipt, throwIfRefused } from '../../limits/receipt.js';
 import { show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
 import { kindOf } from '../discovery.js';
@@ -129,8 +129,7 @@ export class SlotHold {
     const gone = this.receipts.filter(({ holdsSlots }) => !holdsSlots);
     const claims = gone.map(({ claim }) => claim.renewed(claim.maxWaitMs));
     const { enforced, dryRuns } = await this.app.admission.admit(claims, { signal });
-    const refusal = refusalAmong(enforced);
-    if (refusal) throw exceptionFor(refusal);
+    throwIfRefused(enforced);
     this.receipts = [...this.receipts.filter((each) => !gone.includes(each)), ...enforced, ...dryRuns];
     this.isLetGo = false;
     this.lost = undefined;

@@ -1,30 +1,22 @@
-// A method's wrapper gets only its arguments. A handler's may need its request too: to hold an event that is refused,
-// or to tell a quota that its body has begun.
-import type { ExecutionContext, NestInterceptor } from '@nestjs/common';
+// The wrappers of a handler get only its arguments. What else they need comes through the async context, which Nest
+// carries over from the innermost interceptor.
+import type { ExecutionContext } from '@nestjs/common';
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { defer } from 'rxjs';
-import { type Handler, kindOf, nameOf } from '../discovery.js';
-import { bindLast } from '../internals/metadata.js';
-import { isEvent } from '../transports/rpc.js';
+import { nameOf } from '../discovery.js';
 
-/** A request on its way to its handler. It has no `context` once the handler's wrapper has taken that. */
+/** Calls the handler, and gives the result that Nest is to see. */
+export type Watcher = (callHandler: () => unknown) => unknown;
+
+/** A request on its way to its handler. Each wrapper takes its part out, so that the handler's own calls find none. */
 export interface Arrival {
+  /** For a `@CircuitBreaker` or a `@Pace`, which holds a refused event, and tells a quota that the body has begun. */
   context?: ExecutionContext;
+  watcher?: Watcher;
 }
 
 export const arrivals = new AsyncLocalStorage<Arrival>();
 
-const eventInterceptor: NestInterceptor = {
-  intercept: (context, next) =>
-    isEvent(context) ? defer(() => arrivals.run({ context }, () => next.handle())) : next.handle(),
-};
-
-/** Lets a decorated method find its events, if it is a microservice's handler. */
-export function showEventsTo(handler: Handler): void {
-  if (kindOf(handler) === 'microservice') bindLast('interceptors', eventInterceptor, handler);
-}
-
-/** The request that Nest is calling this method with. What the handler calls in turn, itself included, gets none. */
+/** The request that Nest is calling this method with. */
 export function takeArrival(self: object, key: string | symbol): ExecutionContext | undefined {
   const arrival = arrivals.getStore();
   const context = arrival?.context;

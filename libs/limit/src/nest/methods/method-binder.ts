@@ -8,9 +8,9 @@ import { Problems } from '../../config/problems.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import type { Runtime } from '../../runtime.js';
 import { kindOf } from '../discovery.js';
+import { interceptHandler } from '../guard/handler.interceptor.js';
 import { Names } from '../names.js';
 import { checkMethod, type MethodSettings } from './check-method.js';
-import { showEventsTo } from './arrival.js';
 import { type MethodSpec, specsIn } from './method-spec.js';
 import { ProtectedMethod } from './protected-method.js';
 
@@ -52,7 +52,9 @@ export class MethodBinder {
     problems.throwIfAny();
     if (specs.length === 0) return undefined;
     const methods = new Map(specs.map((spec, i) => [spec, this.protect(spec, settings[i])]));
-    for (const { key } of specs) showEventsTo(type.prototype[key]);
+    // A decorated handler must find its events, to hold them.
+    for (const { key } of specs)
+      if (kindOf(type.prototype[key]) === 'microservice') interceptHandler(type.prototype[key]);
     this.byClass.set(type, methods);
     return methods;
   }

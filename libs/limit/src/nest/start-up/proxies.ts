@@ -41,7 +41,7 @@ export function sharedAddresses(
   if (!use) return [];
   return [
     certain(
-      `The limit ${show(use.limit.name)}, which may apply on ${show(use.place)}, is keyed by address, and nothing says ` +
+      `The limit ${show(use.limit.name)} on ${show(use.place)} is keyed by address, and nothing says ` +
         `what stands before the app. Behind a proxy, all clients would share one allowance. ${STATE_PROXIES}`,
     ),
   ];

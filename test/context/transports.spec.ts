@@ -1,13 +1,14 @@
 import { describe, expect, it } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
-import { Controller } from '@nestjs/common';
+import { Controller, UseGuards } from '@nestjs/common';
 import { Field, GraphQLModule, Mutation, ObjectType, Query, ResolveField, Resolver } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
 import { ClientProxyFactory, EventPattern, MessagePattern, Transport } from '@nestjs/microservices';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { once } from 'node:events';
-import { CircuitBreaker, Deadline, Priority } from 'nestjs-limit';
+import { setImmediate } from 'node:timers/promises';
+import { CircuitBreaker, Deadline, Priority, Throttle } from 'nestjs-limit';
 import { firstValueFrom, Subject, toArray } from 'rxjs';
 import { WebSocket } from 'ws';
 import { HOST, later, serve } from '../guard/rig.js';
@@ -136,6 +137,40 @@ class Jobs {
     this.probe.notes.push(this.probe.see());
   }
 }
+
+it("an event's deadline stands still while it waits for the slot that it lost in a slow guard", async () => {
+  let pass: ((isAllowed: boolean) => void) | undefined;
+  @Controller()
+  @UseGuards(Throttle, { canActivate: () => new Promise<boolean>((resolve) => (pass = resolve)) })
+  class Imports {
+    constructor(private readonly probe: Probe) {}
+
+    @EventPattern('import') @Deadline('1s') run() {
+      this.probe.notes.push(this.probe.see());
+    }
+  }
+  const settings = { transport: Transport.TCP as const, options: { host: HOST, port: await freePort() } };
+  const { app, clock, limiter } = await serve(
+    { limits: { default: { maxConcurrent: 1, key: 'global' } } },
+    {
+      controllers: [Imports],
+      providers: [Probe],
+      prepare: (nest) => nest.connectMicroservice(settings).listen(),
+    },
+  );
+  const client = ClientProxyFactory.create(settings);
+  later(() => client.close());
+  client.emit('import', {});
+  await eventually(async () => !!pass && (await limiter('default').peek('global')).used === 0);
+  const other = await limiter('default').take('global');
+  pass!(true);
+  await setImmediate();
+  await clock.advance('5s');
+  await other.release();
+  const { notes } = app.get(Probe);
+  await eventually(async () => (await clock.advance('1s'), notes.length > 0));
+  expect(notes).toEqual(['normal 1000']);
+});
 
 describe.each([true, false])('a hybrid app with inheritAppConfig: %s', (inheritAppConfig) => {
   async function start() {

@@ -59,7 +59,8 @@ export class HandlerRun {
     if (hold.begin()) return;
     if (isEvent(context)) {
       const decide = () => hold.begin() || hold.takeAgain(undefined);
-      return passEvent(context, hold.runtime, { keys: hold.keys, decide });
+      const resumeDeadline = hold.runtime.requests.current()?.pause();
+      return passEvent(context, hold.runtime, { keys: hold.keys, decide }).then(resumeDeadline);
     }
     const { connection } = this;
     return hold.takeAgain(connection && departureOf(connection)).catch((error: unknown) => {

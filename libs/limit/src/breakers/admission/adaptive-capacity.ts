@@ -1,8 +1,8 @@
 import { AdaptiveLimit, type Ending, type Slot, type Workload } from '../../adaptive/adaptive-limit.js';
 import type { RequestContext } from '../../context/request-context.js';
 import type { Clock } from '../../time/clock.js';
-import type { Outcome } from '../call/work.js';
-import type { Ticket } from './step.js';
+import type { Outcome } from '../failures/verdict.js';
+import type { Ticket } from './ticket.js';
 
 /** Far enough apart that a limit which falls at a stroke still leaves room for the higher priority. */
 const RANKS = { low: 0, normal: 6, critical: 12 };

@@ -1,9 +1,9 @@
-import { BulkheadFullException } from '../../exceptions.js';
+import type { BreakerSettings } from '../../config/breaker-schema.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
+import type { Runtime } from '../../runtime.js';
 import { Wakeup } from '../../time/wakeup.js';
-import type { BreakerCore } from '../breaker-core.js';
-import { AdaptiveCapacity, rankOf } from './adaptive-capacity.js';
-import type { Applicant, Step, Ticket } from './step.js';
+import { AdaptiveCapacity } from './adaptive-capacity.js';
+import type { Ticket } from './ticket.js';
 
 /** The adaptive limit may write off calls that hang, which frees their slots although no call has ended. */
 const LOOK_AGAIN_MS = 250;
@@ -22,7 +22,7 @@ export class Bulkhead implements Ticket {
   /** By rank, and then in order of arrival. */
   private readonly queue = new OrderedList<Waiter>();
 
-  constructor(private readonly breaker: Pick<BreakerCore, 'settings' | 'runtime'>) {}
+  constructor(private readonly breaker: { readonly settings: BreakerSettings; readonly runtime: Runtime }) {}
 
   get queued(): number {
     return this.queue.size;
@@ -91,29 +91,4 @@ export class Bulkhead implements Ticket {
     this.queue.remove(waiter);
     if (this.queue.size === 0) this.adaptive?.wakeup.cancel();
   }
-}
-
-/** Takes a slot of the bulkhead, or queues for one. Only `'auto'` ranks its callers. */
-export const bulkheadStep: Step = (applicant) => {
-  const { breaker, partition, request } = applicant.call;
-  const { bulkhead } = partition;
-  const rank = breaker.settings.maxConcurrent === 'auto' ? rankOf(request, breaker.name) : 0;
-  return bulkhead.tryEnter(rank) ?? (bulkhead.makeRoom(rank) ? queue(applicant, rank) : refusal(breaker));
-};
-
-const refusal = (breaker: BreakerCore): BulkheadFullException =>
-  breaker.refuse(new BulkheadFullException(breaker.name));
-
-async function queue({ call: { breaker, partition }, signal }: Applicant, rank: number): Promise<Ticket> {
-  const { bulkhead } = partition;
-  let slot: Ticket | undefined;
-  breaker.trace('wait', { queued: bulkhead.queued });
-  await breaker.runtime.waits.hold(breaker.name, signal, (resume) =>
-    bulkhead.enqueue(rank, (given) => {
-      slot = given;
-      resume();
-    }),
-  );
-  if (!slot) throw refusal(breaker);
-  return slot;
 }

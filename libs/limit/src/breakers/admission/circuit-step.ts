@@ -1,8 +1,10 @@
 import { CircuitOpenException } from '../../exceptions.js';
 import type { Timer } from '../../time/timer-heap.js';
 import type { Permit } from '../circuit/permit.js';
-import { type CallSetup, type Outcome, timeoutOf } from '../call/work.js';
-import { type Applicant, paceStep, type Step, type Ticket } from './step.js';
+import { type CallSetup, timeoutOf } from '../call/work.js';
+import type { Outcome } from '../failures/verdict.js';
+import { type Applicant, paceStep, type Step } from './step.js';
+import type { Ticket } from './ticket.js';
 
 /** How long a probe without a timeout holds its slot, and the margin of one that has a timeout. */
 const [UNTIMED_LEASE_MS, LEASE_MARGIN_MS] = [30_000, 1000];

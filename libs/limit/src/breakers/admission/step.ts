@@ -1,5 +1,6 @@
 import type { LimitException } from '../../exceptions.js';
-import type { CallSetup, Outcome, ReleaseSlots } from '../call/work.js';
+import type { CallSetup, ReleaseSlots } from '../call/work.js';
+import type { Ticket } from './ticket.js';
 
 /** An attempt that asks to start. */
 export interface Applicant {
@@ -10,20 +11,6 @@ export interface Applicant {
   readonly waitsFor: Step | undefined;
   /** Aborts if it ends while it waits. It is made when it is first read. */
   readonly signal: AbortSignal;
-}
-
-/** What an attempt holds of one step. `record` and `release` are each called exactly once, in either order. */
-export interface Ticket {
-  /** Whether the attempt decides the state of a half-open circuit. */
-  readonly isProbe?: boolean;
-  /** Asked after each wait. A ticket that is no longer good is handed back, and its step is taken again. */
-  confirm?(): boolean;
-  /** A stream has given its first value. */
-  onFirstValue?(): void;
-  /** Learns how the attempt counts. A stream may run on. `undefined` if the attempt never had the use of it. */
-  record?(outcome: Outcome | undefined): void;
-  /** The attempt is over. */
-  release?(): void;
 }
 
 /** One step of admission. It gives a ticket, a wait for one, or a refusal. A wait that fails rejects with its refusal. */

@@ -1,8 +1,10 @@
 import { LimitException } from '../../exceptions.js';
-import { type CallSetup, isGivenUp, type Outcome } from '../call/work.js';
-import { bulkheadStep } from './bulkhead.js';
+import { type CallSetup, isGivenUp } from '../call/work.js';
+import type { Outcome } from '../failures/verdict.js';
+import { bulkheadStep } from './bulkhead-step.js';
 import { circuitStep } from './circuit-step.js';
-import { type Applicant, paceStep, type Step, type Ticket } from './step.js';
+import { type Applicant, paceStep, type Step } from './step.js';
+import type { Ticket } from './ticket.js';
 
 /** No caller sees it: the attempt has ended with its own reason. */
 const WITHDRAWN = new DOMException('The attempt has ended', 'AbortError');

@@ -6,11 +6,19 @@ import type { Timer } from '../../time/timer-heap.js';
 import { type Candidate, Tickets } from '../admission/tickets.js';
 import { isTimeout, judgeError, judgeRefusal, judgeValue } from '../failures/judge.js';
 import { isImpatience } from '../failures/silence.js';
-import { EXCUSED, IGNORED, SUCCESS, TIMEOUT, uncounted, type Verdict } from '../failures/verdict.js';
+import {
+  EXCUSED,
+  IGNORED,
+  SUCCESS,
+  TIMEOUT,
+  uncounted,
+  type Outcome,
+  type Verdict,
+} from '../failures/verdict.js';
 import { type RetrySchedule, waitForRetry } from '../retry/retry.js';
 import { AttemptSignal } from './attempt-signal.js';
 import { cancelBody, isResponse, mustRead, read } from './responses.js';
-import { type CallSetup, deadlineOf, type Outcome, type RunningAttempt, timeoutOf } from './work.js';
+import { type CallSetup, deadlineOf, type RunningAttempt, timeoutOf } from './work.js';
 
 /** The result of a retry whose work, by the time that it was due, could not run again. */
 export const UNREPEATABLE = new DOMException('The work cannot be repeated', 'AbortError');

@@ -1,11 +1,11 @@
 import { AsyncResource } from 'node:async_hooks';
 import { CircuitOpenException, LimitException } from '../../exceptions.js';
-import { IGNORED, REFUSED, SUCCESS, type Verdict } from '../failures/verdict.js';
+import { IGNORED, REFUSED, SUCCESS, type Outcome, type Verdict } from '../failures/verdict.js';
 import { Hedging } from '../retry/hedging.js';
 import { mayRetry, scheduleRetry } from '../retry/retry.js';
 import { Attempt, type AttemptOwner, UNREPEATABLE } from './attempt.js';
 import type { Layer, Receiver } from './layer.js';
-import type { CallSetup, Outcome } from './work.js';
+import type { CallSetup } from './work.js';
 
 const SUPERSEDED = new DOMException('Another attempt has taken the place of this one', 'AbortError');
 const NONE: readonly Attempt[] = [];

@@ -6,7 +6,7 @@ import { Deadline } from '../wrappers/deadline.js';
 import { Fallback } from '../wrappers/fallback.js';
 import { LastGood } from '../wrappers/last-good.js';
 import { Merged } from '../wrappers/merged.js';
-import { readResultKey } from '../wrappers/results.js';
+import { readResultKey } from '../wrappers/sharing.js';
 import { IteratorCall } from './iterator-call.js';
 import type { Layer, Receiver } from './layer.js';
 import { PromiseCall } from './promise-call.js';

@@ -1,9 +1,9 @@
 import { materialize, Observable, type ObservableNotification, takeUntil } from 'rxjs';
-import { SUCCESS, type Verdict } from '../failures/verdict.js';
+import { SUCCESS, type Outcome, type Verdict } from '../failures/verdict.js';
 import type { Attempt } from './attempt.js';
 import { Call } from './call.js';
 import { unsubscribeFor } from './streams.js';
-import { BEGUN, type Outcome } from './work.js';
+import { BEGUN } from './work.js';
 
 /** One subscription to a protected Observable. The attempt whose first value is accepted feeds the receiver. */
 export class StreamCall extends Call {

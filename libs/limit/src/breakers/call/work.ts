@@ -110,17 +110,6 @@ export interface CallSetup {
   readonly streamOf: ((source: unknown) => Observable<unknown>) | undefined;
 }
 
-/** How one attempt went. */
-export interface Outcome {
-  readonly verdict: Verdict;
-  /** The value or the error. */
-  readonly result: unknown;
-  /** Epoch milliseconds. */
-  readonly at: number;
-  /** Until the first value. `undefined` if the attempt never ran. */
-  readonly durationMs: number | undefined;
-}
-
 /** Read for each attempt, since an override may change it. 0 is off. */
 export const timeoutOf = ({ policy, breaker }: CallSetup): number =>
   policy.timeout ?? breaker.settings.timeout ?? policy.defaultTimeoutMs;

@@ -1,6 +1,5 @@
 import { Bulkhead } from '../admission/bulkhead.js';
-import type { BreakerCore } from '../breaker-core.js';
-import { Silence } from '../failures/silence.js';
+import { Silence, type TimedBreaker } from '../failures/silence.js';
 import type { PermitSource } from './permit.js';
 
 /** What a call passes through: the circuit and bulkhead of one key, or those of calls without a key. */
@@ -11,7 +10,7 @@ export class Partition {
   constructor(
     readonly key: string | undefined,
     readonly circuit: PermitSource,
-    breaker: BreakerCore,
+    breaker: TimedBreaker,
   ) {
     this.bulkhead = new Bulkhead(breaker);
     this.silence = new Silence(breaker, circuit);

@@ -1,5 +1,7 @@
-import type { BreakerCore } from '../breaker-core.js';
+import type { BreakerSettings } from '../../config/breaker-schema.js';
+import type { Runtime } from '../../runtime.js';
 import type { PermitSource } from '../circuit/permit.js';
+import type { Latency } from '../latency/latency.js';
 import { IGNORED, SUSPECTED, TIMEOUT, type Verdict } from './verdict.js';
 
 /** A shorter wait may be no more than an answer takes. It says nothing at all if a caller outside `trust` chose it. */
@@ -15,6 +17,14 @@ const impatience = new WeakSet<object>();
 export const markImpatience = (error: object): void => void impatience.add(error);
 
 export const isImpatience = (error: unknown): boolean => impatience.has(error as object);
+
+/** What a breaker knows of how long its calls may take, and do. */
+export interface TimedBreaker {
+  readonly settings: BreakerSettings;
+  readonly latency: Latency;
+  readonly runtime: Runtime;
+  readonly enforces: boolean;
+}
 
 /** The attempts that their callers have given up since the last answer. */
 interface Run {
@@ -39,7 +49,7 @@ export class Silence {
   private usualLength = 0;
 
   constructor(
-    private readonly breaker: Pick<BreakerCore, 'settings' | 'latency' | 'runtime' | 'enforces'>,
+    private readonly breaker: TimedBreaker,
     private readonly circuit: PermitSource,
   ) {}
 

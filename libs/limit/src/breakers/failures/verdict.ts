@@ -11,6 +11,17 @@ export interface Verdict {
   readonly isRetried: boolean;
 }
 
+/** How one attempt went. */
+export interface Outcome {
+  readonly verdict: Verdict;
+  /** The value or the error. */
+  readonly result: unknown;
+  /** Epoch milliseconds. */
+  readonly at: number;
+  /** Until the first value. `undefined` if the attempt never ran. */
+  readonly durationMs: number | undefined;
+}
+
 const verdict = (event: CallType, counts: CountsAs, gives: Verdict['gives']): Verdict => ({
   event,
   counts,

@@ -1,6 +1,7 @@
 import type { MaybePromise } from '../../maybe-async.js';
-import { type CallSetup, deadlineOf, type Outcome } from '../call/work.js';
+import { type CallSetup, deadlineOf } from '../call/work.js';
 import { ask, isTimeout } from '../failures/judge.js';
+import type { Outcome } from '../failures/verdict.js';
 import { retryAfterMs } from './retry-after.js';
 
 /** The fleet's pause ends a round trip later than the delay that brought it about, and other calls lengthen it. */

@@ -1,8 +1,9 @@
 import { onAbort } from '../../time/abort.js';
-import { type Receiver, Wrapper } from '../call/layer.js';
+import type { Receiver } from '../call/layer.js';
 import { isTimeout } from '../failures/judge.js';
 import { markImpatience } from '../failures/silence.js';
 import { IGNORED, SUCCESS, type Verdict } from '../failures/verdict.js';
+import { Wrapper } from './wrapper.js';
 
 /** Ends the call, and its fallback, when the caller's signal aborts or its request is given up. */
 export class Cancellation extends Wrapper {

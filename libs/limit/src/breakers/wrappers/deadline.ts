@@ -1,8 +1,9 @@
 import { CallTimeoutException } from '../../exceptions.js';
 import type { Timer } from '../../time/timer-heap.js';
-import { type Receiver, Wrapper } from '../call/layer.js';
+import type { Receiver } from '../call/layer.js';
 import { markImpatience } from '../failures/silence.js';
 import { TIMEOUT, type Verdict } from '../failures/verdict.js';
+import { Wrapper } from './wrapper.js';
 
 /** Bounds the wait for a call's first value, with its queues and retries. */
 export class Deadline extends Wrapper {

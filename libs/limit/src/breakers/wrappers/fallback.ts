@@ -9,8 +9,8 @@ import {
   Subject,
   takeUntil,
 } from 'rxjs';
-import { Wrapper } from '../call/layer.js';
 import { IGNORED, SUBSTITUTE, type Verdict } from '../failures/verdict.js';
+import { Wrapper } from './wrapper.js';
 
 /** Answers in place of a failure or a refusal, in the caller's async context. */
 export class Fallback extends Wrapper {

@@ -1,7 +1,7 @@
-import { Wrapper } from '../call/layer.js';
 import { isResponse } from '../call/responses.js';
 import { IGNORED, SUBSTITUTE, SUCCESS, type Verdict } from '../failures/verdict.js';
-import { resultsOf, shareOf } from './results.js';
+import { resultsOf, shareOf } from './sharing.js';
+import { Wrapper } from './wrapper.js';
 
 const REPLACED = new DOMException('An earlier result has taken the place of this one', 'AbortError');
 

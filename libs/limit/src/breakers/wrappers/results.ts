@@ -1,13 +1,5 @@
-import { showBadKey } from '../../log.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
-import { storedKey } from '../../storage/stored-key.js';
-import { copierOf, isResponse } from '../call/responses.js';
-import type { CallKind, CallSetup } from '../call/work.js';
-import { holdsStream } from '../retry/stream-arguments.js';
-import type { SharedCall } from './merged.js';
-
-/** Gives a result to one more caller. */
-export type Share = () => unknown;
+import type { Share, SharedCall } from './shared-call.js';
 
 interface Kept extends Listed<Kept> {
   readonly key: string;
@@ -43,26 +35,4 @@ export class Results {
     if (kept) this.byAge.remove(kept);
     this.kept.delete(key);
   }
-}
-
-export const resultsOf = ({ policy, breaker }: CallSetup): Results => policy.results ?? breaker.results;
-
-/** Calls on different circuits never share a result. `undefined`, `null` and `''` mean that this call shares none. */
-export function readResultKey(
-  key: unknown,
-  circuitKey: string | undefined,
-  kind: CallKind,
-): string | undefined {
-  if (key === undefined || key === null || key === '') return undefined;
-  if (typeof key !== 'string' && typeof key !== 'bigint' && !Number.isFinite(key))
-    throw new TypeError(`A resultKey must be a string or a number, but is ${showBadKey(key)}`);
-  return storedKey(JSON.stringify([kind, circuitKey, String(key)]));
-}
-
-/** `undefined` for a stream, which only one caller can read. */
-export function shareOf({ work: { copy } }: CallSetup, value: unknown): Share | undefined {
-  if (isResponse(value)) return copierOf(value);
-  if (holdsStream(value)) return undefined;
-  const kept = copy ? copy(value) : value;
-  return copy ? () => copy(kept) : () => kept;
 }

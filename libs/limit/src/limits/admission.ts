@@ -25,6 +25,8 @@ export interface Admitted {
   readonly dryRuns: readonly Receipt[];
 }
 
+type Next<T> = (admitted: Admitted) => MaybePromise<T>;
+
 const NONE: readonly Receipt[] = [];
 const isEnforced = ({ plan }: Claim): boolean => plan.isEnforced;
 /** A quota that is a dry run only for a while, by an override, is still billed. */
@@ -53,7 +55,7 @@ export class Admission {
     claims: readonly Claim[],
     caller: Caller,
     // It saves a caller that goes on from the receipts a promise.
-    next = asItIs as (admitted: Admitted) => T,
+    next = asItIs as Next<T>,
   ): MaybePromise<T> {
     if (!this.runtime.enabled)
       return next({ enforced: claims.map((claim) => this.unasked(claim)), dryRuns: NONE });
@@ -62,12 +64,9 @@ export class Admission {
       unbillable.limit.counters.countDenial(unbillable);
       throw lookupUnavailable(unbillable);
     }
-    const hasDryRuns = !claims.every(isEnforced);
-    return this.enforce(hasDryRuns ? claims.filter(isEnforced) : claims, caller, (enforced) => {
-      if (!hasDryRuns || refusalAmong(enforced)) return next({ enforced, dryRuns: NONE });
-      const tried = claims.filter((claim) => !isEnforced(claim)).map((claim) => this.tryDryRun(claim));
-      return after(all(tried), (dryRuns) => next({ enforced, dryRuns }));
-    });
+    return claims.every(isEnforced)
+      ? this.enforce(claims, caller, next)
+      : this.admitWithDryRuns(claims, caller, next);
   }
 
   /**
@@ -101,15 +100,22 @@ export class Admission {
     );
   }
 
-  private enforce<T>(
-    claims: readonly Claim[],
-    caller: Caller,
-    next: (enforced: readonly Receipt[]) => MaybePromise<T>,
-  ): MaybePromise<T> {
-    if (claims.length === 0) return next(NONE);
+  private admitWithDryRuns<T>(claims: readonly Claim[], caller: Caller, next: Next<T>): MaybePromise<T> {
+    return this.enforce(claims.filter(isEnforced), caller, (admitted) => {
+      const { enforced } = admitted;
+      if (refusalAmong(enforced)) return next(admitted);
+      const tried = claims.filter((claim) => !isEnforced(claim)).map((claim) => this.tryDryRun(claim));
+      return after(all(tried), (dryRuns) => next({ enforced, dryRuns }));
+    });
+  }
+
+  private enforce<T>(claims: readonly Claim[], caller: Caller, next: Next<T>): MaybePromise<T> {
+    if (claims.length === 0) return next(withoutDryRuns(NONE));
     const contended = this.slots.withQueue(claims);
-    if (contended) return this.wait(claims, contended, [], caller).then(next);
-    return this.decider.decide(claims, (answers) => after(this.conclude(answers, caller), next));
+    if (contended) return this.wait(claims, contended, [], caller).then(withoutDryRuns).then(next);
+    return this.decider.decide(claims, (answers) =>
+      after(after(this.conclude(answers, caller), withoutDryRuns), next),
+    );
   }
 
   private conclude(answers: Answer[], caller: Caller): MaybePromise<Receipt[]> {
@@ -183,4 +189,5 @@ export class Admission {
   }
 }
 
+const withoutDryRuns = (enforced: readonly Receipt[]): Admitted => ({ enforced, dryRuns: NONE });
 const asItIs = (admitted: Admitted): unknown => admitted;

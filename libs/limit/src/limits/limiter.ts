@@ -125,10 +125,16 @@ export class Limiter implements RateLimiter {
   }
 
   private admit(claim: MaybePromise<Claim>, caller: Caller): Promise<Decision> {
-    const receipt = after(claim, (made) => this.admission.admit([made], caller, onlyReceipt));
-    return receipt instanceof Promise
-      ? untilAborted(receipt, caller.signal, giveUp)
-      : Promise.resolve(receipt);
+    const receipt =
+      claim instanceof Promise
+        ? this.admitLater(claim, caller)
+        : this.admission.admit([claim], caller, onlyReceipt);
+    if (!(receipt instanceof Promise)) return Promise.resolve(receipt);
+    return caller.signal ? untilAborted(receipt, caller.signal, giveUp) : receipt;
+  }
+
+  private async admitLater(claim: Promise<Claim>, caller: Caller): Promise<Receipt> {
+    return this.admission.admit([await claim], caller, onlyReceipt);
   }
 
   private amend(given: unknown, kind: Amendment, amount: number): Promise<void> | void {

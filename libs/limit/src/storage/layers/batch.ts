@@ -9,9 +9,10 @@ import type { BillNote, LateAmendments, SlotsNote } from './notes.js';
 export type Partition = number | string;
 
 /** Operations that are decided together. It has outcomes if its batch ends as `decided`. */
-export interface Call {
-  readonly operations: readonly Operation[];
-  outcomes: Outcome[] | undefined;
+export class Call {
+  outcomes!: Outcome[];
+
+  constructor(readonly operations: readonly Operation[]) {}
 }
 
 /** One key of a batch. */
@@ -66,6 +67,8 @@ export class Batch {
   sequence = 0;
   /** When it is given up, however often it is sent. */
   deadline = Infinity;
+  /** The storage decided it no sooner, on the clock of the cache of refusals. */
+  sentAt = 0;
   finish!: (fate: Fate) => void;
   readonly finished = new Promise<Fate>((resolve) => (this.finish = resolve));
   private readonly cellsByKey = new KeyMap<Cell>();

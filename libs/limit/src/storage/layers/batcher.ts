@@ -19,7 +19,7 @@ export class Batcher {
   private readonly gathering = new Map<Partition, Batch>();
   /** In order, those that wait for the storage to take another. */
   private readonly ready: Batch[] = [];
-  private readonly sent = new Set<Batch>();
+  private readonly sent: Batch[] = [];
   private readonly warnings = new Warnings();
   private readonly writer = randomInt(1, 2 ** 48);
   private sequence = 0;
@@ -51,7 +51,7 @@ export class Batcher {
   }
 
   private get isBusy(): boolean {
-    return this.sent.size >= this.decider.mostBatches;
+    return this.sent.length >= this.decider.mostBatches;
   }
 
   private flushSoon(): void {
@@ -82,14 +82,14 @@ export class Batcher {
   }
 
   private send(batch: Batch, sending: number): void {
-    this.sent.add(batch);
+    if (sending === 1) this.sent.push(batch);
     batch.sequence = ++this.sequence;
     const afterBatch = this.annotate(batch);
     const end = (reply: Reply | undefined): void => {
       afterBatch(reply === 'decided');
       if (reply === 'stale' && sending < MOST_SENDINGS) return this.send(batch, sending + 1);
       this.warnOfForeign(batch);
-      this.sent.delete(batch);
+      this.sent.splice(this.sent.indexOf(batch), 1);
       batch.finish(reply === 'decided' || reply === 'split' ? reply : 'in-doubt');
       this.sendReady();
       if (this.gathering.size > 0) this.flushSoon();

@@ -1,5 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
-import type { MaybePromise } from '../../maybe-async.js';
+import { after, type MaybePromise } from '../../maybe-async.js';
 import type { Clock } from '../../time/clock.js';
 import { Wakeup } from '../../time/wakeup.js';
 import type { StorageStatus } from '../limit-storage.js';
@@ -8,6 +8,7 @@ import { isRelease, type KeyRef, type Operation, operationOn } from '../operatio
 import type { Outcome } from '../outcome.js';
 import type { Rule } from '../rule.js';
 import type { BatchDecider } from './batch-decider.js';
+import type { Terms } from './batcher.js';
 import { Failover } from './failover.js';
 import { Leases } from './leases.js';
 import { LocalFallback } from './local-fallback.js';
@@ -57,7 +58,10 @@ export class LayeredStore implements LimitStore {
       delivered: (ref) => this.fallback.forget(ref),
       unsent: (usage) => status.unsent$.next(usage),
     });
-    this.failover = new Failover(decider, this.fallback, this.outbox, this.leases, appClock);
+    const { refusals, fallback, outbox, leases } = this;
+    this.failover = new Failover(decider, { refusals, fallback, outbox, leases }, (...step) =>
+      this.runApart(...step),
+    );
     this.partitions = new Partitions(decider, this.failover, (refund) =>
       this.run([refund], ([left]) => left),
     );
@@ -71,14 +75,10 @@ export class LayeredStore implements LimitStore {
   }
 
   run<T>(operations: readonly Operation[], next: (outcomes: Outcome[]) => MaybePromise<T>): MaybePromise<T> {
-    if (operations[0].kind !== 'take') operations = operations.map((operation) => this.released(operation));
+    if (operations[0].kind !== 'take') operations = operations.map(this.released, this);
     const refused = this.refusals.recall(operations);
     if (refused) return next(refused);
-    const askedAt = this.clock.now();
-    return this.partitions.run(operations, (outcomes) => {
-      this.refusals.learn(operations, outcomes, askedAt);
-      return next(outcomes);
-    });
+    return this.decide(operations, next);
   }
 
   takeNow(rule: Rule, key: string, amount: number, mayWait: boolean): Outcome | undefined {
@@ -118,6 +118,24 @@ export class LayeredStore implements LimitStore {
     return operationOn(operation, 'check');
   }
 
+  private decide<T>(
+    operations: readonly Operation[],
+    next: (outcomes: Outcome[]) => MaybePromise<T>,
+  ): MaybePromise<T> {
+    const partition = this.partitions.commonTo(operations);
+    if (partition === undefined) return after(this.runApart(operations), next);
+    return this.failover.run(operations, partition, undefined, next);
+  }
+
+  /** The cache of refusals needs the outcomes of the whole step. */
+  private runApart(operations: readonly Operation[], terms?: Terms): MaybePromise<Outcome[]> {
+    const askedAt = this.clock.now();
+    return after(this.partitions.runApart(operations, terms), (outcomes) => {
+      this.refusals.learn(operations, outcomes, askedAt);
+      return outcomes;
+    });
+  }
+
   private drain(): Promise<void> {
     const { outbox } = this;
     return (this.draining ??= this.send(outbox.keys(), (ref) => outbox.awaitsBatch(ref)).then(() => {
@@ -128,12 +146,12 @@ export class LayeredStore implements LimitStore {
 
   /** Gets keys into batches, a round at a time, for the sake of their notes. */
   private async send<T extends KeyRef>(refs: readonly T[], isDue?: (ref: T) => boolean): Promise<void> {
-    const { decider, partitions } = this;
+    const { decider } = this;
     for (let from = 0; from < refs.length; from += ROUND) {
       const round = refs
         .slice(from, from + ROUND)
         .filter((ref) => (!isDue || isDue(ref)) && decider.isUp(decider.partitionOf(ref)));
-      await Promise.all(round.map((ref) => partitions.run([operationOn(ref, 'check')], () => {})));
+      await Promise.all(round.map((ref) => this.decide([operationOn(ref, 'check')], () => {})));
       if (from + ROUND < refs.length) await setImmediate();
     }
   }

@@ -52,7 +52,7 @@ export class LocalFallback {
   private skewMs = 0;
 
   constructor(
-    private readonly clock: Clock,
+    readonly clock: Clock,
     private readonly slotsHeld: (ref: KeyRef) => number,
   ) {
     this.heard = new KeyStates(clock, MOST_HEARD);

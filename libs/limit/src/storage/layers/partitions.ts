@@ -3,6 +3,7 @@ import { mayStartBlock } from '../decide.js';
 import { type Operation, operationOn } from '../operation.js';
 import { isRefusal, type Outcome, revised } from '../outcome.js';
 import type { Rule } from '../rule.js';
+import type { Partition } from './batch.js';
 import type { BatchDecider } from './batch-decider.js';
 import type { Terms } from './batcher.js';
 import type { Failover } from './failover.js';
@@ -42,17 +43,15 @@ export class Partitions {
     private readonly amend: (operation: Operation) => MaybePromise<Outcome>,
   ) {}
 
-  run<T>(operations: readonly Operation[], next: (outcomes: Outcome[]) => MaybePromise<T>): MaybePromise<T> {
+  /** The partition that has all the keys, if one does. */
+  commonTo(operations: readonly Operation[]): Partition | undefined {
     const partition = this.decider.partitionOf(operations[0]);
     for (let i = 1; i < operations.length; i++)
-      if (this.decider.partitionOf(operations[i]) !== partition)
-        return after(this.runApart(operations), next);
-    return this.inner.run(operations, partition, undefined, (reply) =>
-      Array.isArray(reply) ? next(reply) : after(this.runApart(operations, reply), next),
-    );
+      if (this.decider.partitionOf(operations[i]) !== partition) return undefined;
+    return partition;
   }
 
-  private runApart(operations: readonly Operation[], terms?: Terms): MaybePromise<Outcome[]> {
+  runApart(operations: readonly Operation[], terms?: Terms): MaybePromise<Outcome[]> {
     if (operations.length === 1 || !operations.some(mayStartBlock))
       return all(operations.map((operation) => this.ask(operation, terms)));
     return this.runWithBlocks(operations, terms ?? { isAlone: false, deadline: this.decider.deadline() });
@@ -97,8 +96,6 @@ export class Partitions {
   }
 
   private ask(operation: Operation, terms: Terms | undefined): MaybePromise<Outcome> {
-    return this.inner.run([operation], this.decider.partitionOf(operation), terms, (reply) =>
-      Array.isArray(reply) ? reply[0] : this.ask(operation, reply),
-    );
+    return this.inner.run([operation], this.decider.partitionOf(operation), terms, ([outcome]) => outcome);
   }
 }

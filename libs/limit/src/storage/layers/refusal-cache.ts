@@ -37,7 +37,7 @@ export class RefusalCache {
   private readonly amendments = new KeyMap<Operation>();
   private readonly instant = new InstantTake();
 
-  constructor(private readonly clock: Clock) {}
+  constructor(readonly clock: Clock) {}
 
   /** Gives the outcomes if the step is sure to be refused. A charge, or the start of a block, is for the storage to make. */
   recall(operations: readonly Operation[]): Outcome[] | undefined {
@@ -78,18 +78,29 @@ export class RefusalCache {
     const { memos, amendments } = this;
     const isRefused = outcomes.some(isRefusal) && isRepeatable(operations[0]);
     if (!isRefused && memos.size + amendments.size === 0) return;
-    operations.forEach((operation, i) => {
+    for (const [i, operation] of operations.entries()) {
       const { rule, amount, maxWaitMs } = operation;
-      if (this.isOutdated(operation) || rule.algorithm.isHeld) return;
+      if (this.isOutdated(operation) || rule.algorithm.isHeld) continue;
       const [outcome, earlier] = [outcomes[i], memos.get(operation)];
       // A key that a flood shares with admitted calls, such as a global limit's, keeps its memo until that ends.
       const latestEnd = isRefused ? askedAt + LONGEST_MS : (earlier?.endsAt ?? askedAt);
-      if (latestEnd <= askedAt || outcome.source !== 'storage') return memos.delete(operation);
+      if (latestEnd <= askedAt || outcome.source !== 'storage') {
+        memos.delete(operation);
+        continue;
+      }
       const endsAt = isRefusal(outcome) ? Math.min(latestEnd, askedAt + outcome.delayMs) : latestEnd;
       if (memos.size >= MOST_KEYS) memos.clear();
       const memo = { rule, outcome, amount, maxWaitMs, heardAt: this.clock.now(), endsAt };
       memos.set(earlier ? operation : ownRef(operation), memo);
-    });
+    }
+  }
+
+  /** Takes note of a step that the storage has not decided. */
+  forget(operations: readonly Operation[]): void {
+    for (const operation of operations) {
+      this.isOutdated(operation);
+      this.memos.delete(operation);
+    }
   }
 
   clear(): void {

@@ -7,7 +7,7 @@ import { LayeredStore } from '../../libs/limit/src/storage/layers/layered-store.
 import { Clock } from '../../libs/limit/src/time/clock.js';
 
 /** It can leap by days without firing the timers of every second in between. */
-export class LeapingClock extends ManualClock {
+class LeapingClock extends ManualClock {
   leapt = 0;
 
   override now() {

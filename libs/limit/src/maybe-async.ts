@@ -5,6 +5,9 @@ export type MaybePromise<T> = T | Promise<T>;
 export const isThenable = <T>(value: MaybePromise<T>): value is Promise<T> =>
   typeof (value as Partial<PromiseLike<T>> | undefined)?.then === 'function';
 
+export const isAsyncIterable = (value: unknown): value is AsyncIterable<unknown> =>
+  typeof (value as Partial<AsyncIterable<unknown>> | undefined)?.[Symbol.asyncIterator] === 'function';
+
 export function after<T, U>(value: MaybePromise<T>, next: (value: T) => MaybePromise<U>): MaybePromise<U> {
   return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
 }

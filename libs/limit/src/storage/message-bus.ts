@@ -37,10 +37,6 @@ export class Responders {
     return () => void this.all.delete(entry);
   }
 
-  has(topic: string): boolean {
-    return [...this.all].some((entry) => entry.topic === topic);
-  }
-
   answersTo(topic: string, question: unknown): unknown[] {
     return [...this.all].filter((entry) => entry.topic === topic).map(({ responder }) => responder(question));
   }

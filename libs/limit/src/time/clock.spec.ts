@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { afterEach, beforeEach, describe, expect, it, jest } from '@jest/globals';
 import fc from 'fast-check';
+import { sleep } from '../../../../test/support/sleep.js';
 import { Clock } from './clock.js';
 import { type Timer, TimerHeap } from './timer-heap.js';
 import { Waits } from './waits.js';
@@ -87,9 +88,10 @@ describe("Clock under Jest's fake timers", () => {
   });
 
   it("serves a thousand waiters, in order, with one of Node's timers", async () => {
-    const [waits, woken] = [new Waits(new Clock()), [] as number[]];
+    const clock = new Clock();
+    const [waits, woken] = [new Waits(clock), [] as number[]];
     const turns = Array.from({ length: 1000 }, (_, turn) => turn);
-    for (const turn of turns) void waits.sleep('api', 1 + turn / 100, undefined).then(() => woken.push(turn));
+    for (const turn of turns) void sleep({ clock, waits }, 1 + turn / 100).then(() => woken.push(turn));
     expect(jest.getTimerCount()).toBe(1);
     await jest.runAllTimersAsync();
     expect(woken).toEqual(turns);

@@ -1,5 +1,6 @@
 import { getEventListeners } from 'node:events';
 import { beforeEach, describe, expect, it, jest } from '@jest/globals';
+import { sleep } from '../../../../test/support/sleep.js';
 import { ManualClock } from '../testing/manual-clock.js';
 import { onAbort } from './abort.js';
 import { Waits } from './waits.js';
@@ -14,7 +15,7 @@ describe('Waits', () => {
   const listeners = () => getEventListeners(controller.signal, 'abort').length;
 
   it('puts one listener on a signal that many share, and leaves none', async () => {
-    const sleeps = Array.from({ length: 50 }, (_, i) => waits.sleep('api', i, controller.signal));
+    const sleeps = Array.from({ length: 50 }, (_, i) => sleep({ clock, waits }, i, controller.signal));
     expect(listeners()).toBe(1);
     await clock.advance(50);
     await Promise.all(sleeps);
@@ -22,19 +23,19 @@ describe('Waits', () => {
   });
 
   it("rejects with the signal's reason, and drops the timer", async () => {
-    const sleep = waits.sleep('api', 100, controller.signal);
+    const wait = sleep({ clock, waits }, 100, controller.signal);
     controller.abort('gone');
-    await expect(sleep).rejects.toBe('gone');
-    await expect(waits.sleep('api', 100, controller.signal)).rejects.toBe('gone');
+    await expect(wait).rejects.toBe('gone');
+    await expect(sleep({ clock, waits }, 100, controller.signal)).rejects.toBe('gone');
     expect([clock.pendingTimers, listeners()]).toEqual([0, 0]);
   });
 
   it('rejects present and later waiters once it is closed', async () => {
     const shutdown = { code: 'SHUTTING_DOWN', policy: 'api', status: 503 };
-    const sleep = waits.sleep('api', 100, controller.signal);
+    const wait = sleep({ clock, waits }, 100, controller.signal);
     waits.close();
-    await expect(sleep).rejects.toMatchObject(shutdown);
-    await expect(waits.sleep('api', 100)).rejects.toMatchObject(shutdown);
+    await expect(wait).rejects.toMatchObject(shutdown);
+    await expect(sleep({ clock, waits }, 100)).rejects.toMatchObject(shutdown);
     expect([clock.pendingTimers, listeners()]).toEqual([0, 0]);
   });
 
@@ -44,10 +45,10 @@ describe('Waits', () => {
         () => 'resumed',
         ({ code }) => code,
       );
-    const waiting = [150, 151].map((ms) => outcomeOf(waits.sleep('api', ms)));
+    const waiting = [150, 151].map((ms) => outcomeOf(sleep({ clock, waits }, ms)));
     await clock.advance(50);
     waits.allowUpTo(100);
-    waiting.push(...[100, 101].map((ms) => outcomeOf(waits.sleep('api', ms))));
+    waiting.push(...[100, 101].map((ms) => outcomeOf(sleep({ clock, waits }, ms))));
     await clock.advance(200);
     expect(await Promise.all(waiting)).toEqual(['resumed', 'SHUTTING_DOWN', 'resumed', 'SHUTTING_DOWN']);
   });

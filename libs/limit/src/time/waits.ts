@@ -10,14 +10,6 @@ export class Waits {
 
   constructor(private readonly clock: Clock) {}
 
-  sleep(policy: string, durationMs: number, signal: AbortSignal | undefined): Promise<void> {
-    const enlist = (resume: () => void) => {
-      const timer = this.clock.setTimer(this.clock.now() + durationMs, resume, true);
-      return () => this.clock.clearTimer(timer);
-    };
-    return this.hold(policy, signal, enlist, durationMs);
-  }
-
   /** Waits until `resume` is called, which `enlist` arranges for later. `enlist` gives the way to withdraw. */
   hold(
     policy: string,

@@ -8,6 +8,7 @@ import {
   settled,
   TOUCHY,
 } from '../../../../../test/breakers/rig.js';
+import { sleep } from '../../../../../test/support/sleep.js';
 
 const errorOf = ({ endings }: Caller) => (endings[0] as { error: any }).error;
 
@@ -39,7 +40,7 @@ describe.each(KINDS)('a probe that waits (%s)', (kind) => {
       const { clock, call, fail, runtime, registry } = breakerRig(kind, { ...TOUCHY, timeout: '1s' });
       await fail(3, DOWN, { key });
       await clock.advance('10s');
-      const pace = ({ signal }) => runtime.waits.sleep('pace', 7300, signal);
+      const pace = ({ signal }) => sleep(runtime, 7300, signal);
       const callers: Caller[] = [];
       for (let second = 0; second < 8; second++) {
         callers.push(call({ key, pace }));
@@ -53,7 +54,7 @@ describe.each(KINDS)('a probe that waits (%s)', (kind) => {
 
   it('has its slot for the whole of its timeout afterwards', async () => {
     const { clock, call, runtime, succeed, breaker } = await dueForProbe(kind, { timeout: '9s' });
-    const probe = call({ pace: ({ signal }) => runtime.waits.sleep('pace', 4000, signal) });
+    const probe = call({ pace: ({ signal }) => sleep(runtime, 4000, signal) });
     await clock.advance(12_999);
     expect(await succeed()).toEqual(['CIRCUIT_OPEN']);
     await probe.runs[0].succeed();
@@ -78,7 +79,7 @@ describe.each(KINDS)('a probe that waits (%s)', (kind) => {
   it('gives its slot to the next call if it is aborted', async () => {
     const { call, runtime, succeed, clock } = await dueForProbe(kind);
     const controller = new AbortController();
-    call({ signal: controller.signal, pace: ({ signal }) => runtime.waits.sleep('pace', 4000, signal) });
+    call({ signal: controller.signal, pace: ({ signal }) => sleep(runtime, 4000, signal) });
     controller.abort();
     expect([await succeed(), clock.pendingTimers]).toEqual([['ok'], 0]);
   });

@@ -2,6 +2,7 @@ import { describe, expect, it, jest } from '@jest/globals';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { getEventListeners } from 'node:events';
 import { breakerRig, DOWN, KINDS, NOT_FOUND, settled, TOUCHY } from '../../../../../test/breakers/rig.js';
+import { sleep } from '../../../../../test/support/sleep.js';
 import { CallTimeoutException, CircuitOpenException, RateLimitException } from '../../exceptions.js';
 
 const spare = () => 'spare';
@@ -204,7 +205,7 @@ describe.each(KINDS)('the parts of a breaker together (%s)', (kind) => {
   it('ask the pace only after the circuit and the bulkhead, and start the timeout after it', async () => {
     const { breaker, clock, runtime, call } = breakerRig(kind, { maxConcurrent: 1, timeout: 100 });
     const pace = jest.fn(({ signal }: { signal: AbortSignal }) =>
-      runtime.waits.sleep('carrier', 500, signal),
+      sleep(runtime, 500, signal),
     );
     const [paced, crowdedOut] = [call({ pace }), call({ pace })];
     await clock.advance(599);

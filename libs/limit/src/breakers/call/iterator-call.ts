@@ -9,9 +9,7 @@ import {
   Subject,
   Subscription,
 } from 'rxjs';
-
-const isAsyncIterable = (value: unknown): value is AsyncIterable<unknown> =>
-  typeof (value as Partial<AsyncIterable<unknown>> | undefined)?.[Symbol.asyncIterator] === 'function';
+import { isAsyncIterable } from '../../maybe-async.js';
 
 /** A protected async generator: a protected Observable whose source gives a value only when the consumer asks for one. */
 export class IteratorCall {

@@ -10,6 +10,7 @@ import {
   type Run,
   settled,
 } from '../../../../../test/breakers/rig.js';
+import { sleep } from '../../../../../test/support/sleep.js';
 
 const LEGAL = ['closed > open', 'open > half-open', 'half-open > open', 'half-open > closed'];
 
@@ -79,9 +80,9 @@ describe.each(KINDS)('a breaker under random use (%s)', (kind) => {
             hedge: step.start.hedged && { after: 45, attempts: 3 },
             deadline: step.start.deadline,
             fallback: step.start.falls
-              ? () => runtime.waits.sleep('spare', 30, undefined).then(() => 'spare')
+              ? () => sleep(runtime, 30).then(() => 'spare')
               : undefined,
-            pace: step.start.paced ? ({ signal }) => runtime.waits.sleep('pace', 40, signal) : undefined,
+            pace: step.start.paced ? ({ signal }) => sleep(runtime, 40, signal) : undefined,
             onRun: (run) => running.push(run),
           });
           callers.push({ caller, controller });

@@ -1,6 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { breakerRig, DOWN, dueForProbe, KINDS, NOT_FOUND, TOUCHY } from '../../../../../test/breakers/rig.js';
+import { sleep } from '../../../../../test/support/sleep.js';
 
 const hedge = { after: 100 };
 const startsOf = ({ runs }) => runs.map(({ at }) => at);
@@ -102,7 +103,7 @@ describe.each(KINDS)('a hedge (%s)', (kind) => {
     const { clock, call, runtime } = breakerRig(kind);
     const storage = new AsyncLocalStorage<string>();
     const stores: unknown[] = [];
-    const pace = ({ signal }) => runtime.waits.sleep('pace', 30, signal);
+    const pace = ({ signal }) => sleep(runtime, 30, signal);
     const caller = storage.run('request', () =>
       call({ hedge, pace, onRun: () => stores.push(storage.getStore()) }),
     );

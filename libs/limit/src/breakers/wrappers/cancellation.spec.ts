@@ -1,5 +1,6 @@
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { breakerRig, DOWN, KINDS, type Run, settled } from '../../../../../test/breakers/rig.js';
+import { sleep } from '../../../../../test/support/sleep.js';
 import { RequestContext } from '../../context/request-context.js';
 import { ClientLeftException } from '../../exceptions.js';
 import type { ManualClock } from '../../testing/manual-clock.js';
@@ -71,7 +72,7 @@ describe.each(KINDS)('a call within a request (%s)', (kind) => {
       maxQueued: 1,
     });
     call();
-    const callers = [inherit({ pace: ({ signal }) => runtime.waits.sleep('pace', 100, signal) }), inherit()];
+    const callers = [inherit({ pace: ({ signal }) => sleep(runtime, 100, signal) }), inherit()];
     request.abort(new ClientLeftException('request'));
     await clock.advance(200);
     for (const { result, runs } of callers) expect([result, runs]).toEqual(['CLIENT_LEFT', []]);

@@ -1,6 +1,7 @@
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { breakerRig, DOWN, KINDS, settled, TOUCHY } from '../../../../../test/breakers/rig.js';
+import { sleep } from '../../../../../test/support/sleep.js';
 import { CallTimeoutException } from '../../exceptions.js';
 
 const spare = () => 'spare';
@@ -40,7 +41,7 @@ describe.each(KINDS)('a deadline (%s)', (kind) => {
     async (wait) => {
       const { clock, call, runtime, breaker } = breakerRig(kind, { maxConcurrent: 1, maxQueued: 1 });
       const holder = wait === 'bulkhead' ? call() : undefined;
-      const pace = holder ? undefined : ({ signal }) => runtime.waits.sleep('pace', 900, signal);
+      const pace = holder ? undefined : ({ signal }) => sleep(runtime, 900, signal);
       const caller = call({ deadline: 500, pace });
       await clock.advance(500);
       expect(breaker.stats()).toMatchObject({ calls: 0, queued: 0 });

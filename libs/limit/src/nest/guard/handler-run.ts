@@ -2,7 +2,7 @@ import type { ExecutionContext } from '@nestjs/common';
 import { setImmediate } from 'node:timers';
 import { isObservable, Observable } from 'rxjs';
 import { ClientLeftException, LimitException } from '../../exceptions.js';
-import { after, isThenable, type MaybePromise } from '../../maybe-async.js';
+import { after, isAsyncIterable, isThenable, type MaybePromise } from '../../maybe-async.js';
 import { refundBill } from '../bill.js';
 import { type Connection, departureOf, onClosed } from '../transports/connection.js';
 import { passEvent } from '../transports/events.js';
@@ -11,9 +11,6 @@ import { refuse, transportOf } from '../transports/index.js';
 import { isEvent, tcpConnectionOf } from '../transports/rpc.js';
 import { announceClose, isAbandoned } from './departure.js';
 import type { SlotHold } from './slot-hold.js';
-
-const isAsyncIterable = (value: unknown): value is AsyncIterable<unknown> =>
-  typeof (value as Partial<AsyncIterable<unknown>> | undefined)?.[Symbol.asyncIterator] === 'function';
 
 /**
  * Keeps a request's slots for one run of its handler. A promise cannot be stopped, and is seen out. A stream keeps them

@@ -6,7 +6,7 @@ export const addressOf = ({ path, host, port }: Endpoint): string => path ?? `${
 /** By class and not by `name`, which a minifier changes. */
 export const isReply = (error: unknown): boolean => error instanceof ioredis.ReplyError;
 
-export const adviceOn = (reply: string): string =>
+const adviceOn = (reply: string): string =>
   reply.startsWith('MOVED ') ? ' (a Cluster must be given as an ioredis Cluster)' : '';
 
 /** As Redis 6.2 to 8 and Valkey word it, in a script and outside. */

@@ -31,7 +31,7 @@ const forLua = (value: object): string =>
 const keyedName = z.tuple([z.string(), z.string()]);
 
 /** The circuits in one shared hash. */
-export abstract class RedisCircuits implements FleetCircuits {
+abstract class RedisCircuits implements FleetCircuits {
   /** By breaker. They outlast a connection, as an app watches before its storage starts. */
   protected readonly watchers = new Map<string, Set<RecordWatcher>>();
   // Private in earnest, so that logging the storage shows no password.

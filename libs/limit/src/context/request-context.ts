@@ -1,7 +1,7 @@
 import { CallTimeoutException, type LimitException } from '../exceptions.js';
-import type { PriorityLevel } from '../shedding/load-shedding.js';
 import type { Clock } from '../time/clock.js';
 import type { Timer } from '../time/timer-heap.js';
+import type { PriorityLevel } from './priority.js';
 
 /** The `policy` of the exceptions that end a request. */
 export const REQUEST_POLICY = 'request';

@@ -1,12 +1,9 @@
 import type { SheddingOverride } from '../config/module-options.js';
 import type { Duration } from '../config/value-types.js';
+import type { PriorityLevel } from '../context/priority.js';
 import type { SheddingReason } from '../events.js';
 
-/** How much a request matters. Lower priorities are refused first. */
-export type PriorityLevel = 'critical' | 'normal' | 'low';
-
-/** @internal Highest first. */
-export const PRIORITIES: readonly PriorityLevel[] = ['critical', 'normal', 'low'];
+export { PRIORITIES, type PriorityLevel } from '../context/priority.js';
 
 /** @internal The group of handlers that have no `@LoadGroup`. */
 export const DEFAULT_GROUP = 'default';

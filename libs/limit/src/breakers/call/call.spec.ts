@@ -204,9 +204,7 @@ describe.each(KINDS)('a bulkhead (%s)', (kind) => {
 describe.each(KINDS)('the parts of a breaker together (%s)', (kind) => {
   it('ask the pace only after the circuit and the bulkhead, and start the timeout after it', async () => {
     const { breaker, clock, runtime, call } = breakerRig(kind, { maxConcurrent: 1, timeout: 100 });
-    const pace = jest.fn(({ signal }: { signal: AbortSignal }) =>
-      sleep(runtime, 500, signal),
-    );
+    const pace = jest.fn(({ signal }: { signal: AbortSignal }) => sleep(runtime, 500, signal));
     const [paced, crowdedOut] = [call({ pace }), call({ pace })];
     await clock.advance(599);
     expect([paced.runs[0].at, paced.result, crowdedOut.result]).toEqual([500, 'pending', 'BULKHEAD_FULL']);

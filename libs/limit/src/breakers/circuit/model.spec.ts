@@ -79,9 +79,7 @@ describe.each(KINDS)('a breaker under random use (%s)', (kind) => {
             retry: step.start.retries && { delay: 0 },
             hedge: step.start.hedged && { after: 45, attempts: 3 },
             deadline: step.start.deadline,
-            fallback: step.start.falls
-              ? () => sleep(runtime, 30).then(() => 'spare')
-              : undefined,
+            fallback: step.start.falls ? () => sleep(runtime, 30).then(() => 'spare') : undefined,
             pace: step.start.paced ? ({ signal }) => sleep(runtime, 40, signal) : undefined,
             onRun: (run) => running.push(run),
           });

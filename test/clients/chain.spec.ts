@@ -197,3 +197,22 @@ it('sends a Request again whose body is no stream, after a failure or a redirect
   expect((await send(new Request(url, { method: 'PUT', ...stream }))).status).toBe(503);
   expect(seen.map(({ body }) => body)).toEqual(['text', 'text', 'text', 'once']);
 });
+
+it("gives each merged caller of axios its own failure, by that caller's rule", async () => {
+  const { url, seen } = await dependency(json(500, { why: { code: 7 } }));
+  const { breaker } = await caller();
+  const options = { merge: true, resultKey: () => 'all' };
+  const lenient = protectAxios(axios.create({ validateStatus: () => true }), breaker, {
+    ...options,
+    fallback: () => ({ data: 'spare' }),
+  });
+  lenient.interceptors.response.use((response) => Object.assign(response, { data: response.data.why }));
+  const strict = protectAxios(axios.create(), breaker, options);
+  const fail = (id: number) => strict.get(url, { params: { id } }).catch((error) => error);
+
+  const replies = await Promise.all([lenient.get(url), lenient.get(url)]);
+  const errors = await Promise.all([fail(1), fail(2)]);
+  expect(replies.map(({ data }) => data)).toEqual([{ code: 7 }, { code: 7 }]);
+  expect(errors.map((error) => error instanceof axios.AxiosError && error.config!.params.id)).toEqual([1, 2]);
+  expect(seen).toHaveLength(2);
+});

@@ -11,6 +11,7 @@ import {
   UseFilters,
   UseGuards,
 } from '@nestjs/common';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { ApplicationConfig } from '@nestjs/core';
 import { AsyncResource } from 'node:async_hooks';
 import { Deadline, type LimitModuleOptions, Priority, RateLimit, Throttle } from 'nestjs-limit';
@@ -112,6 +113,20 @@ async function start(options: LimitModuleOptions, setup: Setup = {}) {
   const see = async (path: string, headers = {}) => (await server.get(path, headers)).body;
   return { ...server, see, probe: server.app.get(Probe), shop: server.app.get(Shop) };
 }
+
+it("trusts no stranger behind a proxy that only Fastify's count of hops states", async () => {
+  const adapter = new FastifyAdapter({ trustProxy: 1 as never });
+  const { see } = await start(
+    { propagation: { trust: ['loopback', '10.0.0.0/8'] } },
+    { platform: 'Fastify', adapter },
+  );
+  const from = (address: string) => see('/see', { 'x-forwarded-for': address, [PRIORITY]: 'critical' });
+
+  expect([await from('203.0.113.9'), await from('10.1.2.3')]).toEqual([
+    'normal Infinity',
+    'critical Infinity',
+  ]);
+});
 
 describe.each(PLATFORMS)('a request on %s', (platform) => {
   const startWith = (propagation: object = {}, more = {}) =>

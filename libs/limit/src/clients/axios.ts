@@ -39,13 +39,11 @@ interface Reply {
   data: unknown;
   headers: object;
   config: Config;
-  /** Its body before axios parsed it. */
-  [RAW]?: unknown;
 }
 
 interface Failure {
   readonly isAxiosError?: boolean;
-  readonly response?: Reply;
+  response?: Reply;
   config?: Config;
 }
 
@@ -62,7 +60,8 @@ interface Instance extends AxiosClient {
 }
 
 const WRAPPED = Symbol('wrapped');
-const RAW = Symbol('raw');
+/** Each reply's body before axios parsed it. */
+const rawBodies = new WeakMap<Reply, unknown>();
 const protections = new WeakMap<Instance, { interceptor: number; breaker: string }>();
 
 /**
@@ -135,7 +134,7 @@ class AxiosCall implements Outgoing {
     return isRepeatable(method, Boolean(headers.get('idempotency-key')), data);
   }
 
-  readonly canFallBack = (): boolean => !this.isAccepted(this.failed);
+  readonly canFallBack = (error: unknown): boolean => !this.isAccepted(Object(error));
 
   readonly discard = (reply: unknown): void => void Object((reply as Reply | undefined)?.data).destroy?.();
 
@@ -145,7 +144,11 @@ class AxiosCall implements Outgoing {
     const { request } = this;
     const parse = (data: unknown, transform: Transform) =>
       transform.call(request, data, reply.headers, reply.status);
-    return { ...reply, headers: { ...reply.headers }, data: transformsOf(request).reduce(parse, reply[RAW]) };
+    const raw = rawBodies.get(reply);
+    const data = transformsOf(request).reduce(parse, raw);
+    const copy = { ...reply, config: request, headers: { ...reply.headers }, data };
+    rawBodies.set(copy, raw);
+    return copy;
   };
 
   /** The adapter's work. Attempts have parsed their responses, for the breaker's rules, so `outer` must not. */
@@ -155,13 +158,14 @@ class AxiosCall implements Outgoing {
     try {
       const result = await this.client.call(this);
       const isReply = Object.hasOwn(Object(result), 'data') || typeof Object(result).status === 'number';
-      const { [RAW]: _, ...reply } = (isReply ? result : { data: result }) as Partial<Reply>;
+      const reply = (isReply ? result : { data: result }) as Partial<Reply>;
       if (this.failed?.data !== reply.data) this.discard(this.failed);
       return { status: 200, data: undefined, headers: {}, ...reply, config };
     } catch (thrown) {
-      const error: Failure = Object(thrown);
-      if (error.isAxiosError && this.isAccepted(error.response)) return error.response!;
-      if (error.isAxiosError || !error.response) throw thrown;
+      const error = this.own(Object(thrown));
+      if (this.isAccepted(error)) return error.response!;
+      if (error.isAxiosError) throw error;
+      if (!error.response) throw thrown;
       // Nest's exceptions have a `response` too, which axios would take for its own and write to.
       outer.transformResponse = () => {
         throw thrown;
@@ -185,12 +189,13 @@ class AxiosCall implements Outgoing {
         // So that a status is judged in one way, whether or not the caller wants it thrown.
         validateStatus: (status: number) => status < 400 && (request.validateStatus?.(status) ?? true),
       });
-      return Object.assign(reply, { [RAW]: raw, config: request });
+      rawBodies.set(reply, raw);
+      return Object.assign(reply, { config: request });
     } catch (thrown) {
       const error: Failure = Object(thrown);
       const { response } = error;
       if (error.config) error.config = request;
-      if (response) this.failed = Object.assign(response, { config: request });
+      if (response) rawBodies.set((this.failed = Object.assign(response, { config: request })), raw);
       const exception =
         client.isInternal && response && relayedFrom(await jsonOf(raw), client.breaker.name, response.status);
       if (!exception) throw thrown;
@@ -199,10 +204,18 @@ class AxiosCall implements Outgoing {
     }
   }
 
-  private isAccepted(reply: Reply | undefined): boolean {
-    return (
-      reply !== undefined && reply.status >= 400 && (this.request.validateStatus?.(reply.status) ?? true)
-    );
+  /** Whether the caller takes this error's status for an answer. */
+  private isAccepted({ isAxiosError, response }: Failure): boolean {
+    const status = (isAxiosError && response?.status) || 0;
+    return status >= 400 && (this.request.validateStatus?.(status) ?? true);
+  }
+
+  /** The error of a merged call has another caller's config and response, which interceptors change and send again. */
+  private own(error: Failure): Failure {
+    const { isAxiosError, config, response } = error;
+    if (!isAxiosError || !this.client.settings.merge || config === this.request) return error;
+    const copy = Object.create(Object.getPrototypeOf(error), Object.getOwnPropertyDescriptors(error));
+    return Object.assign(copy, { config: this.request }, response && { response: this.copy(response) });
   }
 
   /** A redirect to another origin may lead to a third party. */

@@ -1,5 +1,5 @@
 import type { FactoryProvider, InjectionToken, Provider } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
+import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { CircuitBreakers } from '../breakers/breaker.js';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import type { Configuration } from '../config/environments.js';
@@ -119,8 +119,8 @@ export const PROVIDERS: Provider[] = [
   factory(CurrentRequest, [Runtime], (runtime: Runtime) => new CurrentRequest(runtime.requests)),
   factory(
     Propagation,
-    [Runtime, CONFIGURATION],
-    (runtime: Runtime, configuration: Configuration) => new Propagation(runtime, configuration),
+    [Runtime, CONFIGURATION, HttpAdapterHost],
+    (...parts: ConstructorParameters<typeof Propagation>) => new Propagation(...parts),
   ),
   { provide: RUNTIME, useExisting: Runtime },
   { provide: ROUTES, useExisting: Routes },

@@ -83,7 +83,7 @@ export interface Work {
   }) => ReleaseSlots | Promise<ReleaseSlots>;
   /** Whether it may run again. `mayOverlap` says that an earlier attempt could still be at work. */
   canRepeat?(mayOverlap: boolean): boolean;
-  canFallBack?(): boolean;
+  canFallBack?(error: unknown): boolean;
   /** Whether its Observable stands for a promise, which goes on though it is unsubscribed from. */
   isUnstoppable?(): boolean;
   /** Overrules the breaker's rules, for an error or a timeout whose cause only the work knows. */

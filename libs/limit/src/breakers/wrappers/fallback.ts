@@ -28,7 +28,7 @@ export class Fallback extends Wrapper {
     const { breaker, work, signal, request } = this.call;
     // Nothing starts for a caller that is being cancelled.
     if (signal?.aborted || request?.abortReason || this.hasLeft) return;
-    if (verdict.gives === 'fallback' && breaker.hasRoomForFallback && work.canFallBack?.() !== false)
+    if (verdict.gives === 'fallback' && breaker.hasRoomForFallback && work.canFallBack?.(error) !== false)
       this.context.runInAsyncScope(() => this.answer(error));
     else super.error(error, verdict);
   }

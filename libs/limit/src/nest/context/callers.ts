@@ -1,10 +1,12 @@
 import type { ExecutionContext } from '@nestjs/common';
+import type { HttpAdapterHost } from '@nestjs/core';
 import type { IncomingMessage } from 'node:http';
 import type { ProxyTrust } from '../../config/module-schema.js';
 import { readTerms, type Terms } from '../../context/wire.js';
 import { canonicalAddress, forwardedAddress } from '../../limits/client-address.js';
 import { PRIORITIES, type PriorityLevel } from '../../shedding/load-shedding.js';
 import type { Clock } from '../../time/clock.js';
+import { adapterTrustOf } from '../internals/adapters.js';
 import { grpcCallOf } from '../transports/rpc.js';
 import { headersOfMessage } from '../transports/rpc-headers.js';
 import type { Origin } from '../transports/transport.js';
@@ -30,6 +32,7 @@ export class Callers {
     private readonly clock: Clock,
     private readonly trust: ProxyTrust | false,
     private readonly trustProxy: ProxyTrust | false,
+    private readonly adapterHost: HttpAdapterHost,
   ) {}
 
   /** The time that an HTTP request spends in middleware is part of its deadline. */
@@ -90,8 +93,11 @@ export class Callers {
   private trusts({ headers, socket, ip }: Origin): boolean {
     if (!this.trust) return false;
     const [peer, forwardedFor] = [socket?.remoteAddress, headers?.['x-forwarded-for']];
-    const forwarded = (): string | undefined =>
-      this.trustProxy ? forwardedAddress(peer, String(forwardedFor), this.trustProxy) : ip;
+    const forwarded = (): string | undefined => {
+      // Fastify may give the proxy's address though it was told of the proxy.
+      const proxies = this.trustProxy || (ip === peer && adapterTrustOf(this.adapterHost));
+      return proxies ? forwardedAddress(peer, String(forwardedFor), proxies) : ip;
+    };
     const address = canonicalAddress(forwardedFor ? forwarded() : peer, 128);
     return address !== undefined && this.trust(address, 0);
   }

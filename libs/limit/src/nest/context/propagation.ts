@@ -1,4 +1,5 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
+import type { HttpAdapterHost } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Configuration } from '../../config/environments.js';
 import type { PropagationSettings } from '../../config/module-schema.js';
@@ -52,9 +53,15 @@ export class Propagation {
   constructor(
     private readonly runtime: Runtime,
     { settings }: Configuration,
+    adapterHost: HttpAdapterHost,
   ) {
     this.settings = settings.propagation;
-    this.callers = new Callers(runtime.clock, this.settings?.trust ?? false, settings.trustProxy ?? false);
+    this.callers = new Callers(
+      runtime.clock,
+      this.settings?.trust ?? false,
+      settings.trustProxy ?? false,
+      adapterHost,
+    );
     this.routes = new MemberCache((type, handler) =>
       this.covers(type, handler)
         ? { own: deadlineOn(type, handler), priority: new RoutePriority(runtime, type, handler) }

@@ -1,5 +1,7 @@
+import { jest } from '@jest/globals';
 import { Logger } from '@nestjs/common';
 import { randomUUID } from 'node:crypto';
+import { log } from '../../libs/limit/src/log.js';
 import { eventually } from '../support/eventually.js';
 import { useStorages } from './storages.js';
 import { UnreliableFleet } from './unreliable.js';
@@ -183,10 +185,13 @@ describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
       await fleet.pass(10);
       expect([stalled.signal.aborted, (await there('take')).allowed]).toEqual([false, false]);
 
+      const warn = jest.spyOn(log, 'warn');
       fleet.clock.leapt += 3000;
       await fleet.pass(1);
 
       expect(stalled.signal.reason.message).toMatch(/lease of the limit 'limit' ran out.*stalled/);
+      expect(warn.mock.calls).toEqual([[expect.stringContaining(stalled.signal.reason.message)]]);
+      warn.mockRestore();
       await stalled.release();
       expect((await here('take')).signal.aborted).toBe(false);
     });

@@ -113,8 +113,11 @@ describe.each(['Express', 'Fastify'])('what a client does, on %s', (platform) =>
     },
   );
 
-  it('is not counted when it dawdles past the timeout', async () => {
-    const { upload, verdict, clock } = await rigOf(platform, { timeout: '1s' });
+  it.each([
+    ['timeout', { timeout: '1s' }, {}],
+    ["request's deadline", {}, { propagation: { deadline: '1s' } }],
+  ])('is not counted when it dawdles past the %s', async (_, api, options) => {
+    const { upload, verdict, clock } = await rigOf(platform, api, options);
     let read;
     const hasRead = new Promise((resolve) => (read = resolve));
     await upload('/intercepted', (request) => once(request.on('data', read), 'end'));

@@ -1,4 +1,4 @@
-import { CallTimeoutException, type LimitException } from '../exceptions.js';
+import { CallTimeoutException, ClientLeftException, type LimitException } from '../exceptions.js';
 import type { Clock } from '../time/clock.js';
 import type { Timer } from '../time/timer-heap.js';
 import type { PriorityLevel } from './priority.js';
@@ -11,6 +11,14 @@ export const REQUEST_POLICY = 'request';
  * an interval that the request happened to start keeps its context, and goes on to serve others.
  */
 const AFTERMATH_MS = 10 * 60_000;
+
+/** A caller hangs up when its deadline passes, and that may be heard of this much before the deadline here. */
+const HANG_UP_MS = 10;
+
+const byStrangers = new WeakSet<object>();
+
+/** Whether a request ended with this reason when anyone at all chose: by leaving, or by a deadline from outside `trust`. */
+export const isStrangers = (reason: unknown): boolean => byStrangers.has(reason as object);
 
 /** A time on the app's clock by which a request must be answered. */
 export interface Deadline {
@@ -117,9 +125,16 @@ export class RequestContext {
     return () => this.setDeadline({ ...deadline, at: (at ??= this.clock.now() + remainingMs) });
   }
 
-  abort(reason: LimitException): void {
+  /** Its client has left. */
+  cancel(): void {
+    if (this.remainingMs < HANG_UP_MS) this.expire();
+    else this.abort(new ClientLeftException(REQUEST_POLICY), true);
+  }
+
+  private abort(reason: LimitException, isByStranger: boolean): void {
     const { listeners } = this;
     if (this.state.name !== 'running') return;
+    if (isByStranger) byStrangers.add(reason);
     this.state = { name: 'aborted', deadline: this.deadline, reason, at: this.clock.now() };
     this.resetTimer();
     // Last first, since only the last place reserved in a queue can be handed back.
@@ -144,6 +159,7 @@ export class RequestContext {
   }
 
   private expire(): void {
-    if (this.deadline.at < Infinity) this.abort(new CallTimeoutException(REQUEST_POLICY));
+    const { at, isStrangers } = this.deadline;
+    if (at < Infinity) this.abort(new CallTimeoutException(REQUEST_POLICY), isStrangers);
   }
 }

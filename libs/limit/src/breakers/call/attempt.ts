@@ -1,5 +1,5 @@
 import { relayedBy } from '../../context/relayed.js';
-import { REQUEST_POLICY } from '../../context/request-context.js';
+import { isStrangers, REQUEST_POLICY } from '../../context/request-context.js';
 import { CallTimeoutException, LimitException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Timer } from '../../time/timer-heap.js';
@@ -172,13 +172,11 @@ export class Attempt implements RunningAttempt, Candidate {
   }
 
   /** Gives the attempt up, and tells its work to stop. */
-  abandon(reason: unknown, isStrangers = false): void {
+  abandon(reason: unknown): void {
     if (this.hasEnded) return this.held === NOTHING ? undefined : this.stopWork(reason);
     const { phase } = this;
     // If it had answered by then, the dependency did its part.
-    let verdict = phase === 'answered' ? SUCCESS : IGNORED;
-    if (phase === 'running' && isTimeout(reason))
-      verdict = this.call.partition.silence.onGivenUp(this.startedAt!, isStrangers, reason);
+    const verdict = phase === 'answered' ? SUCCESS : phase === 'running' ? this.judgeGiveUp(reason) : IGNORED;
     const outcome = this.outcome(verdict, reason);
     if (!this.outlives(reason)) return this.end(outcome, true);
     this.phase = 'orphaned';
@@ -198,6 +196,14 @@ export class Attempt implements RunningAttempt, Candidate {
     if (phase !== 'counted' && phase !== 'orphaned') this.count(outcome);
     if (stopsWork) this.stopWork(outcome.result);
     this.feed?.close(stopsWork ? outcome.result : undefined);
+  }
+
+  /** A client that leaves has run out of patience too, but a handler may keep it waiting on purpose, as a long poll does. */
+  private judgeGiveUp(reason: unknown): Verdict {
+    const { work, policy, partition } = this.call;
+    const isByStranger = isStrangers(reason);
+    if (!isTimeout(reason) && (!isByStranger || policy.isHandler)) return IGNORED;
+    return work.verdictOn?.(reason) ?? partition.silence.onGivenUp(this.startedAt!, isByStranger, reason);
   }
 
   /** A client can give its request up at will, and must not get round a bulkhead by that. */
@@ -257,8 +263,8 @@ export class Attempt implements RunningAttempt, Candidate {
     if (this.phase !== 'running') return false;
     const isDue = deadlineOf(call) - call.breaker.runtime.clock.now() < ECHO_MS;
     if (!isDue && !isImpatience(failure)) return false;
-    const isStrangers = isDue && call.request?.deadline.isStrangers === true;
-    return call.partition.silence.onGivenUp(this.startedAt!, isStrangers, failure) !== TIMEOUT;
+    const isByStranger = isStrangers(failure) || (isDue && call.request?.deadline.isStrangers === true);
+    return call.partition.silence.onGivenUp(this.startedAt!, isByStranger, failure) !== TIMEOUT;
   }
 
   private markAnswered(outcome: Outcome): void {

@@ -41,10 +41,10 @@ export abstract class Call implements Layer, AttemptOwner {
     this.addAttempt().begin();
   }
 
-  leave(reason: unknown, isStrangers?: boolean): void {
+  leave(reason: unknown): void {
     if (this.isOver) return;
     this.finish();
-    for (const attempt of this.attempts) attempt.abandon(reason, isStrangers);
+    for (const attempt of this.attempts) attempt.abandon(reason);
     this.dropFailed(reason);
   }
 

@@ -12,6 +12,6 @@ export interface Layer {
   /** Whether the protected work has been started. */
   readonly hasRun: boolean;
   start(receiver: Receiver): void;
-  /** The receiver wants no more, and gets no more. `isStrangers` marks the deadline of a caller outside `trust`. */
-  leave(reason: unknown, isStrangers?: boolean): void;
+  /** The receiver wants no more, and gets no more. */
+  leave(reason: unknown): void;
 }

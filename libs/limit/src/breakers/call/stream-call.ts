@@ -10,10 +10,10 @@ export class StreamCall extends Call {
   private valuesGiven = 0;
   private isGiving = false;
 
-  override leave(reason: unknown, isStrangers?: boolean): void {
+  override leave(reason: unknown): void {
     // `firstValueFrom` is a promise's caller: it may yet read the body of its value, so nothing is aborted.
     if (this.isGiving && this.valuesGiven === 1) this.complete();
-    else super.leave(reason, isStrangers);
+    else super.leave(reason);
   }
 
   protected perform(attempt: Attempt): void {

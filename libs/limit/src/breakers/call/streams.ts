@@ -1,4 +1,5 @@
 import { from, isObservable, type Observable } from 'rxjs';
+import { isStrangers } from '../../context/request-context.js';
 import { isTimeout } from '../failures/judge.js';
 
 export const streamOf = (source: unknown): Observable<unknown> =>
@@ -10,7 +11,8 @@ const UNSUBSCRIBED = new DOMException('The subscriber has unsubscribed', 'AbortE
 /** Unsubscribing carries no reason. While one call unsubscribes, this tells the calls within it why. */
 let outerReason: unknown;
 
-export const reasonToUnsubscribe = (): unknown => (isTimeout(outerReason) ? outerReason : UNSUBSCRIBED);
+export const reasonToUnsubscribe = (): unknown =>
+  isTimeout(outerReason) || isStrangers(outerReason) ? outerReason : UNSUBSCRIBED;
 
 export function unsubscribeFor(reason: unknown, unsubscribe: () => void): void {
   const before = outerReason;

@@ -2,7 +2,6 @@ import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { breakerRig, DOWN, KINDS, type Run, settled } from '../../../../../test/breakers/rig.js';
 import { sleep } from '../../../../../test/support/sleep.js';
 import { RequestContext } from '../../context/request-context.js';
-import { ClientLeftException } from '../../exceptions.js';
 import type { ManualClock } from '../../testing/manual-clock.js';
 
 afterEach(() => void jest.restoreAllMocks());
@@ -33,7 +32,7 @@ describe('work that goes on when its request is given up', () => {
     const { call, clock, runtime, succeed, types } = breakerRig('promise', { maxConcurrent: 1 });
     const request = new RequestContext(clock);
     const caller = runtime.requests.run(request, () => call());
-    request.abort(new ClientLeftException('request'));
+    request.cancel();
     expect([await succeed(), caller.result, caller.runs[0].signal.aborted]).toEqual([
       ['BULKHEAD_FULL'],
       'CLIENT_LEFT',
@@ -73,7 +72,7 @@ describe.each(KINDS)('a call within a request (%s)', (kind) => {
     });
     call();
     const callers = [inherit({ pace: ({ signal }) => sleep(runtime, 100, signal) }), inherit()];
-    request.abort(new ClientLeftException('request'));
+    request.cancel();
     await clock.advance(200);
     for (const { result, runs } of callers) expect([result, runs]).toEqual(['CLIENT_LEFT', []]);
     expect(breaker.stats()).toMatchObject({ calls: 0, queued: 0, inFlight: 1 });
@@ -115,6 +114,33 @@ describe.each(KINDS)('a call within a request (%s)', (kind) => {
     if (others) await succeed();
     await clock.advance(ms);
     expect(types().at(-1)).toBe(type);
+  });
+
+  it.each([
+    [999, {}, 'ignored'],
+    [1000, {}, 'timeout'],
+    [1000, { isHandler: true }, 'ignored'],
+  ])('counts a client that leaves after %i ms, under %j, as %s', async (ms, options, type) => {
+    const { clock, inherit, request, types } = requestRig({}, Infinity);
+    inherit(options);
+    await clock.advance(ms);
+    request.cancel();
+    expect(types()).toEqual([type]);
+  });
+
+  it('takes a hang-up just before the deadline for that deadline', async () => {
+    const { clock, inherit, request, types } = requestRig();
+    inherit();
+    await clock.advance(498);
+    request.cancel();
+    expect(types()).toEqual(['timeout']);
+  });
+
+  it("knows a stranger's deadline that reaches it as a signal", async () => {
+    const { clock, call, request, types } = requestRig({}, 50, true);
+    call({ signal: request.signal });
+    await clock.advance(50);
+    expect(types()).toEqual(['ignored']);
   });
 
   it('makes no signal that nobody reads', async () => {

@@ -15,9 +15,7 @@ export class Cancellation extends Wrapper {
     const abortion = signal?.aborted ? signal : request?.abortReason && { reason: request.abortReason };
     if (!abortion) {
       this.stopFollowingSignal = signal && onAbort(signal, () => this.cancel(signal.reason));
-      this.stopFollowingRequest = request?.onAbort((reason) =>
-        this.cancel(reason, request.deadline.isStrangers),
-      );
+      this.stopFollowingRequest = request?.onAbort((reason) => this.cancel(reason));
     }
     // A call that was given up beforehand starts no work, but is still reported.
     super.start(receiver);
@@ -34,9 +32,9 @@ export class Cancellation extends Wrapper {
     this.stopFollowingRequest?.();
   }
 
-  private cancel(reason: unknown, isStrangers?: boolean): void {
+  private cancel(reason: unknown): void {
     if (isTimeout(reason)) markImpatience(reason as object);
-    this.leave(reason, isStrangers);
+    this.leave(reason);
     this.receiver.error(reason, IGNORED);
   }
 }

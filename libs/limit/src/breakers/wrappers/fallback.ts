@@ -18,10 +18,10 @@ export class Fallback extends Wrapper {
   private hasLeft = false;
   private left: Subject<void> | undefined = undefined;
 
-  override leave(reason: unknown, isStrangers?: boolean): void {
+  override leave(reason: unknown): void {
     this.hasLeft = true;
     this.left?.next();
-    super.leave(reason, isStrangers);
+    super.leave(reason);
   }
 
   override error(error: unknown, verdict: Verdict): void {

@@ -30,8 +30,8 @@ export class Merged implements Layer, Member {
     call.breaker.announce(call.partition, 'merged', {});
   }
 
-  leave(reason: unknown, isStrangers?: boolean): void {
-    this.shared?.remove(this, reason, isStrangers);
+  leave(reason: unknown): void {
+    this.shared?.remove(this, reason);
   }
 
   /** Starts a call, which others can join if they are to find it in `running`. It belongs to no caller or request. */

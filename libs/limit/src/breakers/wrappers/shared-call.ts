@@ -25,10 +25,10 @@ export class SharedCall implements Receiver {
     private readonly running: Map<string, SharedCall> | undefined,
   ) {}
 
-  remove(member: Member, reason: unknown, isStrangers?: boolean): void {
+  remove(member: Member, reason: unknown): void {
     if (!this.members.delete(member) || this.members.size > 0) return;
     this.close();
-    this.inner.leave(reason, isStrangers);
+    this.inner.leave(reason);
   }
 
   next(value: unknown, verdict: Verdict): void {

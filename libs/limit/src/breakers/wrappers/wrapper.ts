@@ -20,9 +20,9 @@ export abstract class Wrapper implements Layer, Receiver {
     this.inner.start(this);
   }
 
-  leave(reason: unknown, isStrangers?: boolean): void {
+  leave(reason: unknown): void {
     this.tidy();
-    this.inner.leave(reason, isStrangers);
+    this.inner.leave(reason);
   }
 
   next(value: unknown, verdict: Verdict): void {

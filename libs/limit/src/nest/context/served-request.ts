@@ -2,8 +2,8 @@ import type { CallHandler, ExecutionContext } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
 import { setImmediate } from 'node:timers';
 import { Observable } from 'rxjs';
-import { type Deadline, NO_DEADLINE, REQUEST_POLICY, RequestContext } from '../../context/request-context.js';
-import { ClientLeftException, LimitException } from '../../exceptions.js';
+import { type Deadline, NO_DEADLINE, RequestContext } from '../../context/request-context.js';
+import { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import { type Connection, onClosed } from '../transports/connection.js';
 import { onResponseEnd, setRetryAfter } from '../transports/http-response.js';
@@ -128,11 +128,9 @@ export class ServedRequest {
   }
 
   private leave(): void {
-    const { context } = this;
     this.hasLeft = true;
     this.stopStandingIn?.();
-    // A caller hangs up when its deadline passes, and the deadline is then the cause.
-    if (this.isCancellable && !context.abortReason) context.abort(new ClientLeftException(REQUEST_POLICY));
+    if (this.isCancellable) this.context.cancel();
   }
 }
 

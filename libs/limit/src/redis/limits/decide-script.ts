@@ -96,6 +96,7 @@ local notes, formats
 if ARGV[2] then
   local list = cjson.decode(ARGV[2])
   local writer, sequence, channel = list[1], list[2], list[3]
+  local writerBytes = pack('<d', writer)
   local function advance(state, action) ${ADVANCE} end
   ${AMEND}
   notes, formats = {}, { ${PLAIN_FORMAT}, ${CALENDAR_FORMAT}, ${SLOTS_FORMAT} }
@@ -116,14 +117,14 @@ for i = 1, #KEYS do
     spent, extra, at, blocked = 0, 0, 0, 0
     if value then foreign = foreign .. pack('<d', i) end
   end
-  local state = { spent = spent, extra = extra, at = at, blocked = blocked,
-    found = value, changed = value and not readable, action = false, format = format }
-  states[i] = state
+  local changed = value and not readable
   if note then
-    reply[i + 1], states[i] = format.load(state, readable and value, note, actions[note[2]])
+    reply[i + 1], states[i] = format:load(readable and value, note, actions[note[2]], spent, extra, at, blocked, value, changed)
     if not reply[i + 1] then return reply[1] end
   else
     reply[i + 1] = readable and value or ${IDLE_VALUE}
+    states[i] = { spent = spent, extra = extra, at = at, blocked = blocked,
+      found = value, changed = changed, action = false, format = false }
   end
 end
 

@@ -39,6 +39,9 @@ export function readState(bytes: DataView, offset: number, { state, bill }: Cell
   return offset + STATE_BYTES + 24;
 }
 
+/** Each format makes its own state, as a table that is made whole need not grow. `value` is `found`, if that is ours. */
+const LOAD = 'load = function(format, value, note, action, spent, extra, writtenAt, blocked, found, changed)';
+
 export const AMEND = `local function amend(state, late, writtenAt)
   local resetAt, liftedAt, spent, extra, knownAt, knownUntil, blockMs = unpack(late)
   if liftedAt and (writtenAt <= liftedAt or now + state.blocked <= knownUntil + 1) then state.blocked = 0 end
@@ -55,8 +58,8 @@ end`;
 
 export const PLAIN_FORMAT = `{
   fits = function(size) return size == ${STATE_BYTES} end,
-  load = function(state, value, note, action)
-    local writtenAt = state.at
+  ${LOAD}
+    local state = { spent = spent, extra = extra, at = writtenAt, blocked = blocked, found = found, format = format }
     advance(state, action)
     amend(state, note[4], writtenAt)
     return pack('<dddd', state.spent, state.extra, now, state.blocked), state
@@ -66,30 +69,27 @@ export const PLAIN_FORMAT = `{
 
 export const CALENDAR_FORMAT = `{
   fits = function(size) return size >= 48 and size % 32 == 16 end,
-  load = function(found, value, note, action)
+  ${LOAD}
     if now < action.startsAt or now >= action.endsAt then return nil end
     local late, usageFrom, countOf = note[4], 7 + 2 * note[6], action.algorithm.countOf
-    -- A table that is made whole need not grow.
-    local state = { spent = found.spent, extra = found.extra, at = found.at, blocked = found.blocked, found = found.found,
-      changed = found.changed or #note > 6, action = action, format = found.format, startsAt = 0, endsAt = 0,
+    local state = { spent = spent, extra = extra, at = writtenAt, blocked = blocked, found = found,
+      changed = changed or #note > 6, action = action, format = format, startsAt = 0, endsAt = 0,
       resetAt = -huge, spentBefore = 0, extraBefore = 0, entries = '' }
     local first = 49
     if value then
-      local startsAt, endsAt = unpackState('<dd', value, 33)
+      local startsAt, endsAt, id, resetAt = unpackState(#value > 48 and '<dddd' or '<dd', value, 33)
       if startsAt > -1e16 and startsAt < endsAt and endsAt < 1e16 then state.startsAt, state.endsAt = startsAt, endsAt end
-      if #value > 48 and unpackState('<d', value, 49) == ${RESET_MARK} then
-        state.resetAt, first = unpackState('<d', value, 57), 81
-      end
+      if id == ${RESET_MARK} then state.resetAt, first = resetAt, 81 end
     end
     advance(state, action)
 
     if value then
-      local own = value:find(pack('<d', writer), first, true)
+      local own = value:find(writerBytes, first, true)
       if not own or own % 32 ~= 17 then own = #value + 1 end
       local after, open = own, ''
       while after < #value do
         local id, signed, amount, at = unpackState('<dddd', value, after)
-        local number = max(signed, -signed)
+        local number = signed < 0 and -signed or signed
         if id ~= writer then break end
         if number >= sequence then return nil end
         local isVoid = false
@@ -102,30 +102,35 @@ export const CALENDAR_FORMAT = `{
         end
         after = after + 32
       end
-      local others = value:sub(first, own - 1) .. value:sub(after)
-      local from = max(1, #others - 32 * ${MOST_ENTRIES} + 1)
-      while #others - from > 32 * ${FEWEST_ENTRIES} and unpackState('<d', others, from + 24) < now - ${ENTRY_KEPT_MS} do
-        from = from + 32
+      if own > first or after < #value then
+        local others = value:sub(first, own - 1) .. value:sub(after)
+        local from = #others > 32 * ${MOST_ENTRIES} and #others - 32 * ${MOST_ENTRIES} + 1 or 1
+        while #others - from > 32 * ${FEWEST_ENTRIES} and unpackState('<d', others, from + 24) < now - ${ENTRY_KEPT_MS} do
+          from = from + 32
+        end
+        open = others:sub(from) .. open
       end
-      state.entries = others:sub(from) .. open
+      state.entries = open
     end
 
-    if late then amend(state, late, found.at) end
+    if late then amend(state, late, writtenAt) end
     state.spentBefore, state.extraBefore = state.spent, state.extra
     for i = usageFrom, #note, 2 do
       local followsReset = late and late[1] and note[i + 1] >= max(late[1], state.startsAt)
       local count = followsReset and 'spent' or countOf(state, action, note[i + 1])
       if count then state[count] = state[count] + note[i] end
     end
-    state.spent, state.extra = max(0, state.spent), max(0, state.extra)
+    if state.spent < 0 then state.spent = 0 end
+    if state.extra < 0 then state.extra = 0 end
     return pack('<ddddddd', state.spent, state.extra, now, state.blocked, state.startsAt, state.endsAt, state.resetAt), state
   end,
   tail = function(state)
     if not state.changed then return '', state.found and unpackState('<d', state.found, 17) + ${ENTRY_KEPT_MS} - now or 0 end
-    local tail = pack('<dd', state.startsAt, state.endsAt)
-    if state.resetAt > -huge then tail = tail .. pack('<dddd', ${RESET_MARK}, state.resetAt, 0, now) end
-    tail = tail .. state.entries
-      .. pack('<dddd', writer, sequence, state.spent - state.spentBefore, max(now, state.startsAt, state.resetAt))
+    local entries, chargedAt = state.entries, now < state.startsAt and state.startsAt or now
+    if state.resetAt > -huge then
+      entries, chargedAt = pack('<dddd', ${RESET_MARK}, state.resetAt, 0, now) .. entries, max(chargedAt, state.resetAt)
+    end
+    local tail = pack('<ddc0dddd', state.startsAt, state.endsAt, entries, writer, sequence, state.spent - state.spentBefore, chargedAt)
     if state.extra ~= state.extraBefore then
       tail = tail .. pack('<dddd', writer, -sequence, state.extra - state.extraBefore, max(now, state.startsAt))
     end
@@ -135,9 +140,10 @@ export const CALENDAR_FORMAT = `{
 
 export const SLOTS_FORMAT = `{
   fits = function(size) return size % 48 == 32 end,
-  load = function(state, value, note, action)
+  ${LOAD}
     local held, wanted, since, waitsUntil = 0, 0, now, 0
-    local others, spent, lastsUntil, waiting = '', 0, now, false
+    local others, lastsUntil, waiting = '', now, false
+    spent = 0
     for from = 33, value and #value or 0, 48 do
       local id, theirs, expiresAt, want, from_, until_ = unpackState('<dddddd', value, from)
       if not (theirs > 0 and expiresAt > now) then theirs, expiresAt = 0, now end
@@ -157,9 +163,8 @@ export const SLOTS_FORMAT = `{
     end
     local mine = min(max(held - note[5], note[6]), note[7])
     if mine < 1e-9 then mine = 0 end
-    local writtenAt = state.at
-    state = { spent = spent + mine, extra = kept, at = now, blocked = max(0, state.blocked - max(0, now - state.at)),
-      found = state.found, changed = true, action = action, format = state.format, held = mine, heldBefore = held,
+    local state = { spent = spent + mine, extra = kept, at = now, blocked = max(0, blocked - max(0, now - writtenAt)),
+      found = found, changed = true, action = action, format = format, held = mine, heldBefore = held,
       wanted = wanted, since = since, waitsUntil = waitsUntil, others = others, lastsUntil = lastsUntil, isAwaited = waiting }
     if note[4] then amend(state, note[4], writtenAt) end
     return pack('<dddd', state.spent, kept, now, state.blocked), state

@@ -91,6 +91,32 @@ describe('protectAxios', () => {
     await eventually(() => responses.every(({ destroyed }) => destroyed));
   });
 
+  it('takes a cancelled token for no failure', async () => {
+    const { url, responses } = await dependency(() => {});
+    const { breaker, types } = await caller();
+    const { token, cancel } = axios.CancelToken.source();
+    const error = errorOf(protectAxios(axios.create(), breaker, RETRY).get(url, { cancelToken: token }));
+    await eventually(() => responses.length === 1);
+    cancel();
+
+    expect([axios.isCancel(await error), types]).toEqual([true, ['ignored']]);
+    await eventually(() => responses[0].destroyed);
+  });
+
+  it("goes on with a merged call when HttpService's first subscriber leaves", async () => {
+    const { url, responses } = await dependency(() => {});
+    const { breaker, types } = await caller();
+    const options = { merge: true, resultKey: () => 'all' };
+    const http = new HttpService(protectAxios(axios.create(), breaker, options));
+    const first = http.get(url).subscribe();
+    const second = firstValueFrom(http.get(url));
+    await eventually(() => responses.length === 1);
+    first.unsubscribe();
+    responses[0].end('whole');
+
+    expect([(await second).data, types]).toEqual(['whole', ['merged', 'success']]);
+  });
+
   it('gives each caller of a merged or stale result its own data', async () => {
     const { url, seen } = await dependency(json(200, [1]), json(503));
     const { breaker } = await caller();

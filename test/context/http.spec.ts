@@ -14,7 +14,7 @@ import {
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { ApplicationConfig } from '@nestjs/core';
 import { AsyncResource } from 'node:async_hooks';
-import { Deadline, type LimitModuleOptions, Priority, RateLimit, Throttle } from 'nestjs-limit';
+import { Deadline, LimitEvents, type LimitModuleOptions, Priority, RateLimit, Throttle } from 'nestjs-limit';
 import { finalize, NEVER, Subject } from 'rxjs';
 import { HOST, PLATFORMS, serve, type Setup } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
@@ -126,6 +126,26 @@ it("trusts no stranger behind a proxy that only Fastify's count of hops states",
     'normal Infinity',
     'critical Infinity',
   ]);
+});
+
+it("lends a request's context to no lookup, and to no subscriber of a change of state", async () => {
+  const seen: string[] = [];
+  const lookup = () => void seen.push(probe.see());
+  const { probe, shop, see, limiter, app } = await start({
+    propagation: { deadline: '2s' },
+    limits: { quota: { ...quota, lookup } },
+    breakers: { default: { minimumCalls: 1 } },
+  });
+  app.get(LimitEvents).breakers$.subscribe(() => seen.push(probe.see()));
+  const reply = see('/hold');
+  await probe.isHolding();
+  await shop.later(() => limiter('quota').take('key'));
+  const failing = () => probe.breakers.get('default').execute(() => Promise.reject(new Error('Down')));
+  await shop.later(failing).catch(() => {});
+  probe.release();
+  await reply;
+
+  expect(seen).toEqual(['normal Infinity', 'normal Infinity']);
 });
 
 describe.each(PLATFORMS)('a request on %s', (platform) => {

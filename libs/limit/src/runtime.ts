@@ -19,9 +19,9 @@ const LONGEST_FINISH_MS = 5000;
 export class Runtime {
   /** This app's name among the replicas. */
   readonly replica = randomUUID();
-  readonly events = new EventHub();
-  readonly warnings = new Warnings();
   readonly requests = new Requests();
+  readonly events = new EventHub(this.requests);
+  readonly warnings = new Warnings();
   readonly waits: Waits;
   readonly backlog: Backlog;
   readonly session: StorageSession;

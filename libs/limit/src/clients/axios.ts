@@ -2,6 +2,7 @@ import type { Breaker } from '../breakers/breaker.js';
 import type { RunningAttempt } from '../breakers/call/work.js';
 import { relayedFrom } from '../context/relayed.js';
 import { log, show } from '../log.js';
+import { onAbort } from '../time/abort.js';
 import { Client, isRepeatable, type Outgoing } from './client.js';
 import type { ClientOptions } from './client-options.js';
 
@@ -29,6 +30,8 @@ type Adapter = ((config: Config) => Promise<Reply>) & { [WRAPPED]?: unknown };
 interface Config extends AxiosRequest {
   adapter?: unknown;
   signal?: AbortSignal;
+  cancelToken?: Record<'subscribe' | 'unsubscribe', (listener: (reason: unknown) => void) => void>;
+  responseType?: string;
   transformResponse?: Transform | Transform[];
   validateStatus?: ((status: number) => boolean) | null;
   beforeRedirect?(target: { href: string; headers: Record<string, unknown> }, ...rest: unknown[]): void;
@@ -111,7 +114,7 @@ function warnIfShared(instance: Instance, breaker: string, earlier = breaker): v
 class AxiosCall implements Outgoing {
   /** The caller's config, with nothing of ours in it, as an interceptor may send it again. */
   readonly request: Config;
-  readonly signal: AbortSignal | undefined;
+  signal: AbortSignal | undefined;
   /** Of the latest attempt, if it failed by its status. */
   private failed?: Reply;
 
@@ -155,6 +158,7 @@ class AxiosCall implements Outgoing {
   async dispatch(outer: Config): Promise<Reply> {
     const { request: config } = this;
     outer.transformResponse = [];
+    const stopFollowing = this.followToken();
     try {
       const result = await this.client.call(this);
       const isReply = Object.hasOwn(Object(result), 'data') || typeof Object(result).status === 'number';
@@ -171,6 +175,9 @@ class AxiosCall implements Outgoing {
         throw thrown;
       };
       return { status: 500, data: undefined, headers: {}, config };
+    } finally {
+      // A stream's body is still to come.
+      if (config.responseType !== 'stream') stopFollowing?.();
     }
   }
 
@@ -184,6 +191,7 @@ class AxiosCall implements Outgoing {
         ...request,
         ...(context && this.handingOn(context)),
         signal: attempt.signal,
+        cancelToken: undefined,
         transformRequest: [],
         transformResponse: [(data: unknown) => (raw = data), ...transformsOf(request)],
         // So that a status is judged in one way, whether or not the caller wants it thrown.
@@ -202,6 +210,22 @@ class AxiosCall implements Outgoing {
       this.failed = undefined;
       throw exception;
     }
+  }
+
+  /** Makes a token, with which `HttpService` cancels, part of the caller's signal. Gives the way to stop. */
+  private followToken(): (() => void) | undefined {
+    const { cancelToken, signal } = this.request;
+    if (!cancelToken) return undefined;
+    const controller = new AbortController();
+    const cancel = (reason: unknown): void => controller.abort(reason);
+    const stopListening = signal && onAbort(signal, () => cancel(signal.reason));
+    if (signal?.aborted) cancel(signal.reason);
+    cancelToken.subscribe(cancel);
+    this.signal = controller.signal;
+    return () => {
+      stopListening?.();
+      cancelToken.unsubscribe(cancel);
+    };
   }
 
   /** Whether the caller takes this error's status for an answer. */

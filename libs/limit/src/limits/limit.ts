@@ -53,9 +53,12 @@ export class Limit implements ClaimedLimit {
     const settings = parse(limitSchema, options, name);
     this.runtime = runtime;
     this.plan = this.declared = planOf(name, settings, defaultPolicy);
+    const { lookup } = settings;
+    // A lookup serves all of a key's requests, so it must not end with the one that starts it.
+    const detached = (key: string) => runtime.requests.run(undefined, () => lookup!(key));
     this.lookups =
-      settings.lookup && runtime.enabled
-        ? new Lookups(name, settings, runtime.clock, counters, (own, standing) =>
+      lookup && runtime.enabled
+        ? new Lookups(name, { ...settings, lookup: detached }, runtime.clock, counters, (own, standing) =>
             this.planWith(own, standing),
           )
         : undefined;

@@ -104,17 +104,17 @@ describe('the check of shared keys', () => {
 });
 
 describe('the check of load shedding', () => {
-  const faults = [{ target: 'load', from: 0, mending: 9000, to: 9000 }];
+  const faults = [{ target: 'load', from: 0, mending: 11_000, to: 11_000 }];
   const critical = { feature: 'reports', priority: 'critical', route: 'GET /report' };
   const normal = { ...critical, priority: 'normal' };
-  const served = (count: number) => times(count, (index) => request(4001 + 40 * index, critical, {}));
+  const served = (count: number) => times(count, (index) => request(6001 + 40 * index, critical, {}));
   const shed = (from: number, stream: object) => request(from, stream, { code: 'OVERLOADED' }, 503);
   const problems = (...requests: object[]) => checkShedding({ ...calm, faults, requests }).problems;
 
   it('fails on a request that is shed outside a surge, or on another route', () => {
     expect(problems(...served(100), shed(4000, normal))).toEqual([]);
-    expect(problems(...served(100), shed(12_000, normal))).toEqual([
-      '12.0 s: a shed GET /report, which was in no surge',
+    expect(problems(...served(100), shed(14_000, normal))).toEqual([
+      '14.0 s: a shed GET /report, which was in no surge',
     ]);
     expect(problems(...served(100), shed(4000, { route: 'GET /stock' }))).toHaveLength(1);
   });

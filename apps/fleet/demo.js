@@ -28,7 +28,7 @@ async function flood(route, seconds) {
 async function surge(replica, route, seconds) {
   console.log(`\nA crowd asks ${replica.name} for more ${route} than it can serve, for ${seconds} s`);
   const signal = AbortSignal.timeout(seconds * 1000);
-  await sendTraffic({ replicas: [replica], streams: [crowd(route, 200)], signal });
+  await sendTraffic({ replicas: [replica], streams: [crowd(route, 100)], signal });
 }
 
 console.log(`

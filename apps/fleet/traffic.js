@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-const ANSWER_WITHIN_MS = 5000;
+/** Load shedding may hold a request for 4 s, and a dependency's queue then takes its own time. */
+const ANSWER_WITHIN_MS = 7000;
 
 /** Gives ever new addresses in the range kept for documentation. */
 export function anyClient(random) {

@@ -1,7 +1,7 @@
 import { Controller, Get } from '@nestjs/common';
 import { Priority } from 'nestjs-limit';
 
-const RANKING_MS = 10;
+const RANKING_MS = 30;
 
 @Controller('catalog')
 export class CatalogController {

@@ -43,7 +43,7 @@ curl -s -w ' %{http_code}\\n' -H 'X-Request-Timeout-Ms: 300' '${shop}/prices/ant
 /** A shell line that shows load shedding. */
 export function overloadTour(shop: string): string {
   return `
-# Three seconds of work arrive at once. Within a second each client has its answer or a 503, and none has to give up.
+# Nine seconds of work arrive at once. What has not started within four seconds gets a 503.
 curl ${ALL_AT_ONCE} '${shop}/catalog/search?n=[1-300]' | sort | uniq -c
 `;
 }

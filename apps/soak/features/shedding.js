@@ -3,10 +3,10 @@ import { isKilledDuring, largest, length, number, overlap, seconds, sum } from '
 
 export const [POOL_SIZE, QUERY_MS] = [2, 100];
 const CAPACITY_PER_SECOND = (POOL_SIZE * 1000) / QUERY_MS;
-/** Clients give up after this long, so a later answer is of no use. */
+/** A later answer counts as no useful work. */
 const IN_TIME_MS = 1000;
-/** A limit is found about a second into a surge. What was let in until then takes the pool some seconds more. */
-const ADAPTING_MS = 4000;
+/** A limit is found about a second into a surge, which passes for a burst until a request has been held for 4 s. */
+const ADAPTING_MS = 6000;
 const RECOVERING_MS = 2000;
 /** A replica's first requests run code that is not compiled yet, and can leave it short of CPU. */
 const COLD_MS = 2000;

@@ -97,6 +97,11 @@ describe.each(PLATFORMS)('an overloaded app on %s', (platform) => {
     expect((await reply).status).toBe(201);
   });
 
+  it('leaves the answer to a global filter, still before the body', async () => {
+    const app = await overloaded({ platform, prepare: (app) => app.useGlobalFilters(new Apology()) });
+    expect(await app.announce()).toMatchObject({ status: 503, headers: { 'retry-after': '1' }, body: { sorry: true } });
+  });
+
   it("leaves the answer to a handler's own filter", async () => {
     const app = await overloaded({ platform }, '/filtered');
     const replies = Array.from({ length: 20 }, () => app.post('/filtered', {}));

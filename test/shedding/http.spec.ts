@@ -291,6 +291,24 @@ describe.each(PLATFORMS)('load shedding on %s', (platform) => {
     expect([app.database.calls, app.errors]).toEqual([['critical', 'later', 'first'], []]);
   });
 
+  it.each([
+    ['a stranger', [], {}],
+    ['a trusted caller', ['127.0.0.0/8'], { default: expect.any(Number) }],
+  ])('goes by the deadlines that %s misses only if it is trusted', async (_, trust, limits) => {
+    const app = await start({ ...ON, propagation: { trust: trust.length > 0 && trust } });
+    const first = app.get('/orders');
+    await until(() => app.database.calls.length === 1);
+    app.database.answerOne();
+    await first;
+    for (let sent = 1; sent <= 30 && !app.shedding.stats().limits.default; sent++) {
+      void app.get('/orders', { 'x-request-timeout-ms': '400' });
+      await until(() => app.database.calls.length === sent + 1);
+      await app.clock.advance(30);
+      await app.get('/health');
+    }
+    expect(app.shedding.stats().limits).toEqual(limits);
+  });
+
   it('covers a request-scoped controller', async () => {
     const app = await congested(ON, {}, '/scoped');
     const reply = app.get('/scoped');

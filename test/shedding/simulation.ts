@@ -54,6 +54,7 @@ export interface Scenario {
   /** The CPU time to read a request, middleware included. */
   readMs?: number;
   newConnections?: boolean;
+  maxWaitMs?: number;
   /** The process runs for only so many milliseconds of every hundred. */
   quota?: Varying;
   pauses?: { ms: number; at: number[] };
@@ -221,7 +222,7 @@ export function simulate(scenario: Scenario, seed = 1) {
   const loop = new VirtualLoop((now) => valueOf(quota, now, random));
   const requests = trafficOf(scenario, random);
   const replicas = Array.from({ length: scenario.replicas ?? 1 }, () => {
-    const shedder = new Shedder(new Runtime(true, loop, new MemoryStorage()), SHEDDING_DEFAULTS, loop);
+    const shedder = new Shedder(new Runtime(true, loop, new MemoryStorage()), { maxWait: scenario.maxWaitMs ?? SHEDDING_DEFAULTS.maxWait }, loop);
     const routeOf = memo((_, request) => {
       const group = shedder.group(streams[request.stream].group ?? 'default');
       return { group, workload: group.limit.addWorkload() };
@@ -284,7 +285,9 @@ export function simulate(scenario: Scenario, seed = 1) {
       if (slot) start(slot);
       else group.wait({ ...waiter(), workload, start });
     };
-    if (shedder.gate.tryPass()) enter();
+    // Odd seeds stand for routes whose priority is known before the body is read.
+    if (seed % 2 === 1 && shedder.isShedding && shedder.turnsAway(waiter(), { group, workload })) answer('refused');
+    else if (shedder.gate.tryPass()) enter();
     else shedder.gate.wait({ ...waiter(), pass: () => loop.microtask(enter) });
   }
 

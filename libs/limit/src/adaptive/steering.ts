@@ -98,8 +98,7 @@ export class Steering {
     const { round, limit } = this;
     slot.concurrency = this.slots.add(slot).size;
     if (!slot.workload.isDelayed) this.scouts.add(slot);
-    const isAtLimit = slot.concurrency <= limit && slot.concurrency >= TUNING.fullShare * limit;
-    if (isAtLimit && round.answers + round.running.size < round.size) round.running.add(slot);
+    if (slot.concurrency <= limit && round.answers + round.running.size < round.size) round.running.add(slot);
   }
 
   remove(slot: Slot): void {
@@ -137,7 +136,7 @@ export class Steering {
     const change = latencyMs / reference.latencyMs - 1;
     const wasCut = concurrency <= Math.max(1, TUNING.tellingShare * reference.concurrency);
     if (change < -TUNING.provingShare || !round.isSlow) this.standing = 'proven';
-    if (this.standing === 'proven') this.dipAt = Math.min(this.dipAt, nextDip(latencyMs, now));
+    if (this.standing === 'proven') this.dipAt = Math.min(this.dipAt, nextDip(now));
 
     if (round.lateShare >= TUNING.mostShare) return this.cutForLateness(round);
     if (wasCut && round.isSlow && change >= -TUNING.levelShare) return this.doubt(round, reference, now);
@@ -145,12 +144,12 @@ export class Steering {
       this.reference = { concurrency, latencyMs };
     }
     if (round.limitAfter) return this.endDip(round, round.limitAfter);
-    this.steer(round, change < -TUNING.provingShare);
+    this.steer(round);
   }
 
-  private steer({ concurrency, latencyMs, targetMs, isSlow }: Round, hasCutHelped: boolean): void {
+  private steer({ concurrency, latencyMs, targetMs, isSlow }: Round): void {
     const factor = Math.min(
-      Math.max(targetMs / latencyMs, hasCutHelped ? TUNING.deepCutShare : TUNING.cutShare),
+      Math.max(targetMs / latencyMs, TUNING.cutShare),
       1 / TUNING.cutShare,
     );
     const limit = concurrency * factor + (this.standing === 'proven' ? TUNING.spareSlots : 0);
@@ -161,7 +160,7 @@ export class Steering {
   private cutForLateness({ concurrency, latencyMs, usualMs }: Round): Finding | undefined {
     const factor = (latencyMs * TUNING.cutShare) / TUNING.slowFactor / usualMs;
     this.reference = { concurrency, latencyMs };
-    this.begin(concurrency * TUNING.deepCutShare + TUNING.spareSlots);
+    this.begin(concurrency * TUNING.cutShare + TUNING.spareSlots);
     return factor < 1 ? { name: 'new-usual', factor } : undefined;
   }
 
@@ -191,7 +190,7 @@ export class Steering {
   /** Calls that are faster than usual show that the usual was learned behind a queue, and the dip goes deeper. */
   private endDip({ latencyMs, usualMs }: Round, limitAfter: number): Finding | undefined {
     const factor = latencyMs / usualMs;
-    if (factor > 1 - TUNING.levelShare) return void this.begin(limitAfter);
+    if (factor > 1 - TUNING.provingShare) return void this.begin(limitAfter);
     this.begin(this.limit * TUNING.cutShare, Math.max(limitAfter * factor, this.limit));
     return { name: 'new-usual', factor };
   }
@@ -204,8 +203,4 @@ export class Steering {
 }
 
 /** Every replica dips at the same moment of the wall clock, so that a shared dependency's queue really empties. */
-function nextDip(latencyMs: number, now: number): number {
-  let everyMs = TUNING.dipEveryMs;
-  while (everyMs < TUNING.dipLatencies * latencyMs) everyMs *= 2;
-  return (Math.floor(now / everyMs) + 1) * everyMs;
-}
+const nextDip = (now: number): number => (Math.floor(now / TUNING.dipEveryMs) + 1) * TUNING.dipEveryMs;

@@ -17,6 +17,8 @@ export const TUNING = {
   promptShare: 0.15,
   /** A prompt answer outweighs so many others. With more cache hits than that, a limit would cost answers. */
   promptWeight: 3,
+  /** While there is no limit, a slow answer counts as so many delayed ones, since time is short. */
+  slowWeight: 3,
   /** So many delayed answers in a row outweigh any number of prompt ones, as chance seldom gives such a run. */
   mostCredit: 9,
 
@@ -53,12 +55,8 @@ export const TUNING = {
   roundCalls: 24,
   /** A round ends when this share of its calls have, and is late when as many are. One straggler decides nothing. */
   mostShare: 0.85,
-  /** A call measures the limit if it begins with at least this share of the slots taken. */
-  fullShare: 0.75,
   /** A round at most halves or doubles the limit, so that a mistake costs little. */
   cutShare: 0.5,
-  /** A cut that has just helped, or answers that come too late, justify a deeper one. */
-  deepCutShare: 0.25,
   /** Slots beyond the target. They draw the shares of replicas together, and let a small limit grow. */
   spareSlots: 2,
   /** Calls at a time that may pass the limit, from workloads that have not been seen in the queue. */
@@ -68,11 +66,10 @@ export const TUNING = {
   /** Latencies within this share of each other are level, and a fall by the second share proves a queue. */
   levelShare: 0.15,
   provingShare: 0.25,
-  /** A cut must be in vain for this long, as other replicas need time to cut too. */
+  /** A cut must be in vain for this long, as other routes and replicas may have yet to be held. */
   doubtMs: 1500,
-  /** The limit dips this often, or once in so many latencies if that is longer, to bound what a dip costs. */
+  /** The limit dips this often, which costs a slow dependency a few hundredths of its throughput. */
   dipEveryMs: 5000,
-  dipLatencies: 8,
   /** It dips to this share, which is below 1 / `slowFactor` and so empties the queue. */
   dipShare: 0.45,
   /** A call that has taken this long, and so many latencies, may never end, and gives up its slot. */
@@ -101,10 +98,9 @@ export const TUNING = {
 
   // The gate on the event loop.
 
-  /** While nobody waits, requests pass at once until a turn of the event loop has lasted this long. */
-  openMs: 10,
-  /** Handlers start for as long as the loop has just spent on reading, within these, so neither crowds out the other. */
-  shortestSliceMs: 2,
+  /** Each turn of the event loop starts handlers for this long, which any ordinary backlog fits into. */
+  sliceMs: 10,
+  /** The slice grows to match the time just spent on reading, up to this, so that a flood cannot crowd out all work. */
   longestSliceMs: 50,
   /** Node accepts one connection a turn, so handlers give way to new connections, for this long at most. */
   giveWayMs: 50,

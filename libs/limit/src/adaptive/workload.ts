@@ -78,7 +78,7 @@ export class Workload {
 
   /** Lets a slow answer cancel a whole prompt one. Call it before `count`. */
   suspect({ speed }: Answer): void {
-    if (speed === 'slow' && this.credit > 1) this.credit = Math.max(1, this.credit - TUNING.promptWeight + 1);
+    if (speed === 'slow' && this.credit > 1) this.credit = Math.max(1, this.credit - TUNING.slowWeight + 1);
   }
 
   /** Counts so many answers with that mean towards the usual latency. */

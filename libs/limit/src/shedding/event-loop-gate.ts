@@ -4,12 +4,9 @@ import { TUNING } from '../adaptive/tuning.js';
 import type { Clock } from '../time/clock.js';
 import type { RequestQueue, Waiter } from './request-queue.js';
 
-/** Bounds the callbacks that one turn schedules. */
-const MOST_STARTS_A_TURN = 256;
-
 /** Node's scheduling, which a simulation replaces. */
 export interface EventLoop {
-  /** Calls back once this turn has read its sockets. Microtasks run between two such callbacks. */
+  /** Calls back once this turn has read its sockets. */
   immediate(callback: () => void): void;
   /** Calls back once the pending microtasks, and those that they lead to, have run. */
   afterMicrotasks(callback: () => void): void;
@@ -26,23 +23,24 @@ export interface GateWaiter extends Waiter {
   pass(): void;
 }
 
+/** Where the present turn of the event loop is. With nobody to start, the gate does not follow it. */
+type Phase =
+  | { readonly name: 'idle' }
+  | { readonly name: 'reading'; readonly since: number }
+  | { readonly name: 'starting'; readonly until: number };
+
+const IDLE: Phase = { name: 'idle' };
+
 /**
  * When CPU is short, requests wait in the kernel, where nothing can measure, order or refuse them.
  * The gate starts handlers for a slice of each turn and then lets the loop read its sockets, so they wait here instead.
  */
 export class EventLoopGate {
-  /** Steps that are scheduled and have not run. Each may start one waiter. */
-  private steps = 0;
-  private stepsNextTurn = 1;
-  private phase: 'idle' | 'reading' | 'starting' = 'idle';
-  /** When the loop was last free to read. */
-  private readingSince = 0;
-  private sliceEndsAt = 0;
-  private started = 0;
+  /** libuv accepts one connection a turn, so turns must stay short while connections keep coming. */
+  isGivingWay = false;
+  private phase = IDLE;
   private untimedPasses = 0;
   private hasAccepted = false;
-  /** When the first of the turns in a row that have given way began. */
-  private givingWaySince: number | undefined = undefined;
 
   constructor(
     private readonly clock: Clock,
@@ -52,13 +50,8 @@ export class EventLoopGate {
     private readonly onSlice: () => void,
   ) {}
 
-  /** libuv accepts one connection a turn, so turns must stay short while connections keep coming. */
-  get isGivingWay(): boolean {
-    return this.hasAccepted || this.givingWaySince !== undefined;
-  }
-
   noteConnection(): void {
-    this.hasAccepted = true;
+    this.isGivingWay = this.hasAccepted = true;
     this.watchTurn();
   }
 
@@ -69,27 +62,17 @@ export class EventLoopGate {
     return this.admitOne();
   }
 
-  private admitOne(): boolean {
-    if (
-      this.untimedPasses >= TUNING.mostUntimedPasses ||
-      this.clock.now() - this.readingSince >= TUNING.openMs
-    )
-      return false;
-    if (++this.untimedPasses === TUNING.mostUntimedPasses) this.loop.afterMicrotasks(this.resumePasses);
-    return true;
-  }
-
   wait(waiter: GateWaiter): void {
     this.queue.add(waiter);
     this.watchTurn();
   }
 
-  private watchTurn(): void {
-    if (this.phase !== 'idle') return;
-    this.phase = 'reading';
-    this.readingSince = this.clock.now();
-    this.steps = Math.max(1, Math.min(this.queue.size, this.stepsNextTurn));
-    for (let i = 0; i < this.steps; i++) this.loop.immediate(this.step);
+  private admitOne(): boolean {
+    const { phase } = this;
+    const isOpen = phase.name === 'reading' && this.clock.now() - phase.since < TUNING.sliceMs;
+    if (!isOpen || this.untimedPasses >= TUNING.mostUntimedPasses) return false;
+    if (++this.untimedPasses === TUNING.mostUntimedPasses) this.loop.afterMicrotasks(this.resumePasses);
+    return true;
   }
 
   /** The rest of a burst goes on before the loop reads again, as it might then find the socket closed. */
@@ -98,35 +81,35 @@ export class EventLoopGate {
     while (this.queue.size > 0 && this.admitOne()) this.queue.take()?.pass();
   };
 
-  /** A waiter's handler runs in the microtasks after its step, so the next step sees what it cost. */
-  private readonly step = (): void => {
-    const now = this.clock.now();
-    if (this.phase === 'reading') this.beginSlice(now);
-    const waiter = now < this.sliceEndsAt && this.queue.size > 0 ? this.queue.take() : undefined;
-    if (waiter) {
-      this.started++;
-      waiter.pass();
-    }
-    if (--this.steps > 0) return;
-    if (waiter) this.loop.afterMicrotasks(this.endTurn);
-    else this.endTurn();
-  };
-
-  private beginSlice(now: number): void {
-    const since = this.givingWaySince ?? this.readingSince;
-    const givesWay = this.hasAccepted && now - since < TUNING.giveWayMs;
-    const sliceMs = Math.min(Math.max(TUNING.shortestSliceMs, now - since), TUNING.longestSliceMs);
-    this.phase = 'starting';
-    this.started = 0;
-    this.hasAccepted = false;
-    this.givingWaySince = givesWay ? since : undefined;
-    this.sliceEndsAt = givesWay ? now : now + sliceMs;
-    if (!givesWay) this.onSlice();
+  private watchTurn(): void {
+    if (this.phase.name !== 'idle') return;
+    this.phase = { name: 'reading', since: this.clock.now() };
+    this.loop.immediate(this.endReading);
   }
 
-  private readonly endTurn = (): void => {
-    if (!this.isGivingWay) this.stepsNextTurn = Math.min(2 * this.started + 1, MOST_STARTS_A_TURN);
-    this.phase = 'idle';
-    if (this.queue.size > 0 || this.isGivingWay) this.watchTurn();
+  private readonly endReading = (): void => {
+    const { phase, hasAccepted } = this;
+    const now = this.clock.now();
+    const readingMs = phase.name === 'reading' ? now - phase.since : 0;
+    this.hasAccepted = false;
+    this.isGivingWay = hasAccepted && readingMs < TUNING.giveWayMs;
+    if (this.isGivingWay) return this.loop.immediate(this.endReading);
+
+    const sliceMs = Math.min(Math.max(TUNING.sliceMs, readingMs), TUNING.longestSliceMs);
+    this.phase = { name: 'starting', until: now + sliceMs };
+    this.onSlice();
+    this.startNext();
+  };
+
+  /** A waiter's handler runs in the microtasks that follow, so the next step sees what it cost. */
+  private readonly startNext = (): void => {
+    const { phase, queue } = this;
+    const waiter = queue.size > 0 && phase.name === 'starting' && this.clock.now() < phase.until && queue.take();
+    if (waiter) {
+      waiter.pass();
+      return this.loop.afterMicrotasks(this.startNext);
+    }
+    this.phase = IDLE;
+    if (queue.size > 0) this.watchTurn();
   };
 }

@@ -1,3 +1,4 @@
+import type { Workload } from '../adaptive/adaptive-limit.js';
 import type { SheddingOverride } from '../config/module-options.js';
 import { SHEDDING_DEFAULTS, sheddingOverrideSchema, type SheddingSettings } from '../config/module-schema.js';
 import { parse } from '../config/problems.js';
@@ -9,7 +10,7 @@ import { type EventLoop, EventLoopGate, NODE_LOOP } from './event-loop-gate.js';
 import { LoadGroup } from './load-group.js';
 import { LoadShedding, type PriorityLevel, type SheddingStats } from './load-shedding.js';
 import { RefusalLog } from './refusal-log.js';
-import { type QueueOwner, RequestQueue } from './request-queue.js';
+import { type QueueOwner, RequestQueue, type Standing } from './request-queue.js';
 import type { SheddingSnapshot } from './shedding-snapshot.js';
 
 /** The load shedding of one app. A request passes the gate on the event loop, and then its group's limit. */
@@ -54,6 +55,12 @@ export class Shedder extends LoadShedding implements Overridable<SheddingSetting
       this.groups.set(name, group);
     }
     return group;
+  }
+
+  /** Refuses a request at once if it would only be surplus in a queue, and says which. */
+  turnsAway(standing: Standing, { group, workload }: { group: LoadGroup; workload: Workload }): SheddingReason | undefined {
+    if (this.gate.queue.turnsAway(standing)) return 'event-loop';
+    return group.turnsAway(standing, workload) ? 'latency' : undefined;
   }
 
   stats(): SheddingStats {

@@ -3,15 +3,20 @@ import { METHOD_METADATA } from '@nestjs/common/constants.js';
 import type { AbstractHttpAdapter } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 
-type Registered = { readonly name: string };
-type Next = (error?: unknown) => void;
+/** Where a request is going. */
+export interface Destination {
+  /** The function that Nest gave the server. It has a copy of its handler's metadata, or else its name. */
+  readonly registered: { readonly name: string };
+  /** Whether any of the app's middleware is yet to run. */
+  readonly hasMiddlewareAhead: boolean;
+}
 
-/** `route` finds the function that Nest registered for the request, which has a copy of its handler's metadata. */
-export type BeforeBody<Request, Response> = (
-  request: Request,
+/** An error that is given to `next` goes to Nest's global filters. */
+export type BeforeBody<Response> = (
+  request: object,
   response: Response,
-  next: Next,
-  route: (request: Request) => Registered | undefined,
+  next: (error?: unknown) => void,
+  destination: () => Destination | undefined,
 ) => void;
 
 interface Layer {
@@ -19,63 +24,62 @@ interface Layer {
   readonly route?: {
     readonly path: unknown;
     readonly methods: Record<string, boolean>;
-    readonly stack: { handle: Registered }[];
+    readonly stack: { handle: Destination['registered'] }[];
   };
   match(path: string): unknown;
 }
 
+const isParser = ({ name }: Layer): boolean => /^(json|urlencoded|raw|text)Parser$/.test(name);
+
 /** A module's middleware is registered as routes too. */
-const isHandler = (registered: Registered): boolean => Reflect.hasMetadata(METHOD_METADATA, registered);
+const isHandler = ({ route }: Layer): boolean =>
+  route !== undefined && Reflect.hasMetadata(METHOD_METADATA, route.stack.at(-1)!.handle);
 
-const PARSERS = ['jsonParser', 'urlencodedParser', 'rawParser', 'textParser'];
+/** The handlers among these layers that serve a method, in order. */
+function destinationsIn(layers: Layer[], method: string): [Layer, Destination | undefined][] {
+  const serves = (layer: Layer): boolean =>
+    isHandler(layer) && (layer.route!.methods[method.toLowerCase()] || layer.route!.methods._all);
+  const middlewareAt = layers.findIndex((layer) => !isParser(layer) && !isHandler(layer));
+  return layers.filter(serves).map((layer, _, all) => {
+    const { path, stack } = layer.route!;
+    const hasMiddlewareAhead = middlewareAt >= 0 && middlewareAt < layers.indexOf(layer);
+    // Versions and hosts share a path, and each decides for itself whether to pass a request on.
+    const isAlone = all.every((other) => other === layer || other.route!.path !== path);
+    return [layer, isAlone ? { registered: stack.at(-1)!.handle, hasMiddlewareAhead } : undefined];
+  });
+}
 
-/** Call it once the parser is registered. Middleware that the app has put behind the parser is yet to run. */
-export function beforeExpressBody(
-  adapter: AbstractHttpAdapter,
-  hook: BeforeBody<IncomingMessage, ServerResponse>,
-): void {
+/** Call it once the parser is registered. */
+export function beforeExpressBody(adapter: AbstractHttpAdapter, hook: BeforeBody<ServerResponse>): void {
   const express = adapter.getInstance();
-  // Express 4 throws at a read of `router`.
-  const stack: Layer[] = (express._router ?? express.router).stack;
-  const at = stack.findIndex(({ name }) => PARSERS.includes(name));
-  if (at < 0) return;
+  const byMethod = new Map<string, ReturnType<typeof destinationsIn>>();
 
-  function routeOf({ method, path }: IncomingMessage & { path?: string }): Registered | undefined {
+  function destinationOf({ method, path }: { method: string; path: string }): Destination | undefined {
+    if (!byMethod.has(method)) byMethod.set(method, destinationsIn(stack.slice(stack.indexOf(own) + 1), method));
     try {
-      const verb = method!.toLowerCase();
-      const serves = ({ route }: Layer): boolean =>
-        Boolean(route?.methods[verb] || route?.methods._all) && isHandler(route!.stack.at(-1)!.handle);
-      const { route } = stack.find((layer) => serves(layer) && layer.match(path!)) ?? {};
-      // Versions and hosts share a path, and each decides for itself whether to pass the request on.
-      const isAlone =
-        stack.filter((layer) => serves(layer) && layer.route!.path === route?.path).length === 1;
-      return isAlone ? route!.stack.at(-1)!.handle : undefined;
+      return byMethod.get(method)!.find(([layer]) => layer.match(path))?.[1];
     } catch {
       // The path cannot be decoded, which Express will say itself.
       return undefined;
     }
   }
 
-  express.use((request: IncomingMessage, response: ServerResponse, next: Next) =>
-    hook(request, response, next, routeOf),
+  express.use((request: IncomingMessage & { method: string; path: string }, response: ServerResponse, next: () => void) =>
+    hook(request, response, next, () => destinationOf(request)),
   );
-  stack.splice(at, 0, stack.pop()!);
+  // Express 4 throws at a read of `router`.
+  const stack: Layer[] = (express._router ?? express.router).stack;
+  const own = stack.at(-1)!;
+  const parserAt = stack.findIndex(isParser);
+  if (parserAt >= 0) stack.splice(parserAt, 0, stack.pop()!);
 }
 
-type FastifyRequest = { readonly raw: IncomingMessage };
-
-/** Call it before the routes are registered. All middleware has run by then, and an error goes to Nest's global filters. */
-export function beforeFastifyBody<Reply>(
-  adapter: AbstractHttpAdapter,
-  hook: BeforeBody<FastifyRequest, Reply>,
-): void {
-  adapter
-    .getInstance()
-    .addHook('onRoute', (route: { method: unknown; handler: Registered; preParsing?: unknown }) => {
-      if (route.method === 'GET' || route.method === 'HEAD') return;
-      const routeOf = (): Registered => route.handler;
-      const preParsing = (request: FastifyRequest, reply: Reply, _body: unknown, next: Next): void =>
-        hook(request, reply, next, routeOf);
-      route.preParsing = [route.preParsing ?? [], preParsing].flat();
-    });
+/** Call it before the routes are registered. Fastify runs all middleware before it reads a body. */
+export function beforeFastifyBody<Reply>(adapter: AbstractHttpAdapter, hook: BeforeBody<Reply>): void {
+  adapter.getInstance().addHook('onRoute', (route: { handler: Destination['registered']; preParsing?: unknown }) => {
+    const destination = (): Destination => ({ registered: route.handler, hasMiddlewareAhead: false });
+    const preParsing = (request: object, reply: Reply, _body: unknown, next: () => void): void =>
+      hook(request, reply, next, destination);
+    route.preParsing = [route.preParsing ?? [], preParsing].flat();
+  });
 }

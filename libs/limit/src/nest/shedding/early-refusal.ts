@@ -1,154 +1,121 @@
 import type { Type } from '@nestjs/common';
-import type { AbstractHttpAdapter } from '@nestjs/core';
+import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { choiceOf } from '../../config/values.js';
 import { PRIORITIES } from '../../shedding/load-shedding.js';
 import { priorityFor } from '../context/callers.js';
 import { type Handler, labelOf } from '../discovery.js';
-import { beforeExpressBody, beforeFastifyBody } from '../internals/before-body.js';
+import { type BeforeBody, beforeExpressBody, beforeFastifyBody } from '../internals/before-body.js';
 import { enhancersOn } from '../internals/metadata.js';
+import { LimitExceptionFilter } from '../limit-exception.filter.js';
 import { type HttpResponse, setRetryAfter } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
-import {
-  type Carrier,
-  FORESEEN,
-  type Foresight,
-  hasReachedGate,
-  type ShedRequests,
-} from './shed-requests.js';
+import { fromHead, UNKNOWN } from './from-head.js';
+import { type Carrier, FORESEEN, hasReachedGate, type ShedRequests } from './shed-requests.js';
 import type { ShedRoute } from './shed-route.js';
 
 /** On a handler, the handler itself. Nest copies it to the function that it gives the HTTP server. */
 const HANDLER = Symbol('handler');
-
-/** What a request has before its body is read, on both servers. */
-const HEAD = new Set<string | symbol>([
-  'headers',
-  'method',
-  'url',
-  'originalUrl',
-  'path',
-  'query',
-  'ip',
-  'hostname',
-  'socket',
-  'get',
-  'header',
-]);
 const BODY_HEADERS = ['content-length', 'transfer-encoding'];
-const UNKNOWN = Symbol('unknown');
 
-const hasBody = ({ headers }: IncomingMessage): boolean => BODY_HEADERS.some((name) => name in headers);
-
-/** What a function of the request gives, if it reads nothing but the request's head. */
-function fromHead(read: CallableFunction, request: object): unknown {
-  let isKnown = true;
-  const only = (known: Set<string | symbol>): object =>
-    new Proxy(request, {
-      get(_, name) {
-        isKnown &&= known.has(name);
-        const value = Reflect.get(request, name);
-        return typeof value === 'function' ? value.bind(request) : value;
-      },
-    });
-  try {
-    const given = read(only(HEAD), only(new Set()));
-    if (typeof given?.then !== 'function') return isKnown ? given : UNKNOWN;
-    given.then(undefined, () => {});
-  } catch {
-    // The guard calls it again, and warns if it fails there too.
-  }
-  return UNKNOWN;
+interface Site {
+  readonly type: Type;
+  readonly handler: Handler;
 }
 
-/** While an app sheds load, refuses an HTTP request that has no chance before its body is read. */
+const hasFilters = ({ type, handler }: Site): boolean =>
+  enhancersOn('filters', type).length + enhancersOn('filters', handler).length > 0;
+
+/**
+ * While an app sheds load, refuses an HTTP request that has no chance before its body is read. The client gets what
+ * it would from the guard, so a request goes as far as it must for the app's middleware and filters to see it.
+ */
 export class EarlyRefusal {
   /** By handler, and by the name that Nest gives a wrapper with no metadata. A key that several share has none. */
-  private readonly sites = new Map<unknown, { type: Type; handler: Handler } | undefined>();
+  private readonly sites = new Map<unknown, Site | undefined>();
 
-  constructor(private readonly requests: ShedRequests) {}
+  constructor(
+    private readonly requests: ShedRequests,
+    private readonly app: ApplicationConfig,
+  ) {}
 
   /** Call it before Nest registers the route. */
-  add(type: Type, handler: Handler): void {
+  add(site: Site): void {
+    const { type, handler } = site;
     Reflect.defineMetadata(HANDLER, handler, handler);
-    for (const key of [handler, labelOf(type, handler)])
-      this.sites.set(key, this.sites.has(key) ? undefined : { type, handler });
+    for (const key of [handler, labelOf(type, handler)]) this.sites.set(key, this.sites.has(key) ? undefined : site);
   }
 
   install(adapter: AbstractHttpAdapter): void {
-    if (adapter.getType() === 'express') this.onExpress(adapter);
-    if (adapter.getType() === 'fastify') this.onFastify(adapter);
+    if (adapter.getType() === 'express') beforeExpressBody(adapter, this.screen);
+    if (adapter.getType() === 'fastify') beforeFastifyBody(adapter, this.screen);
   }
 
-  /** Middleware behind the parser may set CORS headers or log, so the request goes on, bodiless, to be refused by the guard. */
-  private onExpress(adapter: AbstractHttpAdapter): void {
-    beforeExpressBody(adapter, (request, response, next, registered) => {
-      const route = this.requests.shedder.isShedding && hasBody(request) && this.routeOf(registered(request));
-      if (route && this.foresee(route, request)?.isRefused) {
-        for (const name of BODY_HEADERS) delete request.headers[name];
-        refuseIfMissed(route, request, response);
-      }
-      next();
-    });
+  private readonly screen: BeforeBody<HttpResponse> = (request, response, next, destination) => {
+    const { requests, sites } = this;
+    if (!requests.shedder.isShedding) return next();
+    const { registered, hasMiddlewareAhead } = destination() ?? {};
+    const site = registered && (sites.get(Reflect.getMetadata(HANDLER, registered)) ?? sites.get(registered.name));
+    const route = site && requests.routeOf(site.type, site.handler);
+    if (!route || !route.isForeseeable) return next();
+
+    if (hasMiddlewareAhead || hasFilters(site)) {
+      // Fastify would check the missing body against the route's schema.
+      if (!('raw' in response)) this.passOverBody(route, request as IncomingMessage, response);
+      return next();
+    }
+    if (!this.turnsAway(route, request)) return next();
+    if (this.hasGlobalFilter()) return next(http.translate(route.refusal(), [request, response]));
+    answer(route, response);
+  };
+
+  private hasGlobalFilter(): boolean {
+    const { app } = this;
+    const isOwn = (filter: object): boolean => filter instanceof LimitExceptionFilter;
+    return !app.getGlobalFilters().every(isOwn) || app.getGlobalRequestFilters().length > 0;
   }
 
-  /** Only global filters see an error from here, so a handler with filters of its own is left to the guard. */
-  private onFastify(adapter: AbstractHttpAdapter): void {
-    beforeFastifyBody<HttpResponse>(adapter, (request, reply, next, registered) => {
-      const route =
-        this.requests.shedder.isShedding && hasBody(request.raw) && this.routeOf(registered(request), true);
-      if (!route || !this.foresee(route, request)?.isRefused) return next();
-      next(http.translate(route.refusal(), [request, reply]));
-    });
+  /** Sends a request that has no chance on to the guard, as if it had no body. */
+  private passOverBody(route: ShedRoute, request: IncomingMessage, response: ServerResponse): void {
+    if (!BODY_HEADERS.some((name) => name in request.headers) || !this.turnsAway(route, request)) return;
+    for (const name of BODY_HEADERS) delete request.headers[name];
+
+    // Middleware that misses the body, as a check of a signature does, must not answer in the guard's place.
+    const end = response.end.bind(response);
+    response.end = ((...args: Parameters<typeof end>) => {
+      response.end = end;
+      if (hasReachedGate(request as Carrier)) return end(...args);
+      route.isForeseeable = false;
+      if (response.headersSent) return end(...args);
+      response.removeHeader('etag');
+      answer(route, response);
+      return response;
+    }) as typeof end;
   }
 
-  private routeOf(registered: Handler | undefined, needsGlobalFilters = false): ShedRoute | null {
-    const { sites } = this;
-    const site =
-      registered && (sites.get(Reflect.getMetadata(HANDLER, registered)) ?? sites.get(registered.name));
-    const hasFilters = (target: object): boolean => enhancersOn('filters', target).length > 0;
-    if (!site || (needsGlobalFilters && (hasFilters(site.type) || hasFilters(site.handler)))) return null;
-    return this.requests.routeOf(site.type, site.handler);
-  }
-
-  private foresee(route: ShedRoute, request: object): Foresight | undefined {
+  private turnsAway(route: ShedRoute, request: object): boolean {
     const { shedder, clients, propagation } = this.requests;
     const { declared } = route.priority;
-    if (!route.isForeseeable) return undefined;
-    const own = choiceOf(
-      PRIORITIES,
-      typeof declared === 'string' ? declared : (fromHead(declared, request) ?? 'normal'),
-    );
-    if (!own || (clients.key && fromHead(clients.key, request) === UNKNOWN)) return undefined;
+    const own = choiceOf(PRIORITIES, typeof declared === 'string' ? declared : (fromHead(declared, request) ?? 'normal'));
+    if (!own || (clients.key && fromHead(clients.key, request) === UNKNOWN)) return false;
 
     const caller = propagation.settings && propagation.callers.ofHttp(request as IncomingMessage);
     const name = clients.key && clients.nameOf(request);
-    const standing = {
-      priority: caller ? priorityFor(caller, own) : own,
-      isLaterCall: caller?.isLaterCall ?? false,
-      weight: clients.count(name, http, request),
-    };
-    const isRefused =
-      shedder.gate.queue.turnsAway(standing) || route.group.turnsAway(standing, route.workload);
-    return ((request as Carrier)[FORESEEN] = { ...standing, route, name, isRefused });
+    const priority = caller ? priorityFor(caller, own) : own;
+    const weight = clients.count(name, http, request);
+    const reason = shedder.turnsAway({ priority, isLaterCall: caller?.isLaterCall ?? false, weight }, route);
+    (request as Carrier)[FORESEEN] = { route, priority, name, weight, isRefused: reason !== undefined };
+    if (reason) route.trace('shed', { priority, reason, waitMs: 0 });
+    return reason !== undefined;
   }
 }
 
-/** Middleware that misses the body, as a check of a signature does, must not answer in the guard's place. */
-function refuseIfMissed(route: ShedRoute, request: IncomingMessage, response: ServerResponse): void {
-  const end = response.end.bind(response);
-  response.end = ((...args: Parameters<typeof end>) => {
-    if (hasReachedGate(request as Carrier)) return end(...args);
-    route.isForeseeable = false;
-    if (response.headersSent) return end(...args);
-    const refusal = route.refusal();
-    const body = JSON.stringify(refusal.getResponse());
-    setRetryAfter(response, refusal);
-    response.removeHeader('etag');
-    response.writeHead(refusal.getStatus(), {
-      'content-type': 'application/json; charset=utf-8',
-      'content-length': Buffer.byteLength(body),
-    });
-    return end(body);
-  }) as typeof end;
+/** What Nest would send, at a fraction of the cost. Under overload most requests end here. */
+function answer(route: ShedRoute, response: HttpResponse & { code?(status: number): { send(body: unknown): void } }): void {
+  const refusal = route.refusal();
+  setRetryAfter(response, refusal);
+  if ('raw' in response) return response.code!(refusal.getStatus()).send(refusal.getResponse());
+  const body = JSON.stringify(refusal.getResponse());
+  const headers = { 'content-type': 'application/json; charset=utf-8', 'content-length': Buffer.byteLength(body) };
+  response.writeHead(refusal.getStatus(), headers).end(body);
 }

@@ -1,44 +1,64 @@
 import type { ServerResponse } from 'node:http';
 import type { Clock } from '../../time/clock.js';
 import type { Timer } from '../../time/timer-heap.js';
-import { onResponseEnd } from '../transports/http-response.js';
+import { connectionOf, onResponseEnd } from '../transports/http-response.js';
 import type { Release } from './shed-request.js';
 
 /** The timer keeps a closed request in memory, so even a long poll's is short. */
 const LONGEST_GRACE_MS = 10_000;
 
+const WATCHER = Symbol('watcher');
+
+interface Watcher {
+  readonly write: CallableFunction;
+  readonly end: CallableFunction;
+  readonly clock: Clock;
+  readonly began: number;
+  /** Absent once it has been called. */
+  release: Release | undefined;
+  grace: Timer | undefined;
+}
+
+type Watched = ServerResponse & { [WATCHER]: Watcher };
+
 /**
- * Calls `release` when a route gives its response a first value, or ends it. An interceptor could tell too,
- * but any interceptor costs the plainest request about a sixth of its speed.
+ * Calls `release` when a route gives its response a first value, or ends it. An interceptor could tell too, but any
+ * interceptor costs the plainest request about a sixth of its speed. So would closures in place of the functions below.
  */
 export function releaseAtFirstValue(response: ServerResponse, clock: Clock, release: Release): void {
-  const write = response.write.bind(response);
-  const end = response.end.bind(response);
-  const began = clock.now();
-  let isAnswered = false;
-  let grace: Timer | undefined;
+  const watched = response as Watched;
+  const own = response as Record<'write' | 'end', CallableFunction>;
+  watched[WATCHER] = { write: own.write, end: own.end, clock, began: clock.now(), release, grace: undefined };
+  own.write = write;
+  own.end = end;
+  const { isClosed, carrier } = connectionOf(response);
+  if (isClosed || carrier) onResponseEnd(response, onClose.bind(watched));
+  else response.on('close', onClose);
+}
 
-  response.write = ((...args: Parameters<typeof write>) => {
-    // Nest opens a stream of events with an empty line.
-    if (args[0] !== '\n') answer();
-    return write(...args);
-  }) as typeof write;
+function write(this: Watched, ...args: unknown[]): unknown {
+  // Nest opens a stream of events with an empty line.
+  if (args[0] !== '\n') answer(this);
+  return Reflect.apply(this[WATCHER].write, this, args);
+}
 
-  response.end = ((...args: Parameters<typeof end>) => {
-    answer();
-    return end(...args);
-  }) as typeof end;
+function end(this: Watched, ...args: unknown[]): unknown {
+  answer(this);
+  return Reflect.apply(this[WATCHER].end, this, args);
+}
 
-  // An async handler outlives its client and then ends the response. One that Nest cancels never does,
-  // so a handler gets as long again as it has had.
-  onResponseEnd(response, () => {
-    const now = clock.now();
-    if (!isAnswered) grace = clock.setTimer(now + Math.min(now - began, LONGEST_GRACE_MS), () => release());
-  });
+function answer({ [WATCHER]: watcher, statusCode }: Watched): void {
+  const { release, clock, grace } = watcher;
+  watcher.release = undefined;
+  clock.clearTimer(grace);
+  release?.(statusCode < 400 ? 'answered' : 'failed');
+}
 
-  function answer(): void {
-    isAnswered = true;
-    clock.clearTimer(grace);
-    release(response.statusCode < 400 ? 'answered' : 'failed');
-  }
+/** An async handler outlives its client and then ends the response. One that Nest cancels never does, so it gets as long again. */
+function onClose(this: Watched): void {
+  const watcher = this[WATCHER];
+  const { release, clock, began } = watcher;
+  if (!release) return;
+  const now = clock.now();
+  watcher.grace = clock.setTimer(now + Math.min(now - began, LONGEST_GRACE_MS), () => release());
 }

@@ -40,8 +40,8 @@ export class ShedRequest {
     private weight: Weight,
   ) {}
 
-  get isHeld(): boolean {
-    return this.holders > 0;
+  get wasHeld(): boolean {
+    return this.holders > 0 || this.isOver;
   }
 
   /** For one that was refused before its body was read. */
@@ -59,7 +59,7 @@ export class ShedRequest {
 
   /** Takes a slot of the load group, if something holds it. */
   takeSlot(execution: ExecutionContext): Promise<void> | undefined {
-    return this.isHeld ? this.follow((this.atLimit ??= this.enterGroup()), execution) : undefined;
+    return this.wasHeld ? this.follow((this.atLimit ??= this.enterGroup()), execution) : undefined;
   }
 
   /** Gives the slot back for a time that is not the dependency's, such as a wait for a rate limit. */
@@ -78,10 +78,16 @@ export class ShedRequest {
       isHeld = false;
       if (--this.holders > 0 || this.isOver) return;
       const { slot } = this;
-      if (slot) this.route.group.leave(slot, ending && this.isAbandoned(true) ? 'late' : ending);
+      if (slot) this.route.group.leave(slot, ending && this.endingOf(ending));
       this.slot = undefined;
       this.isOver = true;
     };
+  }
+
+  /** A stranger may name any deadline, so its passing says nothing of the dependency. */
+  private endingOf(ending: Ending): Ending | undefined {
+    if (!this.isAbandoned(true)) return ending;
+    return this.context?.deadline.isStrangers ? undefined : 'late';
   }
 
   private enterGroup(): MaybePromise<Passage> {
@@ -106,7 +112,7 @@ export class ShedRequest {
     enqueue: (waiter: Waiter, resume: () => void) => void,
   ): Promise<Passage> {
     const { priority, route } = this;
-    const { clock, events } = route.runtime;
+    const { clock } = route.runtime;
     const began = clock.now();
     const weight = (this.weight = typeof this.weight === 'number' ? this.weight : this.weight());
     const isLaterCall = this.context?.isLaterCall ?? false;
@@ -119,13 +125,7 @@ export class ShedRequest {
 
     const waitMs = clock.now() - began;
     this.waitedMs += waitMs;
-    if (events.traces.observed && (passage === 'refused' || waitMs >= 1)) {
-      events.traces.next({
-        type: passage === 'refused' ? 'shed' : 'wait',
-        policy: route.group.name,
-        attributes: { priority, reason, waitMs },
-      });
-    }
+    if (passage === 'refused' || waitMs >= 1) route.trace(passage === 'refused' ? 'shed' : 'wait', { priority, reason, waitMs });
     return passage;
   }
 

@@ -18,7 +18,7 @@ const SHED = Symbol('shed');
 /** What was made of an HTTP request before its body was read. */
 export const FORESEEN = Symbol('foreseen');
 
-export interface Foresight extends Standing {
+interface Foresight extends Pick<Standing, 'priority' | 'weight'> {
   readonly route: ShedRoute;
   readonly name: string | undefined;
   readonly isRefused: boolean;

@@ -1,10 +1,11 @@
 import type { Type } from '@nestjs/common';
 import { TUNING } from '../../adaptive/tuning.js';
+import type { SheddingReason } from '../../events.js';
 import { OverloadedException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import type { Workload } from '../../adaptive/adaptive-limit.js';
 import type { LoadGroup } from '../../shedding/load-group.js';
-import { DEFAULT_GROUP } from '../../shedding/load-shedding.js';
+import { DEFAULT_GROUP, type PriorityLevel } from '../../shedding/load-shedding.js';
 import type { Shedder } from '../../shedding/shedder.js';
 import { type Handler, kindOf } from '../discovery.js';
 import { isExempt } from '../exempt.js';
@@ -36,6 +37,11 @@ export class ShedRoute {
     this.group = shedder.group(nearest(LOAD_GROUP, type, handler) ?? DEFAULT_GROUP);
     this.workload = this.group.limit.addWorkload();
     this.priority = new RoutePriority(runtime, type, handler);
+  }
+
+  trace(type: 'shed' | 'wait', attributes: { priority: PriorityLevel; reason: SheddingReason; waitMs: number }): void {
+    const { traces } = this.runtime.events;
+    if (traces.observed) traces.next({ type, policy: this.group.name, attributes });
   }
 
   refusal(): OverloadedException {

@@ -20,7 +20,7 @@ export class LimitSheddingModule implements NestModule {
     modules: ModulesContainer,
     app: ApplicationConfig = NO_CONFIG,
   ) {
-    this.earlyRefusal = new EarlyRefusal(requests);
+    this.earlyRefusal = new EarlyRefusal(requests, app);
     if (!requests.shedder.configured) return;
     const enhancer = new SheddingEnhancer(requests);
     const sites = classesOf(modules).flatMap((type) =>
@@ -33,7 +33,7 @@ export class LimitSheddingModule implements NestModule {
     if (sites.some(({ kind }) => kind !== 'route')) app.addGlobalInterceptor(enhancer);
     provideEnhancer(modules, enhancer);
     for (const { type, handler, kind } of sites) {
-      if (kind === 'route') this.earlyRefusal.add(type, handler);
+      if (kind === 'route') this.earlyRefusal.add({ type, handler });
       // Global enhancers miss a gateway before Nest 12, and a hybrid app's microservice without `inheritAppConfig`.
       if (kind === 'gateway' || kind === 'microservice') UseLoadShedding()(type);
     }

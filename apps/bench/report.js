@@ -71,6 +71,12 @@ const surgeLines = ({ work, entrants }) =>
     }),
   );
 
+const harmlessLines = ({ work, entrants }) =>
+  under(
+    work,
+    entrants.map(({ label, points }) => [label, percent(points[0].served, 1)]),
+  );
+
 const SURGE_HEAD = ['At three times capacity', 'With', 'Goodput', 'Critical served', 'Other routes served'];
 
 /** How, where and with what a row was measured, in sentences. */
@@ -99,6 +105,10 @@ export const report = ({ races, growths, gauges, surges }) =>
     ...table(['Calls', 'Beside', 'Ours', 'Theirs', 'Ratio', 'Spread'], races.flatMap(raceLines)),
     ...table(['Growth', 'Size', 'CPU ns a call', 'Cost ratio', 'Spread'], growths.flatMap(growthLines)),
     ...table(['Measure', 'Of', 'Figure', 'Range'], gauges.flatMap(gaugeLines)),
-    ...table(SURGE_HEAD, surges.flatMap(surgeLines)),
+    ...table(SURGE_HEAD, surges.filter((row) => !row.harmless).flatMap(surgeLines)),
+    ...table(
+      ['With no overload', 'With', 'Served'],
+      surges.filter((row) => row.harmless).flatMap(harmlessLines),
+    ),
     [...new Set([races, growths, gauges, surges].flat().flatMap((row) => row.conditions))].join('\n'),
   ].join('\n\n');

@@ -1,9 +1,13 @@
-// Clients that do not wait for each other, and that hang up after a second. Bare sockets keep them cheap.
+// Clients that do not wait for each other, and that hang up when their patience ends. Bare sockets keep them cheap.
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-const PATIENCE_MS = 1000;
+const ROUTES = 100;
 const CRITICAL_SHARE = 0.1;
+
+/** The app's routes are divided evenly among the kinds in the mix. */
+export const routesEach = (mix) => ROUTES / mix.length;
+export const pathOf = (kind, index) => `${kind}-${index}`;
 
 /** Park and Miller's generator, so that every contender meets the same arrivals. */
 function seeded(state = 20_240_229) {
@@ -21,11 +25,12 @@ function isComplete(response) {
   return bodyAt >= 4 && length !== undefined && response.length >= bodyAt + Number(length);
 }
 
-export function surgeTraffic(port, { mix, newConnections, bodyBytes }) {
+export function surgeTraffic(port, { mix, newConnections, bodyBytes, patienceMs = 1000 }) {
   const random = seeded();
   const body = bodyBytes ? jsonOf(bodyBytes) : '';
   const headers = [
     'Host: bench',
+    'Authorization: Bearer 7f3a',
     ...(newConnections ? ['Connection: close'] : []),
     ...(body ? ['Content-Type: application/json', `Content-Length: ${body.length}`] : []),
   ].join('\r\n');
@@ -39,12 +44,12 @@ export function surgeTraffic(port, { mix, newConnections, bodyBytes }) {
   }
 
   /** Gives `'served'`, `'refused'` or `'late'`. */
-  const send = (route, priority) =>
+  const send = (path, priority, delayMs = 0) =>
     new Promise((resolve, reject) => {
       let socket = idle.pop();
       while (socket && !socket.writable) socket = idle.pop();
       socket ??= open();
-      const timer = setTimeout(() => (socket.destroy(), resolve('late')), PATIENCE_MS);
+      const timer = setTimeout(() => (socket.destroy(), resolve('late')), patienceMs);
       let response = '';
       socket.removeAllListeners('data').on('data', (chunk) => {
         if (!isComplete((response += chunk))) return;
@@ -55,13 +60,17 @@ export function surgeTraffic(port, { mix, newConnections, bodyBytes }) {
         if (outcome) resolve(outcome);
         else reject(new Error(`Neither served nor refused: ${response}`));
       });
-      const method = body ? 'POST' : 'GET';
-      socket.write(`${method} /${route} HTTP/1.1\r\n${headers}\r\nX-Priority: ${priority}\r\n\r\n${body}`);
+      const method = body && path ? 'POST' : 'GET';
+      socket.write(
+        `${method} /${path} HTTP/1.1\r\n${headers}\r\nX-Priority: ${priority}\r\nX-Delay-Ms: ${delayMs}\r\n\r\n${body}`,
+      );
     });
 
   function pick(routes) {
     let draw = random() * routes.reduce((sum, { share }) => sum + share, 0);
-    return routes.find(({ share }) => (draw -= share) < 0) ?? routes[0];
+    const { route, work } = routes.find(({ share }) => (draw -= share) < 0) ?? routes[0];
+    // A few routes are busy, and most are quiet.
+    return { path: pathOf(route, Math.floor(routesEach(mix) * random() ** 2)), work };
   }
 
   return {
@@ -70,35 +79,40 @@ export function surgeTraffic(port, { mix, newConnections, bodyBytes }) {
       while (!newConnections && idle.length < count) {
         idle.push(...Array.from({ length: 200 }, open));
         // Once the newest has had an answer, all have been accepted.
-        await send('cached', 'normal');
+        await send('', 'normal');
       }
     },
 
-    /** The work a second that gets done for 30 clients who each wait for their answer. */
+    /** The work a second that gets done for 16 clients who each wait for their answer. */
     async capacity(ms) {
       const working = mix.filter(({ work }) => work > 0);
       const end = performance.now() + ms;
       let done = 0;
       async function client() {
         while (performance.now() < end) {
-          const { route, work } = pick(working);
-          if ((await send(route, 'normal')) === 'served' && performance.now() < end) done += work;
+          const { path, work } = pick(working);
+          if ((await send(path, 'normal')) === 'served' && performance.now() < end) done += work;
         }
       }
-      await Promise.all(Array.from({ length: 30 }, client));
+      await Promise.all(Array.from({ length: 16 }, client));
       return (1000 * done) / ms;
     },
 
-    /** Sends Poisson arrivals of that much work a second. Gives a promise of each request, with its outcome. */
-    async offer(workPerSecond, ms) {
+    /**
+     * Sends Poisson arrivals of that much work a second. Gives a promise of each request, with its outcome.
+     * `delayAt` says how long a route that is `slowing` takes at each moment.
+     */
+    async offer(workPerSecond, ms, delayAt) {
       const gapMs = (1000 * mix.reduce((sum, { share, work }) => sum + share * work, 0)) / workPerSecond;
       const began = performance.now();
       const requests = [];
       for (let at = 0; at < ms; at -= gapMs * Math.log(random())) {
         while (performance.now() < began + at) await sleep(began + at - performance.now());
-        const { route, work } = pick(mix);
+        const { path, work } = pick(mix);
         const request = { at, work, priority: random() < CRITICAL_SHARE ? 'critical' : 'normal' };
-        requests.push(send(route, request.priority).then((outcome) => ({ ...request, outcome })));
+        requests.push(
+          send(path, request.priority, delayAt?.(at)).then((outcome) => ({ ...request, outcome })),
+        );
       }
       return requests;
     },

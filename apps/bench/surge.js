@@ -1,27 +1,39 @@
 // Measures one row of the overload area: each contender at each load, in a fresh process.
 import { spawn } from './measure.js';
-import { surgeTraffic } from './surge-traffic.js';
+import { pathOf, surgeTraffic } from './surge-traffic.js';
 
-const CALM_MS = 1500;
+const CALM_MS = 2000;
 const SURGE_MS = 5000;
 const MOST_CONNECTIONS = 4000;
 /** Goodput leaves out the surge's beginning, when even an unprotected app answers in time. */
 const ONSET_MS = 1000;
 
-async function withServer(row, entrant, nodeFlags, use) {
-  const worker = spawn(entrant, nodeFlags);
-  try {
-    const { port } = await worker.ask('start', row.file, entrant.name, entrant.load);
-    const traffic = surgeTraffic(port, entrant.load);
-    return await use(traffic).finally(() => traffic.close());
-  } finally {
+/** Starts each entrant's app, and gives `use` the clients of each. */
+async function withServers(row, entrants, nodeFlags, use) {
+  const [stops, traffics] = [[], []];
+  async function start(entrant, load) {
+    const flags = nodeFlags(row, entrant);
+    const worker = spawn(entrant, flags);
     // An unprotected server would first work off its backlog, so only one that has a profile to save is waited for.
-    await (nodeFlags.length > 0 ? worker.stop() : worker.kill());
+    stops.push(flags.length > 0 ? worker.stop : worker.kill);
+    return (await worker.ask('start', row.file, entrant.name, load)).port;
+  }
+  try {
+    for (const entrant of entrants) {
+      const { load } = entrant;
+      const inner = load.isChain && (await start(entrant, { ...load, mix: [{ route: 'query' }] }));
+      const innerUrl = inner && `http://127.0.0.1:${inner}/${pathOf('query', 0)}`;
+      traffics.push(surgeTraffic(await start(entrant, { ...load, innerUrl }), load));
+    }
+    return await use(traffics);
+  } finally {
+    for (const traffic of traffics) traffic.close();
+    await Promise.all(stops.map((stop) => stop()));
   }
 }
 
 /** The best of three, since a warm-up or a busy moment of the machine can only lower it. */
-async function capacityOf(traffic) {
+async function capacityOf([traffic]) {
   const figures = [];
   while (figures.length < 3) figures.push(await traffic.capacity(1500));
   return Math.max(...figures);
@@ -44,15 +56,25 @@ async function surge(traffic, capacity, load) {
   };
 }
 
+/** Traffic that the unprotected app serves in full. */
+async function ripple(traffic, { connections, periods }) {
+  await traffic.connect(connections);
+  const sent = [];
+  for (const period of periods) sent.push(...(await traffic.offer(...period)));
+  return { served: shareServed(await Promise.all(sent)) };
+}
+
 /** Gives each entrant with `points`, one for each load. Capacity is that of the app with no protection. */
 export async function rideSurges(row, { nodeFlags, onTurn }) {
   const unprotected = { ...row.entrants[0], name: 'no protection' };
-  const capacity = await withServer(row, unprotected, [], capacityOf);
+  const capacity = row.harmless ? undefined : await withServers(row, [unprotected], () => [], capacityOf);
   const entrants = row.entrants.map((entrant) => ({ ...entrant, capacity, points: [] }));
   for (const load of row.loads) {
-    for (const entrant of entrants) {
-      const flags = nodeFlags(row, entrant);
-      entrant.points.push(await withServer(row, entrant, flags, (traffic) => surge(traffic, capacity, load)));
+    const drive = (traffic) =>
+      row.harmless ? ripple(traffic, row.harmless) : surge(traffic, capacity, load);
+    for (const batch of row.usesLittleCpu ? [entrants] : entrants.map((entrant) => [entrant])) {
+      const points = await withServers(row, batch, nodeFlags, (traffics) => Promise.all(traffics.map(drive)));
+      batch.forEach((entrant, i) => entrant.points.push(points[i]));
       onTurn();
     }
   }

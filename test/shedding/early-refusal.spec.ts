@@ -99,7 +99,11 @@ describe.each(PLATFORMS)('an overloaded app on %s', (platform) => {
 
   it('leaves the answer to a global filter, still before the body', async () => {
     const app = await overloaded({ platform, prepare: (app) => app.useGlobalFilters(new Apology()) });
-    expect(await app.announce()).toMatchObject({ status: 503, headers: { 'retry-after': '1' }, body: { sorry: true } });
+    expect(await app.announce()).toMatchObject({
+      status: 503,
+      headers: { 'retry-after': '1' },
+      body: { sorry: true },
+    });
   });
 
   it("leaves the answer to a handler's own filter", async () => {

@@ -2,14 +2,18 @@
 import { describe, expect, it } from '@jest/globals';
 import { spawn } from '../../apps/bench/measure.js';
 import { surgeTraffic } from '../../apps/bench/surge-traffic.js';
+import { startPostgres } from '../../harness/postgres-server.js';
 import { later } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
 
-async function start(protection: string, route: string, load = {}) {
+async function start(protection: string, route: string, settings = {}) {
+  const postgres = route === 'query' ? await startPostgres() : undefined;
+  later(() => postgres?.stop());
+  const load = { mix: [{ route, share: 1, work: 1 }], postgresUrl: postgres?.url, ...settings };
   const worker = spawn({ label: protection }, []);
   later(() => worker.kill());
   const { port } = await worker.ask('start', 'overload', protection, load);
-  const traffic = surgeTraffic(port, { mix: [{ route, share: 1, work: 1 }], ...load } as any);
+  const traffic = surgeTraffic(port, load as any);
   later(() => traffic.close());
   return async (perSecond: number, ms: number): Promise<any[]> =>
     Promise.all(await traffic.offer(perSecond, ms));
@@ -21,7 +25,7 @@ const share = (requests: any[], outcome: string) =>
 describe.each([
   ['the CPU', 'render', 40, {}],
   ['the CPU, on Express with new connections', 'render', 40, { onExpress: true, newConnections: true }],
-  ['a pool', 'report', 100, {}],
+  ['a pool', 'query', 95, {}],
 ])('an app that is short of %s', (_, route, capacity, load) => {
   it('answers in time, serves critical requests first, and stops refusing when the load ends', async () => {
     const offer = await start('nestjs-limit', route, load);
@@ -39,7 +43,7 @@ describe.each([
 });
 
 it('an app with no protection answers nobody in time', async () => {
-  const offer = await start('no protection', 'report');
-  const surge = (await offer(200, 3000)).filter(({ at }) => at > 2000);
+  const offer = await start('no protection', 'query');
+  const surge = (await offer(250, 3000)).filter(({ at }) => at > 2000);
   expect(share(surge, 'late')).toBe(1);
 });

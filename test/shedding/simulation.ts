@@ -222,7 +222,11 @@ export function simulate(scenario: Scenario, seed = 1) {
   const loop = new VirtualLoop((now) => valueOf(quota, now, random));
   const requests = trafficOf(scenario, random);
   const replicas = Array.from({ length: scenario.replicas ?? 1 }, () => {
-    const shedder = new Shedder(new Runtime(true, loop, new MemoryStorage()), { maxWait: scenario.maxWaitMs ?? SHEDDING_DEFAULTS.maxWait }, loop);
+    const shedder = new Shedder(
+      new Runtime(true, loop, new MemoryStorage()),
+      { maxWait: scenario.maxWaitMs ?? SHEDDING_DEFAULTS.maxWait },
+      loop,
+    );
     const routeOf = memo((_, request) => {
       const group = shedder.group(streams[request.stream].group ?? 'default');
       return { group, workload: group.limit.addWorkload() };
@@ -286,7 +290,8 @@ export function simulate(scenario: Scenario, seed = 1) {
       else group.wait({ ...waiter(), workload, start });
     };
     // Odd seeds stand for routes whose priority is known before the body is read.
-    if (seed % 2 === 1 && shedder.isShedding && shedder.turnsAway(waiter(), { group, workload })) answer('refused');
+    if (seed % 2 === 1 && shedder.isShedding && shedder.turnsAway(waiter(), { group, workload }))
+      answer('refused');
     else if (shedder.gate.tryPass()) enter();
     else shedder.gate.wait({ ...waiter(), pass: () => loop.microtask(enter) });
   }

@@ -1,71 +1,95 @@
-// One Nest app behind each kind of protection, with routes that run short of CPU or of a pool.
+// A Nest app of a hundred routes and an authenticating guard, behind each kind of protection.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { All, Controller, Get } from '@nestjs/common';
-import { NestFactory } from '@nestjs/core';
+import { All, Controller, Get, Req } from '@nestjs/common';
+import { APP_GUARD, NestFactory } from '@nestjs/core';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
+import pg from 'pg';
+import { protectFetch } from '../../../dist/esm/clients/index.js';
 import { BODY } from '../http-traffic.js';
-import { decorateMethod, LimitModule, LoadShedding, moduleOf, Priority, quiet } from '../library.js';
+import {
+  CircuitBreakers,
+  decorateMethod,
+  LimitModule,
+  LoadShedding,
+  moduleOf,
+  Priority,
+  quiet,
+} from '../library.js';
+import { pathOf, routesEach } from '../surge-traffic.js';
 
-/** Stands for a database's connections: first come, first served, and no query is cancelled. */
-function pool(size) {
-  const waiting = [];
-  let free = size;
-  return async (holdMs) => {
-    if (free > 0) free--;
-    else await new Promise((resolve) => waiting.push(resolve));
-    await sleep(holdMs);
-    if (waiting.length > 0) waiting.shift()();
-    else free++;
-    return BODY;
-  };
-}
-
-const useConnection = pool(10);
+const POOL_SIZE = 4;
 
 function compute(ms) {
   for (const end = performance.now() + ms; performance.now() < end;);
-  return BODY;
 }
 
-class Routes {
-  plain() {
-    return BODY;
-  }
-  cpu() {
-    return compute(5);
-  }
-  render() {
-    return compute(25);
-  }
-  query() {
-    return useConnection(20);
-  }
-  report() {
-    return useConnection(100);
-  }
-  cached() {
-    return sleep(2, BODY);
-  }
-  remote() {
-    return sleep(300, BODY);
-  }
+/** Gives a query that holds one of the pool's connections for so long. */
+async function database(connectionString) {
+  const pool = new pg.Pool({ connectionString, max: POOL_SIZE, idleTimeoutMillis: 0 });
+  const query = (ms) => pool.query('SELECT pg_sleep($1)', [ms / 1000]);
+  await Promise.all(Array.from({ length: POOL_SIZE }, () => query(10)));
+  return query;
 }
 
-decorateMethod(Routes, 'plain', Get());
-for (const route of ['cpu', 'render', 'query', 'report', 'cached', 'remote']) {
-  decorateMethod(Routes, route, All(route));
-  decorateMethod(
-    Routes,
-    route,
-    Priority(({ headers }) => headers['x-priority']),
+/** What each kind of route does. */
+const handlersOf = ({ query, callInner }) => ({
+  cpu: () => compute(5),
+  render: () => compute(25),
+  query: () => query(30),
+  report: () => query(150),
+  cached: () => sleep(2),
+  remote: () => sleep(300),
+  slowing: (request) => sleep(Number(request.headers['x-delay-ms'])),
+  async chain() {
+    for (let calls = 0; calls < 3; calls++) await callInner();
+  },
+});
+
+function controllerOf(path, method, ...decorators) {
+  class Routes {
+    handle(...args) {
+      return method(...args);
+    }
+  }
+  for (const decorator of decorators) decorateMethod(Routes, 'handle', decorator);
+  return Reflect.decorate([Controller(path)], Routes);
+}
+
+function controllersOf(mix, handlers) {
+  const priority = Priority(({ headers }) => headers['x-priority']);
+  return mix.flatMap(({ route }) =>
+    Array.from({ length: routesEach(mix) }, (_, i) => {
+      const handle = async (request) => (await handlers[route](request), BODY);
+      const type = controllerOf(pathOf(route, i), handle, All(), priority);
+      Req()(type.prototype, 'handle', 0);
+      return type;
+    }),
   );
 }
-Reflect.decorate([Controller()], Routes);
+
+/** With a database, each session is looked up in it, except on the public routes. */
+const signIn = (query) => ({
+  canActivate(context) {
+    const request = context.getArgByIndex(0);
+    request.user = { token: request.headers.authorization };
+    return query && !/^\/(cached|remote|$)/.test(request.url) ? query(10).then(() => true) : true;
+  },
+});
 
 const protections = {
-  'nestjs-limit': () => ({ imports: [LimitModule.forRoot({ loadShedding: true })] }),
+  'nestjs-limit': ({ isChain, innerUrl }) => {
+    const chain = {
+      trustProxy: 0,
+      propagation: { trust: ['127.0.0.0/8'] },
+      breakers: { inner: { internal: true } },
+    };
+    return {
+      imports: [LimitModule.forRoot({ loadShedding: !innerUrl, ...(isChain && chain) })],
+      fetchOf: (app) => protectFetch(app.get(CircuitBreakers).get('inner')),
+    };
+  },
 
   'no protection': () => ({}),
 
@@ -88,12 +112,24 @@ const protections = {
   },
 };
 
+/** With no `mix` it has one plain route. With an `innerUrl` it is the outer service of a chain. */
 export async function start(name, load) {
-  const { imports, install } = await protections[name](load);
+  const { mix = [], innerUrl, postgresUrl, middlewareMs } = load;
+  const { imports, install, fetchOf } = await protections[name](load);
+  const query = postgresUrl && !innerUrl && (await database(postgresUrl));
+  const callInner = async () => (await send(innerUrl)).text();
+  const controllers = [
+    controllerOf('', () => BODY, Get()),
+    ...controllersOf(mix, handlersOf({ query, callInner })),
+  ];
+  const providers = load.mix ? [{ provide: APP_GUARD, useValue: signIn(query) }] : [];
   const adapter = load.onExpress ? new ExpressAdapter() : new FastifyAdapter();
-  const app = await NestFactory.create(moduleOf({ imports, controllers: [Routes] }), adapter, quiet);
+  const app = await NestFactory.create(moduleOf({ imports, controllers, providers }), adapter, quiet);
   await install?.(app);
-  await app.listen(0, '127.0.0.1');
+  if (middlewareMs) app.use((_request, _response, next) => (compute(middlewareMs), next()));
+  await app.listen({ port: 0, host: '127.0.0.1', backlog: 4096 });
+  const send = (innerUrl && fetchOf?.(app)) || fetch;
+  app.getHttpServer().keepAliveTimeout = 60_000;
 
   function check() {
     if (imports) assert.equal(app.get(LoadShedding).stats().refused.normal, 0, 'refusals');

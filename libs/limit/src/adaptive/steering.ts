@@ -148,10 +148,7 @@ export class Steering {
   }
 
   private steer({ concurrency, latencyMs, targetMs, isSlow }: Round): void {
-    const factor = Math.min(
-      Math.max(targetMs / latencyMs, TUNING.cutShare),
-      1 / TUNING.cutShare,
-    );
+    const factor = Math.min(Math.max(targetMs / latencyMs, TUNING.cutShare), 1 / TUNING.cutShare);
     const limit = concurrency * factor + (this.standing === 'proven' ? TUNING.spareSlots : 0);
     this.begin(isSlow ? limit : Math.max(limit, this.limit));
   }

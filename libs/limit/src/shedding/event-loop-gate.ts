@@ -104,7 +104,8 @@ export class EventLoopGate {
   /** A waiter's handler runs in the microtasks that follow, so the next step sees what it cost. */
   private readonly startNext = (): void => {
     const { phase, queue } = this;
-    const waiter = queue.size > 0 && phase.name === 'starting' && this.clock.now() < phase.until && queue.take();
+    const waiter =
+      queue.size > 0 && phase.name === 'starting' && this.clock.now() < phase.until && queue.take();
     if (waiter) {
       waiter.pass();
       return this.loop.afterMicrotasks(this.startNext);

@@ -58,7 +58,10 @@ export class Shedder extends LoadShedding implements Overridable<SheddingSetting
   }
 
   /** Refuses a request at once if it would only be surplus in a queue, and says which. */
-  turnsAway(standing: Standing, { group, workload }: { group: LoadGroup; workload: Workload }): SheddingReason | undefined {
+  turnsAway(
+    standing: Standing,
+    { group, workload }: { group: LoadGroup; workload: Workload },
+  ): SheddingReason | undefined {
     if (this.gate.queue.turnsAway(standing)) return 'event-loop';
     return group.turnsAway(standing, workload) ? 'latency' : undefined;
   }

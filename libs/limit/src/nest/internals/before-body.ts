@@ -55,7 +55,8 @@ export function beforeExpressBody(adapter: AbstractHttpAdapter, hook: BeforeBody
   const byMethod = new Map<string, ReturnType<typeof destinationsIn>>();
 
   function destinationOf({ method, path }: { method: string; path: string }): Destination | undefined {
-    if (!byMethod.has(method)) byMethod.set(method, destinationsIn(stack.slice(stack.indexOf(own) + 1), method));
+    if (!byMethod.has(method))
+      byMethod.set(method, destinationsIn(stack.slice(stack.indexOf(own) + 1), method));
     try {
       return byMethod.get(method)!.find(([layer]) => layer.match(path))?.[1];
     } catch {
@@ -64,8 +65,12 @@ export function beforeExpressBody(adapter: AbstractHttpAdapter, hook: BeforeBody
     }
   }
 
-  express.use((request: IncomingMessage & { method: string; path: string }, response: ServerResponse, next: () => void) =>
-    hook(request, response, next, () => destinationOf(request)),
+  express.use(
+    (
+      request: IncomingMessage & { method: string; path: string },
+      response: ServerResponse,
+      next: () => void,
+    ) => hook(request, response, next, () => destinationOf(request)),
   );
   // Express 4 throws at a read of `router`.
   const stack: Layer[] = (express._router ?? express.router).stack;
@@ -76,10 +81,12 @@ export function beforeExpressBody(adapter: AbstractHttpAdapter, hook: BeforeBody
 
 /** Call it before the routes are registered. Fastify runs all middleware before it reads a body. */
 export function beforeFastifyBody<Reply>(adapter: AbstractHttpAdapter, hook: BeforeBody<Reply>): void {
-  adapter.getInstance().addHook('onRoute', (route: { handler: Destination['registered']; preParsing?: unknown }) => {
-    const destination = (): Destination => ({ registered: route.handler, hasMiddlewareAhead: false });
-    const preParsing = (request: object, reply: Reply, _body: unknown, next: () => void): void =>
-      hook(request, reply, next, destination);
-    route.preParsing = [route.preParsing ?? [], preParsing].flat();
-  });
+  adapter
+    .getInstance()
+    .addHook('onRoute', (route: { handler: Destination['registered']; preParsing?: unknown }) => {
+      const destination = (): Destination => ({ registered: route.handler, hasMiddlewareAhead: false });
+      const preParsing = (request: object, reply: Reply, _body: unknown, next: () => void): void =>
+        hook(request, reply, next, destination);
+      route.preParsing = [route.preParsing ?? [], preParsing].flat();
+    });
 }

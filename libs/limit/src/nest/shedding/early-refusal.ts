@@ -43,7 +43,8 @@ export class EarlyRefusal {
   add(site: Site): void {
     const { type, handler } = site;
     Reflect.defineMetadata(HANDLER, handler, handler);
-    for (const key of [handler, labelOf(type, handler)]) this.sites.set(key, this.sites.has(key) ? undefined : site);
+    for (const key of [handler, labelOf(type, handler)])
+      this.sites.set(key, this.sites.has(key) ? undefined : site);
   }
 
   install(adapter: AbstractHttpAdapter): void {
@@ -55,7 +56,8 @@ export class EarlyRefusal {
     const { requests, sites } = this;
     if (!requests.shedder.isShedding) return next();
     const { registered, hasMiddlewareAhead } = destination() ?? {};
-    const site = registered && (sites.get(Reflect.getMetadata(HANDLER, registered)) ?? sites.get(registered.name));
+    const site =
+      registered && (sites.get(Reflect.getMetadata(HANDLER, registered)) ?? sites.get(registered.name));
     const route = site && requests.routeOf(site.type, site.handler);
     if (!route || !route.isForeseeable) return next();
 
@@ -96,7 +98,10 @@ export class EarlyRefusal {
   private turnsAway(route: ShedRoute, request: object): boolean {
     const { shedder, clients, propagation } = this.requests;
     const { declared } = route.priority;
-    const own = choiceOf(PRIORITIES, typeof declared === 'string' ? declared : (fromHead(declared, request) ?? 'normal'));
+    const own = choiceOf(
+      PRIORITIES,
+      typeof declared === 'string' ? declared : (fromHead(declared, request) ?? 'normal'),
+    );
     if (!own || (clients.key && fromHead(clients.key, request) === UNKNOWN)) return false;
 
     const caller = propagation.settings && propagation.callers.ofHttp(request as IncomingMessage);
@@ -111,11 +116,17 @@ export class EarlyRefusal {
 }
 
 /** What Nest would send, at a fraction of the cost. Under overload most requests end here. */
-function answer(route: ShedRoute, response: HttpResponse & { code?(status: number): { send(body: unknown): void } }): void {
+function answer(
+  route: ShedRoute,
+  response: HttpResponse & { code?(status: number): { send(body: unknown): void } },
+): void {
   const refusal = route.refusal();
   setRetryAfter(response, refusal);
   if ('raw' in response) return response.code!(refusal.getStatus()).send(refusal.getResponse());
   const body = JSON.stringify(refusal.getResponse());
-  const headers = { 'content-type': 'application/json; charset=utf-8', 'content-length': Buffer.byteLength(body) };
+  const headers = {
+    'content-type': 'application/json; charset=utf-8',
+    'content-length': Buffer.byteLength(body),
+  };
   response.writeHead(refusal.getStatus(), headers).end(body);
 }

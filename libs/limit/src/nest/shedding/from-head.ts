@@ -1,5 +1,7 @@
 /** What a request has before its body is read, on both servers. */
-const HEAD = new Set<string | symbol>('headers method url originalUrl path query ip hostname socket get header'.split(' '));
+const HEAD = new Set<string | symbol>(
+  'headers method url originalUrl path query ip hostname socket get header'.split(' '),
+);
 const NOTHING = new Set<string | symbol>();
 
 export const UNKNOWN = Symbol('unknown');

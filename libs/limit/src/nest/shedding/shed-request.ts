@@ -125,7 +125,8 @@ export class ShedRequest {
 
     const waitMs = clock.now() - began;
     this.waitedMs += waitMs;
-    if (passage === 'refused' || waitMs >= 1) route.trace(passage === 'refused' ? 'shed' : 'wait', { priority, reason, waitMs });
+    if (passage === 'refused' || waitMs >= 1)
+      route.trace(passage === 'refused' ? 'shed' : 'wait', { priority, reason, waitMs });
     return passage;
   }
 

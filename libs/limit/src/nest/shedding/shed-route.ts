@@ -39,7 +39,10 @@ export class ShedRoute {
     this.priority = new RoutePriority(runtime, type, handler);
   }
 
-  trace(type: 'shed' | 'wait', attributes: { priority: PriorityLevel; reason: SheddingReason; waitMs: number }): void {
+  trace(
+    type: 'shed' | 'wait',
+    attributes: { priority: PriorityLevel; reason: SheddingReason; waitMs: number },
+  ): void {
     const { traces } = this.runtime.events;
     if (traces.observed) traces.next({ type, policy: this.group.name, attributes });
   }

@@ -58,6 +58,7 @@ class Shop {
   @GrpcMethod() async buy(note, context) {
     this.received.push({ note, context });
     this.probe.notes.push(this.probe.request.signal);
+    if (note.text === 'open') throw new CircuitOpenException('stock', 7000);
     if (this.isDown) throw new RpcException({ code: 14, status: 503, message: 'down' });
     return { text: note.text === 'hold' ? await this.probe.hold() : this.probe.see() };
   }
@@ -158,6 +159,14 @@ describe.each<Kind>(['TCP', 'gRPC'])('a protected client over %s', (kind) => {
       ['success', 'failure', 'retry', 'failure', 'rejected'],
       3,
     ]);
+  });
+
+  it("passes on a refusal by the inner service's own circuit, with no filter on either side", async () => {
+    const { protect, get, types } = await start(kind);
+    protect();
+
+    expect(await get('/ask/open')).toMatchObject({ status: 503, headers: { 'retry-after': '7' } });
+    expect(types).toEqual(['ignored']);
   });
 
   it('hands on the deadline and the priority, and leaves the payload alone', async () => {
@@ -372,4 +381,16 @@ describe('a protected ClientGrpc', () => {
 
     expect(warnings).toContainEqual(expect.stringContaining('that copy is not protected'));
   });
+});
+
+it('lets no request that expired spoil the connection that it opened for later ones', async () => {
+  const { get, link, probe, clock, breaker, protect } = await start('TCP');
+  protect();
+  const { ask } = link;
+  link.ask = (text) => ask(text).pipe(mergeMap(() => breaker.execute(() => 'ran')));
+  const first = get('/ask/hold');
+  await probe.isHolding();
+  await clock.advance('20s');
+
+  expect([(await first).status, (await get('/ask/see')).body]).toEqual([504, 'ran']);
 });

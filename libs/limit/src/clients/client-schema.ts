@@ -4,11 +4,6 @@ import * as v from '../config/values.js';
 
 type OfRequest = (request: unknown) => unknown;
 
-const orFunction = <T>(expected: string, read: (input: unknown) => T | undefined): z.ZodType<T | OfRequest> =>
-  v.value<T | OfRequest>(`${expected}, or a function of the request`, (input) =>
-    typeof input === 'function' ? (input as OfRequest) : read(input),
-  );
-
 const pace = v.value("a limit's name, or a list of names", (input) => {
   const names = [input].flat();
   return names.every((name) => typeof name === 'string') ? names.map((name) => name.trim()) : undefined;
@@ -20,12 +15,14 @@ export const clientSchema = v
       fallback: v.callback<(error: unknown, request: unknown) => unknown>('(error, request) => result'),
       retry: retrySchema,
       hedge: hedgeSchema,
-      deadline: orFunction(
-        "false, a duration such as '1.5s'",
+      deadline: v.orFunction(
+        "false, a duration such as '1.5s', or a function of the request",
         (input) => v.durationOrOff.safeParse(input).data,
       ),
       pace,
-      key: orFunction("'host'", (input) => v.choiceOf<'host'>(['host'], input)),
+      key: v.orFunction("'host', or a function of the request", (input) =>
+        v.choiceOf<'host'>(['host'], input),
+      ),
       merge: v.flag,
       lastGood: lastGoodSchema,
       resultKey: v.callback<OfRequest>('(request) => string'),

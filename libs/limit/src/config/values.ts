@@ -37,6 +37,15 @@ export function value<T>(expected: string, read: (input: unknown) => T | Advice 
   });
 }
 
+type Computed = (...args: unknown[]) => unknown;
+
+/** What `read` takes, or a function that gives it for each call. */
+export const orFunction = <T>(
+  expected: string,
+  read: (input: unknown) => T | undefined,
+): z.ZodType<T | Computed> =>
+  value<T | Computed>(expected, (input) => (typeof input === 'function' ? (input as Computed) : read(input)));
+
 export const isUnset = (input: unknown): boolean =>
   input === undefined || (typeof input === 'string' && input.trim() === '');
 

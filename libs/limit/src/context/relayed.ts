@@ -65,4 +65,7 @@ export function relayedBy(
   }
 }
 
+/** Has an exception of this service go to its caller in the library's own shape, as another service's does. */
+export const relay = (exception: e.LimitException): void => void relayed.add(exception);
+
 export const isRelayed = (error: unknown): error is e.LimitException => relayed.has(error as object);

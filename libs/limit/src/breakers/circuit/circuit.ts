@@ -28,7 +28,7 @@ const [CALLS, FAILURES, SLOW_CALLS, COUNTERS] = [0, 1, 2, 3];
 export const HALF_OPEN_RETRY_MS = 1000;
 
 /** What a circuit belongs to. */
-export interface CircuitOwner {
+interface CircuitOwner {
   /** Hears of each state that is entered, even the one that was held. */
   entered(transition: Transition): void;
   /** What is kept of a failure. */

@@ -2,6 +2,7 @@ import type { CallHandler, ExecutionContext } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
 import { setImmediate } from 'node:timers';
 import { Observable } from 'rxjs';
+import { relay } from '../../context/relayed.js';
 import { type Deadline, NO_DEADLINE, RequestContext } from '../../context/request-context.js';
 import { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
@@ -103,6 +104,8 @@ export class ServedRequest {
         error: (error: unknown): void => {
           // Set here, so that it also goes out with the answer of an app's own filter.
           if (error instanceof LimitException) setRetryAfter(transport.response(args), error);
+          // The calling service would get Nest's "Internal server error", and count it.
+          if (error instanceof LimitException && isAwaited && execution.getType() === 'rpc') relay(error);
           if (!isTold) fail(error);
         },
         complete: (): void => client.complete(),

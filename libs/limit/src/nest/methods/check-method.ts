@@ -18,11 +18,8 @@ import type { Method, MethodSpec, Use } from './method-spec.js';
 
 type Kind = 'promise' | 'observable' | 'async-iterable';
 
-const orFunction = <T>(expected: string, read: (input: unknown) => T | undefined): z.ZodType<T | Method> =>
-  v.value<T | Method>(expected, (input) => (typeof input === 'function' ? (input as Method) : read(input)));
-
 const fallbackFields = {
-  fallback: orFunction("a method's name, or a function", (input) =>
+  fallback: v.orFunction("a method's name, or a function", (input) =>
     typeof input === 'string' ? input.trim() : undefined,
   ),
   returns: v.choice<Kind>('promise', 'observable', 'async-iterable'),
@@ -34,7 +31,7 @@ const methodFields = {
     ...fallbackFields,
     retry: retrySchema,
     hedge: hedgeSchema,
-    deadline: orFunction(
+    deadline: v.orFunction(
       "false, a duration such as '250ms' or '1.5s', or a function of the arguments",
       (input) => v.durationOrOff.safeParse(input).data,
     ),
@@ -60,10 +57,10 @@ const ownBreakerSchema = withOrderedOpenTimes(v.fields({ ...breakerFields, ...me
 const paceSchema = v.fields(
   v.optional({
     ...fallbackFields,
-    key: orFunction("'global', or a function of the arguments", (input) =>
+    key: v.orFunction("'global', or a function of the arguments", (input) =>
       v.choiceOf<'global'>(['global'], input),
     ),
-    cost: orFunction(
+    cost: v.orFunction(
       'a number of at least 0, or a function of the arguments',
       (input) => v.amount(0).safeParse(input).data,
     ),

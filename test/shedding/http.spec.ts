@@ -296,13 +296,15 @@ describe.each(PLATFORMS)('load shedding on %s', (platform) => {
     ['a trusted caller', ['127.0.0.0/8'], { default: expect.any(Number) }],
   ])('goes by the deadlines that %s misses only if it is trusted', async (_, trust, limits) => {
     const app = await start({ ...ON, propagation: { trust: trust.length > 0 && trust } });
-    const first = app.get('/orders');
-    await until(() => app.database.calls.length === 1);
-    app.database.answerOne();
-    await first;
+    for (let sent = 1; sent <= 10; sent++) {
+      const reply = app.get('/orders');
+      await until(() => app.database.calls.length === sent);
+      app.database.answerOne();
+      await reply;
+    }
     for (let sent = 1; sent <= 30 && !app.shedding.stats().limits.default; sent++) {
       void app.get('/orders', { 'x-request-timeout-ms': '400' });
-      await until(() => app.database.calls.length === sent + 1);
+      await until(() => app.database.calls.length === sent + 10);
       await app.clock.advance(30);
       await app.get('/health');
     }

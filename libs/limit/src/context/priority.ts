@@ -1,5 +1,5 @@
 /** How much a request matters. Lower priorities are refused first. */
 export type PriorityLevel = 'critical' | 'normal' | 'low';
 
-/** @internal Highest first. */
+/** Highest first. */
 export const PRIORITIES: readonly PriorityLevel[] = ['critical', 'normal', 'low'];

@@ -60,7 +60,7 @@ async function withServer(method, row, run) {
     ...each,
     load: { ...each.load, postgresUrl: postgres.url },
   }));
-  return method({ ...row, entrants }, run).finally(postgres.stop);
+  return method({ ...row, entrants }, run).finally(() => postgres.stop());
 }
 
 async function measure(row, method, redis, run) {

@@ -47,7 +47,7 @@ it('a reset closes shared keys a hundred at a time, on every replica', async () 
   await allHaveOpen(350);
   await settle(replicas);
 
-  const { run } = SingleConnection.prototype;
+  const run = Reflect.get(SingleConnection.prototype, 'run');
   let [underWay, most] = [0, 0];
   jest.spyOn(SingleConnection.prototype, 'run').mockImplementation(function (this: SingleConnection, call) {
     most = Math.max(most, ++underWay);

@@ -31,7 +31,7 @@ const redis = useRedis();
 afterEach(() => jest.restoreAllMocks());
 
 it('every script runs where no text reads as infinity, and no fraction prints as an integer', async () => {
-  const { run } = SingleConnection.prototype;
+  const run = Reflect.get(SingleConnection.prototype, 'run');
   const sent: string[] = [];
   jest.spyOn(SingleConnection.prototype, 'run').mockImplementation(function (this: SingleConnection, call) {
     sent.push(call.args.join(' '));

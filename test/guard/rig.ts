@@ -103,7 +103,7 @@ export async function serve(options: LimitModuleOptions, setup: Setup) {
       ),
 
     /** The statuses of that many requests, one after the other. */
-    async statuses(count: number, path = '/', headers = {}) {
+    statuses: async (count: number, path = '/', headers = {}) => {
       const statuses: number[] = [];
       while (statuses.length < count) statuses.push((await get(path, headers)).status);
       return statuses;

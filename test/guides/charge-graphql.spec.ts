@@ -60,7 +60,7 @@ describe.each([
       };
     }
     const likes = (count) => ({
-      query: `mutation { ${Array.from({ length: count }, (_, i) => `a${i}: like`)} }`,
+      query: `mutation { ${Array.from({ length: count }, (_, i) => `a${i}: like`).join()} }`,
     });
     const page = { query: 'query Page($n: Int!) { books(first: $n) { title } }', variables: { n: 20 } };
 
@@ -84,7 +84,7 @@ describe.each([
 
     const batch = await ask([likes(60), likes(60)], 900);
     expect(batch).toMatchObject({ status: 200, cost: 60, runs: 60 });
-    expect(batch.codes.toSorted()).toEqual(['RATE_LIMITED', undefined]);
+    expect(batch.codes.map(String).toSorted()).toEqual(['RATE_LIMITED', 'undefined']);
 
     const introspection = await ask({ query: getIntrospectionQuery() });
     expect([introspection.codes, Math.round(introspection.cost / 10) * 10]).toEqual([[undefined], 220]);

@@ -83,7 +83,7 @@ export async function startShop(redisUrl) {
   return {
     target: new URL(url).host,
     otelTarget: `${host}:${otelPort}`,
-    close: () => Promise.all([events.close(), app.close(), meterProvider.shutdown()]),
+    close: () => Promise.all([Promise.resolve(events.close()), app.close(), meterProvider.shutdown()]),
 
     async serveWell() {
       await Promise.all(['login', 'quota'].map((name) => take(name, 'alice')));

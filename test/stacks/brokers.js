@@ -17,9 +17,9 @@ const LIBRARIES = join(ROOT, 'usr/lib');
 const RABBITMQ = join(ROOT, 'rabbitmq');
 
 export function installBrokers() {
-  for (const [tool, name, install] of [
-    ['apt-get', 'debian', fromDebian],
-    ['micromamba', 'rabbitmq', fromCondaForge],
+  for (const { tool, name, install } of [
+    { tool: 'apt-get', name: 'debian', install: fromDebian },
+    { tool: 'micromamba', name: 'rabbitmq', install: fromCondaForge },
   ]) {
     const done = join(ROOT, `${name}.done`);
     if (existsSync(done)) continue;

@@ -12,8 +12,8 @@ describe.each(Object.entries(useStorages()))('%s', (_, makeStorage) => {
 });
 
 const altering = (alter) => {
-  const { update } = mapBackend();
-  return { kind: 'faulty', update: (keys, change) => update(...alter(keys, change)) };
+  const backend = mapBackend();
+  return { kind: 'faulty', update: (keys, change) => backend.update(...alter(keys, change)) };
 };
 
 test.each([

@@ -53,7 +53,7 @@ test.each([
   ['rejects', () => Promise.reject(new RangeError('the key hunter2 is bad')), 'RangeError'],
 ])('a backend that %s is an outage, whose log line has no words of the backend', async (_, update, cause) => {
   const backend = mapBackend();
-  const working = backend.update;
+  const working = backend.update.bind(backend);
   const app = await start(backend, '100ms');
 
   backend.update = update as any;

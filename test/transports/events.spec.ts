@@ -30,7 +30,8 @@ const cost = (_, context) => context.switchToRpc().getData().cost ?? 1;
 const upTo = (count: number) => Array.from({ length: count }, (_, id) => id);
 
 const limited = (...names: string[]) => applyDecorators(UseGuards(Throttle), RateLimit(...names));
-const behind = (...names: string[]) => UseInterceptors(...names.map(CircuitBreakerInterceptor.for));
+const behind = (...names: string[]) =>
+  UseInterceptors(...names.map((name) => CircuitBreakerInterceptor.for(name)));
 
 /** A TCP microservice with one event handler under these decorators, from the outermost. */
 async function start(

@@ -71,7 +71,7 @@ for (const [name, settingsOf] of Object.entries(TRANSPORTS)) {
     const drops: string[] = [];
     app.get(LimitEvents).drops$.subscribe(({ reason }) => drops.push(reason));
     await emit('a', upTo(13));
-    await client.close();
+    await Promise.resolve(client.close());
     await (closing = app.close());
     deepEqual(drops, ['shutdown', 'shutdown', 'shutdown']);
     match(warnings.join(), /closing.*Dropped: 3/);

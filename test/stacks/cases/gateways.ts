@@ -57,7 +57,7 @@ void it("puts load shedding before a gateway's handlers, with nothing to bind", 
   let asked = 0;
   @WebSocketGateway()
   class Feed {
-    @SubscribeMessage('ping') @Priority(() => void asked++) ping() {
+    @SubscribeMessage('ping') @Priority(() => (asked++, undefined)) ping() {
       return PONG;
     }
   }

@@ -99,7 +99,7 @@ describe('the backlog', () => {
               };
               return ms > 0 ? after(ms).then(answer) : answer();
             },
-            undo: () => void charges[id]--,
+            undo: () => charges[id]--,
           };
           const breaker: Step = {
             keys: [{ kind: 'breaker', policy: 'db' }],

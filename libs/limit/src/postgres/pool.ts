@@ -129,7 +129,7 @@ export class Connections {
 }
 
 function readUrl(target: unknown): string {
-  const text = String(target ?? '').trim();
+  const text = String((target as string | undefined) ?? '').trim();
   if (!text) throw invalid('is missing (is its environment variable set?)');
   if (!/^postgres(ql)?:\/\//i.test(text)) throw invalid('does not begin with postgres://');
   // A socket's URL has no host. A password with a bare /, ? or # can parse, with a part of it taken for the host.

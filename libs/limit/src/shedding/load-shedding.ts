@@ -3,8 +3,6 @@ import type { Duration } from '../config/value-types.js';
 import type { PriorityLevel } from '../context/priority.js';
 import type { SheddingReason } from '../events.js';
 
-export { PRIORITIES, type PriorityLevel } from '../context/priority.js';
-
 /** @internal The group of handlers that have no `@LoadGroup`. */
 export const DEFAULT_GROUP = 'default';
 

@@ -3,7 +3,7 @@ import type { SheddingReason } from '../events.js';
 import { log } from '../log.js';
 import type { Runtime } from '../runtime.js';
 import type { Timer } from '../time/timer-heap.js';
-import type { PriorityLevel } from './load-shedding.js';
+import type { PriorityLevel } from '../context/priority.js';
 
 const CAUSES: Record<SheddingReason, string> = {
   'event-loop': 'the event loop cannot keep up',

@@ -2,7 +2,7 @@ import { TUNING } from '../adaptive/tuning.js';
 import type { Clock } from '../time/clock.js';
 import { Wakeup } from '../time/wakeup.js';
 import { Line, type Place } from './line.js';
-import { PRIORITIES, type PriorityLevel } from './load-shedding.js';
+import { PRIORITIES, type PriorityLevel } from '../context/priority.js';
 
 /** No event says that a waiter's client has left, so the queue looks. */
 const REVIEW_EVERY_MS = 20;

@@ -39,7 +39,7 @@ export class Fallback extends Wrapper {
     breaker.announce(partition, 'fallback', { error });
     if (this.hasLeft) return;
     breaker.fallbacksInFlight++;
-    const release = (): void => void breaker.fallbacksInFlight--;
+    const release = (): number => breaker.fallbacksInFlight--;
     const run = (): unknown => this.call.work.fallback!(error);
     // A promise cannot be stopped, so it keeps its place to its end.
     const answer: Observable<unknown> = streamOf

@@ -17,7 +17,7 @@ export function readResultKey(
   if (key === undefined || key === null || key === '') return undefined;
   if (typeof key !== 'string' && typeof key !== 'bigint' && !Number.isFinite(key))
     throw new TypeError(`A resultKey must be a string or a number, but is ${showBadKey(key)}`);
-  return storedKey(JSON.stringify([kind, circuitKey, String(key)]));
+  return storedKey(JSON.stringify([kind, circuitKey, String(key as string | number | bigint)]));
 }
 
 /** `undefined` for a stream, which only one caller can read. */

@@ -4,7 +4,7 @@ import type { IncomingMessage } from 'node:http';
 import type { ProxyTrust } from '../../config/module-schema.js';
 import { readTerms, type Terms } from '../../context/wire.js';
 import { canonicalAddress, forwardedAddress } from '../../limits/client-address.js';
-import { PRIORITIES, type PriorityLevel } from '../../shedding/load-shedding.js';
+import { PRIORITIES, type PriorityLevel } from '../../context/priority.js';
 import type { Clock } from '../../time/clock.js';
 import { adapterTrustOf } from '../internals/adapters.js';
 import { grpcCallOf } from '../transports/rpc.js';

@@ -32,8 +32,9 @@ const tightestOf = (receipts: readonly Receipt[]): Receipt | undefined =>
 
 /** The `followers` settle with it. Its signal stands for all the request's slots, which may have been taken anew since. */
 function decisionOf(receipt: Receipt, followers: readonly Receipt[], context: ExecutionContext): Decision {
-  const settle = async (cost: number): Promise<void> =>
-    void (await Promise.all([receipt, ...followers].map((each) => each.settle(cost))));
+  const settle = async (cost: number): Promise<void> => {
+    await Promise.all([receipt, ...followers].map((each) => each.settle(cost)));
+  };
   return Object.defineProperties(
     { ...(receipt as Decision) },
     {

@@ -2,7 +2,7 @@ import type { Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { choiceOf } from '../../config/values.js';
-import { PRIORITIES } from '../../shedding/load-shedding.js';
+import { PRIORITIES } from '../../context/priority.js';
 import { priorityFor } from '../context/callers.js';
 import { type Handler, labelOf } from '../discovery.js';
 import { type BeforeBody, beforeExpressBody, beforeFastifyBody } from '../internals/before-body.js';

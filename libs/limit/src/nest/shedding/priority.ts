@@ -3,7 +3,7 @@ import { choiceOf, quoted } from '../../config/values.js';
 import { show } from '../../log.js';
 import { isThenable } from '../../maybe-async.js';
 import type { Runtime } from '../../runtime.js';
-import { PRIORITIES, type PriorityLevel } from '../../shedding/load-shedding.js';
+import { PRIORITIES, type PriorityLevel } from '../../context/priority.js';
 import { type Handler, labelOf } from '../discovery.js';
 import { transportOf } from '../transports/index.js';
 import { nearest, PRIORITY, type PrioritySelector } from './decorators.js';

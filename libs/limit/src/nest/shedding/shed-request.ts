@@ -3,7 +3,7 @@ import type { Ending, Slot } from '../../adaptive/adaptive-limit.js';
 import type { RequestContext } from '../../context/request-context.js';
 import type { SheddingReason } from '../../events.js';
 import type { MaybePromise } from '../../maybe-async.js';
-import type { PriorityLevel } from '../../shedding/load-shedding.js';
+import type { PriorityLevel } from '../../context/priority.js';
 import type { Dismissal, Waiter } from '../../shedding/request-queue.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { tcpConnectionOf } from '../transports/rpc.js';

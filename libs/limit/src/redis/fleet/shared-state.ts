@@ -83,9 +83,11 @@ export class SharedState {
     const text = this.text(field);
     if (text === undefined) return undefined;
     const { data } = schema.safeParse(fromJson(text));
-    if (!data)
-      this.warnings.once(`Ignoring the entry ${hashKey(field)} in Redis, which this version cannot read`);
-    return data;
+    if (data) return data;
+    // A circuit's field may hold a client's key.
+    const name = field.startsWith(CHANGE) ? show(field) : hashKey(field);
+    this.warnings.once(`Ignoring the entry ${name} in Redis, which this version cannot read`);
+    return undefined;
   }
 
   /** Runs a script that may write the entry. Gives its answer once the entry is taken in, or rejects. */

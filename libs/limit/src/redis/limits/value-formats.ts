@@ -13,7 +13,7 @@ import type { LateAmendments } from '../../storage/layers/notes.js';
 import { WAITING_MARK_MS } from '../../storage/layers/slot-hints.js';
 
 const amendmentsText = ({ resetAt, liftedAt, known, blockMs }: LateAmendments): string =>
-  `[${[resetAt ?? false, liftedAt ?? false, known.spent, known.extra, known.at, known.blockedUntil, blockMs]}]`;
+  `[${[resetAt ?? false, liftedAt ?? false, known.spent, known.extra, known.at, known.blockedUntil, blockMs].join()}]`;
 
 /** A cell's notes as the script reads them, from the place of the format on. */
 export function noteText({ amendments, bill, slots }: Cell): string | undefined {

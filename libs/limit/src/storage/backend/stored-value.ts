@@ -79,7 +79,10 @@ export class StoredValue {
     state.blocked = Math.max(isOlderBlock ? 0 : state.blocked, blockMs);
     state.changed = true;
     if (resetAt !== undefined)
-      this.reset(resetAt, this.writtenAt <= resetAt ? { ...state, at: Infinity } : known);
+      this.reset(
+        resetAt,
+        this.writtenAt <= resetAt ? { spent: state.spent, extra: state.extra, at: Infinity } : known,
+      );
   }
 
   protected reset(_resetAt: number, older: { spent: number; extra: number; at: number }): void {

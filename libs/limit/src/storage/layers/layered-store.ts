@@ -75,7 +75,7 @@ export class LayeredStore implements LimitStore {
   }
 
   run<T>(operations: readonly Operation[], next: (outcomes: Outcome[]) => MaybePromise<T>): MaybePromise<T> {
-    if (operations[0].kind !== 'take') operations = operations.map(this.released, this);
+    if (operations[0].kind !== 'take') operations = operations.map((each) => this.released(each));
     const refused = this.refusals.recall(operations);
     if (refused) return next(refused);
     return this.decide(operations, next);
@@ -151,7 +151,7 @@ export class LayeredStore implements LimitStore {
       const round = refs
         .slice(from, from + ROUND)
         .filter((ref) => (!isDue || isDue(ref)) && decider.isUp(decider.partitionOf(ref)));
-      await Promise.all(round.map((ref) => this.decide([operationOn(ref, 'check')], () => {})));
+      await Promise.all(round.map(async (ref) => this.decide([operationOn(ref, 'check')], () => {})));
       if (from + ROUND < refs.length) await setImmediate();
     }
   }

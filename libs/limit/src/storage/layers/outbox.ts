@@ -151,8 +151,10 @@ export class Outbox {
   /** The key's backlog, if there is room for it. */
   private backlogOf(ref: KeyRef, cause: Cause): Backlog | undefined {
     let backlog = this.backlogs.get(ref);
-    if (!backlog && this.sizes[cause] >= MOST_KEYS[cause])
-      return void this.warnings.once(`Over ${MOST_KEYS[cause]} keys ${WHEN_FULL[cause]}`);
+    if (!backlog && this.sizes[cause] >= MOST_KEYS[cause]) {
+      this.warnings.once(`Over ${MOST_KEYS[cause]} keys ${WHEN_FULL[cause]}`);
+      return undefined;
+    }
     if (!backlog) {
       backlog = new Backlog(ref, cause);
       this.backlogs.set(backlog, backlog);

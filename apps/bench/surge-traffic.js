@@ -83,6 +83,17 @@ export function surgeTraffic(port, { mix, newConnections, bodyBytes, patienceMs 
       }
     },
 
+    /** Calls each route once, as has happened in any app that has run for a while. */
+    async visitRoutes() {
+      const paths = mix.flatMap(({ route }) =>
+        Array.from({ length: routesEach(mix) }, (_, i) => pathOf(route, i)),
+      );
+      async function client() {
+        while (paths.length > 0) await send(paths.pop(), 'normal');
+      }
+      await Promise.all(Array.from({ length: 4 }, client));
+    },
+
     /** The work a second that gets done for 16 clients who each wait for their answer. */
     async capacity(ms) {
       const working = mix.filter(({ work }) => work > 0);

@@ -43,6 +43,7 @@ const served = (requests) => requests.filter(({ outcome }) => outcome === 'serve
 const shareServed = (requests) => (requests.length > 0 ? served(requests).length / requests.length : null);
 
 async function surge(traffic, capacity, load) {
+  await traffic.visitRoutes();
   await traffic.connect(Math.min(MOST_CONNECTIONS, (capacity * load * SURGE_MS) / 1000));
   await traffic.offer(capacity / 2, CALM_MS);
   const requests = await Promise.all(await traffic.offer(capacity * load, SURGE_MS));

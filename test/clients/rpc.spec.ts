@@ -13,7 +13,7 @@ import {
   Transport,
 } from '@nestjs/microservices';
 import { fileURLToPath } from 'node:url';
-import {
+import { CurrentRequest,
   CallTimeoutException,
   CircuitBreaker,
   CircuitOpenException,
@@ -25,7 +25,7 @@ import {
   Throttle,
 } from 'nestjs-limit';
 import { protectClient } from 'nestjs-limit/clients';
-import { firstValueFrom, mergeMap, type Observable, of, Subject, toArray } from 'rxjs';
+import { map, firstValueFrom, mergeMap, type Observable, of, Subject, toArray } from 'rxjs';
 import { Probe, TIMED_OUT } from '../context/rig.js';
 import { HOST, later, serve } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
@@ -145,6 +145,18 @@ async function start(
 
 /** gRPC's deadline runs on real time, so some of it has passed, and it is rounded up. */
 const CRITICAL_20S = /^critical (1\d|20)\d{3}$/;
+
+it.each<Kind>(['TCP', 'gRPC'])('a bare %s client that an expired request connected spoils no later one', async (kind) => {
+  const { get, link, probe, clock, app } = await start(kind);
+  const first = get('/ask/hold');
+  await probe.isHolding();
+  await clock.advance('20s');
+  expect((await first).status).toBe(504);
+  const { ask } = link;
+  link.ask = (text) => ask(text).pipe(map(() => String(app.get(CurrentRequest).remainingMs)));
+
+  expect((await get('/ask/see')).body).toBe('20000');
+});
 
 describe.each<Kind>(['TCP', 'gRPC'])('a protected client over %s', (kind) => {
   it('counts each call once, though it is protected twice, and opens its circuit', async () => {

@@ -329,6 +329,12 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
   });
 });
 
+it('gives a context on a Fastify that takes no middleware', async () => {
+  const { see } = await start({ propagation: true }, { adapter: new FastifyAdapter({ skipMiddie: true }) });
+
+  expect(await see('/see', { [TIMEOUT]: '300' })).toBe('normal 300');
+});
+
 describe('without the option', () => {
   it('only a handler with @Deadline has a context, and no header is read', async () => {
     const { see } = await start({});

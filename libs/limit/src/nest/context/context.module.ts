@@ -9,6 +9,7 @@ import { classesOf, type Handler, kindOf, labelOf, methodsOf } from '../discover
 import { NO_CONFIG } from '../internals/container.js';
 import { aroundMessages, bindGlobalFirst, provideEnhancer } from '../internals/enhancers.js';
 import { bindFirst, bindLast } from '../internals/metadata.js';
+import { keepContextOverClients } from '../internals/rpc-clients.js';
 import { RelayedExceptionFilter } from '../limit-exception.filter.js';
 import { certain, possible, report } from '../start-up/findings.js';
 import { areProxiesStated, STATE_PROXIES } from '../start-up/proxies.js';
@@ -16,6 +17,8 @@ import { CONFIGURATION } from '../tokens.js';
 import { deadlineOn } from './deadline.decorator.js';
 import { EventEnhancer, RequestEnhancer } from './enhancers.js';
 import { Propagation } from './propagation.js';
+
+type Raw<T> = { readonly raw: T };
 
 interface Site {
   readonly type: Type;
@@ -29,6 +32,7 @@ const RELAY = new RelayedExceptionFilter();
 @Module({})
 export class LimitContextModule implements NestModule, OnModuleInit {
   private readonly methods: readonly Site[];
+  private readonly isActive: boolean;
 
   constructor(
     @Inject(CONFIGURATION) private readonly configuration: Configuration,
@@ -44,7 +48,8 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     app.addGlobalFilter(RELAY);
     for (const { type } of this.methods.filter(missesGlobals)) bindFirst('filters', RELAY, type);
     const covered = this.methods.filter(({ type, handler }) => propagation.covers(type, handler));
-    if (covered.length === 0) return;
+    this.isActive = covered.length > 0;
+    if (!this.isActive) return;
 
     const enhancer = new RequestEnhancer(propagation);
     bindGlobalFirst(app, enhancer);
@@ -71,12 +76,15 @@ export class LimitContextModule implements NestModule, OnModuleInit {
       );
     const server: Server = httpAdapter.getHttpServer();
     server.prependListener('request', (request) => propagation.callers.noteArrival(request));
-    httpAdapter.use((request: IncomingMessage, response: ServerResponse, next: () => void) =>
-      propagation.enter(request, response, longestMs, next),
-    );
+    const enter = (request: IncomingMessage, response: ServerResponse, next: () => void): void =>
+      propagation.enter(request, response, longestMs, next);
+    const instance = httpAdapter.getInstance();
+    // Fastify with `skipMiddie` takes no middleware.
+    if (instance.use) httpAdapter.use(enter);
+    else instance.addHook('onRequest', (request: Raw<IncomingMessage>, reply: Raw<ServerResponse>, next: () => void) => enter(request.raw, reply.raw, next));
   }
 
-  onModuleInit(): void {
+  async onModuleInit(): Promise<void> {
     const { configuration, adapterHost } = this;
     const findings = this.methods
       .filter(isIdleDeadline)
@@ -95,6 +103,7 @@ export class LimitContextModule implements NestModule, OnModuleInit {
       );
     }
     report(findings);
+    if (this.isActive) await keepContextOverClients();
   }
 }
 

@@ -1,5 +1,5 @@
 // A message's context does not lead to its server, and before version 11.1 nothing else does either.
-import { reportMissing } from './missing.js';
+import { wrap } from './missing.js';
 
 /** Nest's `ServerRMQ`. */
 export interface RmqServer {
@@ -19,7 +19,6 @@ interface TcpServer {
   readonly pendingMessageSettlers?: WeakMap<object, () => void>;
 }
 
-const hooked = new WeakSet<object>();
 const emitted = new WeakSet<object>();
 const tcpSettlers = new WeakMap<object, (() => void) | undefined>();
 
@@ -51,20 +50,5 @@ export async function hookServers<Channel, KafkaContext>(
     if (packet.id === undefined) emitted.add(context);
     tcpSettlers.set(context, (server as TcpServer).pendingMessageSettlers?.get(context));
     return handle();
-  });
-}
-
-function wrap(
-  { name, prototype }: { name: string; prototype: object },
-  method: string,
-  consequence: string,
-  around: (server: unknown, args: unknown[], handle: () => Promise<unknown>) => Promise<unknown>,
-): void {
-  if (hooked.has(prototype)) return;
-  hooked.add(prototype);
-  const original: unknown = Reflect.get(prototype, method);
-  if (typeof original !== 'function') return reportMissing(`${name}.${method}`, consequence);
-  Reflect.set(prototype, method, function (this: unknown, ...args: unknown[]) {
-    return around(this, args, () => original.apply(this, args));
   });
 }

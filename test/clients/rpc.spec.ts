@@ -13,7 +13,8 @@ import {
   Transport,
 } from '@nestjs/microservices';
 import { fileURLToPath } from 'node:url';
-import { CurrentRequest,
+import {
+  CurrentRequest,
   CallTimeoutException,
   CircuitBreaker,
   CircuitOpenException,
@@ -146,17 +147,20 @@ async function start(
 /** gRPC's deadline runs on real time, so some of it has passed, and it is rounded up. */
 const CRITICAL_20S = /^critical (1\d|20)\d{3}$/;
 
-it.each<Kind>(['TCP', 'gRPC'])('a bare %s client that an expired request connected spoils no later one', async (kind) => {
-  const { get, link, probe, clock, app } = await start(kind);
-  const first = get('/ask/hold');
-  await probe.isHolding();
-  await clock.advance('20s');
-  expect((await first).status).toBe(504);
-  const { ask } = link;
-  link.ask = (text) => ask(text).pipe(map(() => String(app.get(CurrentRequest).remainingMs)));
+it.each<Kind>(['TCP', 'gRPC'])(
+  'a bare %s client that an expired request connected spoils no later one',
+  async (kind) => {
+    const { get, link, probe, clock, app } = await start(kind);
+    const first = get('/ask/hold');
+    await probe.isHolding();
+    await clock.advance('20s');
+    expect((await first).status).toBe(504);
+    const { ask } = link;
+    link.ask = (text) => ask(text).pipe(map(() => String(app.get(CurrentRequest).remainingMs)));
 
-  expect((await get('/ask/see')).body).toBe('20000');
-});
+    expect((await get('/ask/see')).body).toBe('20000');
+  },
+);
 
 describe.each<Kind>(['TCP', 'gRPC'])('a protected client over %s', (kind) => {
   it('counts each call once, though it is protected twice, and opens its circuit', async () => {

@@ -81,7 +81,12 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     const instance = httpAdapter.getInstance();
     // Fastify with `skipMiddie` takes no middleware.
     if (instance.use) httpAdapter.use(enter);
-    else instance.addHook('onRequest', (request: Raw<IncomingMessage>, reply: Raw<ServerResponse>, next: () => void) => enter(request.raw, reply.raw, next));
+    else
+      instance.addHook(
+        'onRequest',
+        (request: Raw<IncomingMessage>, reply: Raw<ServerResponse>, next: () => void) =>
+          enter(request.raw, reply.raw, next),
+      );
   }
 
   async onModuleInit(): Promise<void> {

@@ -14,6 +14,8 @@ import {
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { ApplicationConfig } from '@nestjs/core';
 import { AsyncResource } from 'node:async_hooks';
+import { once } from 'node:events';
+import { request } from 'node:http';
 import { Deadline, LimitEvents, type LimitModuleOptions, Priority, RateLimit, Throttle } from 'nestjs-limit';
 import { finalize, NEVER, Subject } from 'rxjs';
 import { HOST, PLATFORMS, serve, type Setup } from '../guard/rig.js';
@@ -253,7 +255,9 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     const closed = new Promise((resolve) =>
       app.getHttpServer().once('request', (_, response) => response.once('close', resolve)),
     );
-    fetch(`http://${HOST}:${port}${path}`, { method, signal: client.signal }).catch(() => {});
+    request({ host: HOST, port, path, method, signal: client.signal })
+      .on('error', () => {})
+      .end();
     await probe.isHolding();
     client.abort();
     await closed;
@@ -265,16 +269,18 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
 
   it('streams past its deadline, until its client leaves', async () => {
     const { port, probe, shop, clock } = await startWith();
-    const reply = fetch(`http://${HOST}:${port}/news`);
+    const reply = once(request({ host: HOST, port, path: '/news' }).end(), 'response');
     await eventually(() => shop.news.observed);
     shop.news.next({ data: 'first' });
-    const reader = (await reply).body!.pipeThrough(new TextDecoderStream()).getReader();
+    const [response] = await reply;
+    let heard = '';
+    response.on('data', (part) => (heard += part));
     await clock.advance('1h');
     shop.news.next({ data: 'second' });
 
-    while (!(await reader.read()).value!.includes('second'));
+    await eventually(() => heard.includes('second'));
     expect(probe.signals[0].aborted).toBe(false);
-    await reader.cancel();
+    response.destroy();
     await eventually(() => probe.signals[0].aborted);
   });
 

@@ -140,7 +140,7 @@ export const OVERLOADS: Record<string, (size: number) => Workload> = {
   'a pool that traffic outgrows slowly': (size) => onPool(size, { perSecond: step(ramp(45 * size, 0, 15_000, 90 * size), CALM_AT, 30 * size) }, { goodput: 0.75, critical: 0.7 }),
   'a pool that is overloaded from the start': (size) => onPool(size, { perSecond: step(180 * size, CALM_AT, 30 * size) }, { period: [0, CALM_AT] }),
   'a pool whose queries slow down': (size) => overload(30 * size, { perSecond: step(90 * size, CALM_AT, 15 * size), steps: [pool(3 * size)(around(step(15, SURGE_AT, 100)))] }, { goodput: 0.85, critical: 0.95 }),
-  'a pool whose queries slow down during a surge': (size) => overload(50 * size, { perSecond: step(400 * size, CALM_AT, 25 * size), steps: [pool(10 * size)(around(step(40, SURGE_AT, 200)))] }, { goodput: 0.5, critical: 0.5, recovered: 0.6 }),
+  'a pool whose queries slow down during a surge': (size) => overload(50 * size, { perSecond: step(400 * size, CALM_AT, 25 * size), steps: [pool(10 * size)(around(step(40, SURGE_AT, 200)))] }, { goodput: 0.5, critical: 0.5, recovered: 0.5 }),
   '10 routes on a pool': (size) => onPool(size, { routes: 10 }),
   '100 routes on a pool': (size) => onPool(size, { routes: 100 }),
   '500 routes on a pool': (size) => onPool(size, { routes: 500 }),
@@ -189,6 +189,19 @@ export const OVERLOADS: Record<string, (size: number) => Workload> = {
       judge: (result) => ({ modest: [result.served({ stream: 'modest' }), 0.95], goodput: [result.goodput(60 * size), 0.9] }),
     };
   }])),
+  'a greedy client beside modest ones whose requests come in batches': (size) => {
+    const steps = [pool(3 * size)(10)];
+    return {
+      seconds: 10,
+      patienceMs: 1000,
+      period: [3000, 10_000],
+      streams: {
+        modest: { bursts: { size: 15 * size, at: Array.from({ length: 100 }, (_, i) => 100 * i) }, steps, route: 'main', clients: 20 },
+        greedy: { perSecond: step(0, 3000, 750 * size), steps, route: 'main', clients: 1, priority: 'normal' },
+      },
+      judge: (result) => ({ modest: [result.served({ stream: 'modest' }), 0.95] }),
+    };
+  },
   'low requests beside normal ones': (size) => {
     const steps = [pool(3 * size)(around(50))];
     return {

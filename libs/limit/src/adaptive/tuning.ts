@@ -98,12 +98,10 @@ export const TUNING = {
 
   // The gate on the event loop.
 
-  /** Each turn of the event loop starts handlers for this long, which any ordinary backlog fits into. */
-  sliceMs: 10,
-  /** The slice grows to match the time just spent on reading, up to this, so that a flood cannot crowd out all work. */
-  longestSliceMs: 50,
-  /** Node accepts one connection a turn, so handlers give way to new connections, for this long at most. */
-  giveWayMs: 50,
+  /** Each turn of the event loop starts handlers for this long. Shorter turns would refuse in smaller, dearer batches. */
+  sliceMs: 40,
+  /** Node accepts one connection a turn, so handlers give way to new connections, for as long as a slice at most. */
+  giveWayMs: 40,
   /** Messages from one read all reach the gate before any handler has run. After so many, it waits to see their cost. */
   mostUntimedPasses: 8,
 };

@@ -95,8 +95,7 @@ export class EventLoopGate {
     this.isGivingWay = hasAccepted && readingMs < TUNING.giveWayMs;
     if (this.isGivingWay) return this.loop.immediate(this.endReading);
 
-    const sliceMs = Math.min(Math.max(TUNING.sliceMs, readingMs), TUNING.longestSliceMs);
-    this.phase = { name: 'starting', until: now + sliceMs };
+    this.phase = { name: 'starting', until: now + TUNING.sliceMs };
     this.onSlice();
     this.startNext();
   };

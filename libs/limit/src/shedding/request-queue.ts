@@ -6,8 +6,8 @@ import { PRIORITIES, type PriorityLevel } from '../context/priority.js';
 
 /** No event says that a waiter's client has left, so the queue looks. */
 const REVIEW_EVERY_MS = 20;
-/** Refusing takes time too, so a long backlog is cut down bit by bit, between useful work. */
-const MOST_SURPLUS_AT_ONCE = 8;
+/** Refusing takes time too, so a backlog of thousands is cut down in parts, between useful work. */
+const MOST_SURPLUS_AT_ONCE = 256;
 
 /** Why a waiter does not get its turn. */
 export type Dismissal = 'refused' | 'abandoned';

@@ -84,7 +84,8 @@ export function beforeFastifyBody<Reply>(adapter: AbstractHttpAdapter, hook: Bef
   adapter
     .getInstance()
     .addHook('onRoute', (route: { handler: Destination['registered']; preParsing?: unknown }) => {
-      const destination = (): Destination => ({ registered: route.handler, hasMiddlewareAhead: false });
+      const known: Destination = { registered: route.handler, hasMiddlewareAhead: false };
+      const destination = (): Destination => known;
       const preParsing = (request: object, reply: Reply, _body: unknown, next: () => void): void =>
         hook(request, reply, next, destination);
       route.preParsing = [route.preParsing ?? [], preParsing].flat();

@@ -1,14 +1,21 @@
 import type { Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { TUNING } from '../../adaptive/tuning.js';
 import { choiceOf } from '../../config/values.js';
+import { OverloadedException } from '../../exceptions.js';
 import { PRIORITIES } from '../../context/priority.js';
 import { priorityFor } from '../context/callers.js';
 import { type Handler, labelOf } from '../discovery.js';
-import { type BeforeBody, beforeExpressBody, beforeFastifyBody } from '../internals/before-body.js';
+import {
+  type BeforeBody,
+  type Destination,
+  beforeExpressBody,
+  beforeFastifyBody,
+} from '../internals/before-body.js';
 import { enhancersOn } from '../internals/metadata.js';
 import { LimitExceptionFilter } from '../limit-exception.filter.js';
-import { type HttpResponse, setRetryAfter } from '../transports/http-response.js';
+import type { HttpResponse } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
 import { fromHead, UNKNOWN } from './from-head.js';
 import { type Carrier, FORESEEN, hasReachedGate, type ShedRequests } from './shed-requests.js';
@@ -23,6 +30,12 @@ interface Site {
   readonly handler: Handler;
 }
 
+/** `needsGuard` says that middleware or a filter of the handler's own would miss a refusal from here. */
+interface Target {
+  readonly route: ShedRoute;
+  readonly needsGuard: boolean;
+}
+
 const hasFilters = ({ type, handler }: Site): boolean =>
   enhancersOn('filters', type).length + enhancersOn('filters', handler).length > 0;
 
@@ -33,6 +46,8 @@ const hasFilters = ({ type, handler }: Site): boolean =>
 export class EarlyRefusal {
   /** By handler, and by the name that Nest gives a wrapper with no metadata. A key that several share has none. */
   private readonly sites = new Map<unknown, Site | undefined>();
+
+  private readonly targets = new Map<Destination, Target | undefined>();
 
   constructor(
     private readonly requests: ShedRequests,
@@ -53,23 +68,32 @@ export class EarlyRefusal {
   }
 
   private readonly screen: BeforeBody<HttpResponse> = (request, response, next, destination) => {
-    const { requests, sites } = this;
-    if (!requests.shedder.isShedding) return next();
-    const { registered, hasMiddlewareAhead } = destination() ?? {};
-    const site =
-      registered && (sites.get(Reflect.getMetadata(HANDLER, registered)) ?? sites.get(registered.name));
-    const route = site && requests.routeOf(site.type, site.handler);
-    if (!route || !route.isForeseeable) return next();
+    const target = this.requests.shedder.isShedding && this.targetOf(destination());
+    if (!target || !target.route.isForeseeable) return next();
+    const { route, needsGuard } = target;
 
-    if (hasMiddlewareAhead || hasFilters(site)) {
+    if (needsGuard) {
       // Fastify would check the missing body against the route's schema.
       if (!('raw' in response)) this.passOverBody(route, request as IncomingMessage, response);
       return next();
     }
     if (!this.turnsAway(route, request)) return next();
     if (this.hasGlobalFilter()) return next(http.translate(route.refusal(), [request, response]));
-    answer(route, response);
+    answer(response);
   };
+
+  private targetOf(destination: Destination | undefined): Target | undefined {
+    const { sites, targets } = this;
+    if (!destination || targets.has(destination)) return destination && targets.get(destination);
+    const { registered, hasMiddlewareAhead } = destination;
+    const site = sites.get(Reflect.getMetadata(HANDLER, registered)) ?? sites.get(registered.name);
+    const route = site && this.requests.routeOf(site.type, site.handler);
+    targets.set(
+      destination,
+      route ? { route, needsGuard: hasMiddlewareAhead || hasFilters(site) } : undefined,
+    );
+    return targets.get(destination);
+  }
 
   private hasGlobalFilter(): boolean {
     const { app } = this;
@@ -90,7 +114,7 @@ export class EarlyRefusal {
       route.isForeseeable = false;
       if (response.headersSent) return end(...args);
       response.removeHeader('etag');
-      answer(route, response);
+      answer(response);
       return response;
     }) as typeof end;
   }
@@ -115,18 +139,21 @@ export class EarlyRefusal {
   }
 }
 
+/** The body names no group, so all refusals have the same. */
+const REFUSAL = new OverloadedException('', TUNING.overloadMs).getResponse();
+const BODY = JSON.stringify(REFUSAL);
+const HEADERS = {
+  'content-type': 'application/json; charset=utf-8',
+  'content-length': String(BODY.length),
+  'retry-after': String(REFUSAL.retryAfter),
+};
+
+interface Reply {
+  code(status: number): { headers(headers: object): { send(body: string): void } };
+}
+
 /** What Nest would send, at a fraction of the cost. Under overload most requests end here. */
-function answer(
-  route: ShedRoute,
-  response: HttpResponse & { code?(status: number): { send(body: unknown): void } },
-): void {
-  const refusal = route.refusal();
-  setRetryAfter(response, refusal);
-  if ('raw' in response) return response.code!(refusal.getStatus()).send(refusal.getResponse());
-  const body = JSON.stringify(refusal.getResponse());
-  const headers = {
-    'content-type': 'application/json; charset=utf-8',
-    'content-length': Buffer.byteLength(body),
-  };
-  response.writeHead(refusal.getStatus(), headers).end(body);
+function answer(response: HttpResponse): void {
+  if ('raw' in response) (response as unknown as Reply).code(REFUSAL.statusCode).headers(HEADERS).send(BODY);
+  else response.writeHead(REFUSAL.statusCode, HEADERS).end(BODY);
 }

@@ -1,4 +1,5 @@
 import { Cluster } from 'ioredis';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { LimitEvents } from 'nestjs-limit';
 import { eventually } from '../support/eventually.js';
 import { startProxy } from '../support/proxy.js';
@@ -23,6 +24,28 @@ describe('a quota', () => {
 
     expect(decisions).toMatchObject(range(10).map(() => ({ allowed: true, degraded: true })));
     expect(await app.limiter().peek('key')).toMatchObject({ used: 10, degraded: false });
+  });
+
+  it('keeps later calls and a later block from a reset that the network held back', async () => {
+    const proxy = await forThisTest(startProxy(redis));
+    const other = await startApp(redis.url, { limit });
+    await other.take('key', { cost: 100 });
+    const app = await startApp(proxy.url, { limit }, { namespace: other.namespace, timeout: 250 });
+    const isBack = () => eventually(async () => !(await app.limiter().peek('key')).degraded);
+    await isBack();
+    const held = proxy.holdRequest(/:c366:/);
+    await app.limiter().reset('key');
+    proxy.cut();
+    await sleep(20);
+    await other.take('key', { cost: 500 });
+    await other.limiter().block('key', '1h');
+
+    const deliver = await held;
+    await deliver();
+    proxy.restore();
+    await isBack();
+
+    expect(await other.limiter().peek('key')).toMatchObject({ used: 500, allowed: false });
   });
 
   it('gets all the usage of an outage from an app that closes as Redis comes back', async () => {

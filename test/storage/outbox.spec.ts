@@ -11,6 +11,10 @@ const quota = { rate: '1000/month' };
 const { memory: _, ...storages } = useStorages();
 Logger.overrideLogger(false);
 
+async function times(count, step) {
+  while (count-- > 0) await step();
+}
+
 describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
   let fleet: UnreliableFleet;
   afterEach(() => fleet.stop());
@@ -66,6 +70,18 @@ describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
       expect((await there('peek')).retryAfterMs).toBeGreaterThan(3_500_000);
     });
 
+    it("spares what came after, though its clock is ahead and it has never heard the storage's", async () => {
+      const { here, there, used, cut, restore } = await start(limit);
+      fleet.storageClock.stepMs = -30_000;
+      cut();
+      await here('reset');
+      await there('take', { cost: 500 });
+      await there('block', '1h');
+      await restore();
+      expect(await used()).toBeCloseTo(500);
+      expect((await there('peek')).allowed).toBe(false);
+    });
+
     it('does no harm if it arrives twice', async () => {
       const { here, there, used, link, cut, restore } = await start(limit);
       await here('take', { cost: 100 });
@@ -75,6 +91,43 @@ describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
       link.faults = ['lost reply'];
       await restore();
       expect(await used()).toBeCloseTo(500);
+    });
+  });
+
+  describe("a late reset of a quota undoes another replica's earlier calls, and no later one", () => {
+    it.each([
+      ['after many calls', 500, ({ there }) => times(50, () => there('take', { cost: 10 }))],
+      ['after a block', 0, ({ there }) => there('block', '1h')],
+      ['after a refund', 7, ({ there }, call) => call.settle(0).then(() => there('take', { cost: 7 }))],
+      ['after another reset', 7, ({ there }) => there('reset').then(() => there('take', { cost: 7 }))],
+      [
+        'when it arrives twice',
+        500,
+        ({ there, link }) => ((link.faults = ['lost reply']), there('take', { cost: 500 })),
+      ],
+    ])('%s', async (_, left, meanwhile: any) => {
+      const replicas = await start(quota);
+      const { here, there, used, cut, restore } = replicas;
+      await here('take', { cost: 20 });
+      await times(3, () => there('take', { cost: 10 }));
+      const call = await there('take', { cost: 50 });
+      cut();
+      await here('reset');
+      await meanwhile(replicas, call);
+      await restore();
+      expect(await used()).toBe(left);
+    });
+
+    it('when a call of its own is in doubt', async () => {
+      const { here, there, used, link, cut, restore } = await start(quota);
+      await there('take', { cost: 100 });
+      link.faults = ['lost reply'];
+      await here('take', { cost: 20 });
+      cut();
+      await here('reset');
+      await there('take', { cost: 500 });
+      await restore();
+      expect(await used()).toBe(500);
     });
   });
 

@@ -12,6 +12,7 @@ export async function startProxy(target: { port: number }) {
   /** Connections that the network has forgotten, and what becomes of the next bytes sent on each. */
   const forgotten = new WeakMap<Socket, 'reset' | 'silence'>();
   let trap: { request: RegExp; sprung?: () => void; reply?: string } | undefined;
+  let hold: { request: RegExp; held: (request: Buffer) => void } | undefined;
   let delayMs = 0;
   let bytesPerSecond = Infinity;
   let isCut = false;
@@ -43,6 +44,11 @@ export async function startProxy(target: { port: number }) {
     client.on('data', (request) => {
       if (forgotten.get(client) === 'reset') client.resetAndDestroy();
       if (forgotten.has(client)) return;
+      if (hold?.request.test(request.toString())) {
+        hold.held(request);
+        hold = undefined;
+        return void forgotten.set(client, 'silence');
+      }
       sent = (sent + request.toString()).slice(-100_000);
       if (trap?.request.test(request.toString())) {
         const [{ sprung, reply }, passOn] = [trap, onReply];
@@ -71,6 +77,16 @@ export async function startProxy(target: { port: number }) {
     dropReply: (request = /eval/i) => new Promise<void>((sprung) => (trap = { request, sprung })),
     /** Forwards the next request that matches, and gives this in place of its reply. */
     replaceReply: (request: RegExp, reply: string) => void (trap = { request, reply }),
+    /** Keeps back the next request that matches, on a connection that falls silent. Gives the way to deliver it late. */
+    async holdRequest(request: RegExp) {
+      const bytes = await new Promise<Buffer>((held) => (hold = { request, held }));
+      return async () => {
+        const late = connect({ host, port: target.port });
+        late.write(bytes);
+        await once(late, 'data');
+        late.destroy();
+      };
+    },
     /** Holds each reply from now on for this long. */
     delayReplies: (ms: number) => void (delayMs = ms),
     /** Passes each connection's requests on at this pace. */

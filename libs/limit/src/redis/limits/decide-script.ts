@@ -59,11 +59,11 @@ const IDLE_VALUE = `'${'\\0'.repeat(STATE_BYTES)}'`;
 /**
  * The twin of storage/decide.ts, for many steps at one instant.
  *
- * ARGV[1] is one flat JSON list, as most of a script's time goes into making tables: `now` or false, the number of
- * actions, the actions, then the steps. A step is `times, size`, then `size` pairs of places in KEYS and among the
- * actions. ARGV[2], if any key needs a note, lists the writer, the batch's sequence number, the channel for freed
- * slots, and the notes. Each of those begins with the places of its key, of an action and of its format, and
- * then its late amendments or false.
+ * ARGV[1] is one flat JSON list, as most of a script's time goes into making tables: `now` or false, the time after
+ * which the batch is stale or false, the number of actions, the actions, then the steps. A step is `times, size`, then
+ * `size` pairs of places in KEYS and among the actions. ARGV[2], if any key needs a note, lists the writer, the batch's
+ * sequence number, the channel for freed slots, and the notes. Each of those begins with the places of its key, of an
+ * action and of its format, and then its late amendments or false.
  *
  * The reply is the time, each key's state after its note and before the first step, and the places of keys that held something else,
  * all as doubles. From these the caller works out each answer itself. The time alone means that nothing was done,
@@ -78,14 +78,15 @@ if not now then
   local time = call('TIME')
   now, slack = time[1] * 1000 + time[2] / 1000, 1
 end
+if input[2] and now > input[2] then return pack('<d', now) end
 
 local function algorithmAt(place)
   ${algorithms.map(({ lua }, place) => `if place == ${place} then ${lua} end`).join('\n')}
 end
 
 -- A list that starts with a place need not grow.
-local algorithms, actions, cursor = {}, { false }, 3
-for i = 1, input[2] do
+local algorithms, actions, cursor = {}, { false }, 4
+for i = 1, input[3] do
   local place = input[cursor]
   algorithms[place] = algorithms[place] or algorithmAt(place)
   actions[i] = { algorithm = algorithms[place], ${ACTION_AT_CURSOR} }

@@ -1,7 +1,7 @@
 import type { Observable } from 'rxjs';
 import { type Batch, isAlike, type Partition } from '../../storage/layers/batch.js';
 import type { BatchDecider, Reply } from '../../storage/layers/batch-decider.js';
-import type { KeyRef, Operation } from '../../storage/operation.js';
+import { isLift, type KeyRef, type Operation } from '../../storage/operation.js';
 import type { Clock } from '../../time/clock.js';
 import type { Connection } from '../connection/connection.js';
 import type { RedisError } from '../connection/redis-error.js';
@@ -27,6 +27,8 @@ export class ScriptDecider implements BatchDecider {
   private readonly channel: string;
   /** By how much Redis's clock was ahead in its last reply, at least. */
   private skewMs = 0;
+  /** Batches that have come back stale. Redis answers, so a second delay is only its queue. */
+  private readonly resent = new WeakSet<Batch>();
 
   constructor(
     private readonly connection: Connection,
@@ -88,7 +90,9 @@ export class ScriptDecider implements BatchDecider {
     }
     const imposed = this.testClock?.now();
     const now = imposed ?? this.clock.now() + this.skewMs;
-    let input = `[${imposed ?? false},${actions.length}`;
+    // A lift that the network holds back must not undo what came after. The outbox sends it again, with its time.
+    const staleAfter = actions.some(isLift) && !this.resent.has(batch) && now + this.connection.timeoutMs;
+    let input = `[${imposed ?? false},${staleAfter},${actions.length}`;
     for (const action of actions) input += actionText(action, now);
     input += `${steps}]`;
     return notes
@@ -101,7 +105,10 @@ export class ScriptDecider implements BatchDecider {
     const now = bytes.getFloat64(0, true);
     this.skewMs = now - this.clock.now();
     let offset = 8;
-    if (offset === reply.length) return 'stale';
+    if (offset === reply.length) {
+      this.resent.add(batch);
+      return 'stale';
+    }
     for (const cell of batch.cells) offset = readState(bytes, offset, cell);
     for (; offset < reply.length; offset += 8)
       batch.cells[bytes.getFloat64(offset, true) - 1].wasForeign = true;

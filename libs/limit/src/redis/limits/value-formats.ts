@@ -5,6 +5,8 @@ import {
   ENTRY_KEPT_MS,
   FEWEST_ENTRIES,
   MOST_ENTRIES,
+  PAUSE_KEPT_MS,
+  PAUSE_MARK,
   RESET_MARK,
   STATE_BYTES,
 } from '../../storage/backend/value-layout.js';
@@ -12,8 +14,8 @@ import type { Cell } from '../../storage/layers/batch.js';
 import type { LateAmendments } from '../../storage/layers/notes.js';
 import { WAITING_MARK_MS } from '../../storage/layers/slot-hints.js';
 
-const amendmentsText = ({ resetAt, liftedAt, known, blockMs }: LateAmendments): string =>
-  `[${[resetAt ?? false, liftedAt ?? false, known.spent, known.extra, known.at, known.blockedUntil, blockMs].join()}]`;
+const amendmentsText = ({ resetAt, liftedAt, known, blockMs, reckonedNow }: LateAmendments): string =>
+  `[${[resetAt ?? false, liftedAt ?? false, known.spent, known.extra, known.at, known.blockedUntil, blockMs, reckonedNow ?? false].join()}]`;
 
 /** A cell's notes as the script reads them, from the place of the format on. */
 export function noteText({ amendments, bill, slots }: Cell): string | undefined {
@@ -43,7 +45,9 @@ export function readState(bytes: DataView, offset: number, { state, bill }: Cell
 const LOAD = 'load = function(format, value, note, action, spent, extra, writtenAt, blocked, found, changed)';
 
 export const AMEND = `local function amend(state, late, writtenAt)
-  local resetAt, liftedAt, spent, extra, knownAt, knownUntil, blockMs = unpack(late)
+  local resetAt, liftedAt, spent, extra, knownAt, knownUntil, blockMs, reckonedNow = unpack(late)
+  local ahead = max(0, (reckonedNow or now) - now)
+  resetAt, liftedAt = resetAt and resetAt - ahead, liftedAt and liftedAt - ahead
   if liftedAt and (writtenAt <= liftedAt or now + state.blocked <= knownUntil + 1) then state.blocked = 0 end
   state.blocked, state.changed = max(state.blocked, blockMs), true
   if not resetAt or state.held then return end
@@ -51,8 +55,12 @@ export const AMEND = `local function amend(state, late, writtenAt)
   if not state.resetAt then
     state.spent, state.extra = max(0, state.spent - spent), max(0, state.extra - extra)
   elseif resetAt >= state.startsAt and resetAt > state.resetAt then
-    if knownAt >= state.resetAt then state.spent = max(0, state.spent - spent) end
-    state.resetAt = resetAt
+    local paused = 0
+    if state.pause then
+      local from, count = unpackState('<dd', state.found, state.pause)
+      if from >= state.startsAt and from <= resetAt then paused = count - max(0, state.loaded - state.spent) end
+    end
+    state.spent, state.resetAt = max(0, state.spent - max(knownAt >= state.resetAt and spent or 0, paused)), resetAt
   end
 end`;
 
@@ -74,12 +82,13 @@ export const CALENDAR_FORMAT = `{
     local late, usageFrom, countOf = note[4], 7 + 2 * note[6], action.algorithm.countOf
     local state = { spent = spent, extra = extra, at = writtenAt, blocked = blocked, found = found,
       changed = changed or #note > 6, action = action, format = format, startsAt = 0, endsAt = 0,
-      resetAt = -huge, spentBefore = 0, extraBefore = 0, entries = '' }
+      resetAt = -huge, spentBefore = 0, extraBefore = 0, entries = '', loaded = spent, pause = false }
     local first = 49
     if value then
       local startsAt, endsAt, id, resetAt = unpackState(#value > 48 and '<dddd' or '<dd', value, 33)
       if startsAt > -1e16 and startsAt < endsAt and endsAt < 1e16 then state.startsAt, state.endsAt = startsAt, endsAt end
       if id == ${RESET_MARK} then state.resetAt, first = resetAt, 81 end
+      if first < #value and unpackState('<d', value, first) == ${PAUSE_MARK} then state.pause, first = first + 8, first + 32 end
     end
     advance(state, action)
 
@@ -127,6 +136,15 @@ export const CALENDAR_FORMAT = `{
   tail = function(state)
     if not state.changed then return '', state.found and unpackState('<d', state.found, 17) + ${ENTRY_KEPT_MS} - now or 0 end
     local entries, chargedAt = state.entries, now < state.startsAt and state.startsAt or now
+    if state.loaded > 0 then
+      local from, spent, until_ = unpackState('<d', state.found, 17), state.loaded, now
+      if state.pause then
+        local keptFrom, count, keptUntil = unpackState('<ddd', state.found, state.pause)
+        if keptUntil - keptFrom > now - from and keptUntil > now - ${PAUSE_KEPT_MS} then from, spent, until_ = keptFrom, count, keptUntil end
+      end
+      local gone = max(0, state.loaded - state.spentBefore) + max(0, state.spentBefore - state.spent)
+      if spent > gone and until_ > from then entries = pack('<ddddc0', ${PAUSE_MARK}, from, spent - gone, until_, entries) end
+    end
     if state.resetAt > -huge then
       entries, chargedAt = pack('<dddd', ${RESET_MARK}, state.resetAt, 0, now) .. entries, max(chargedAt, state.resetAt)
     end

@@ -2,7 +2,15 @@ import { advance } from '../decide.js';
 import { chargeTimeOf, countOf } from '../key-state.js';
 import type { Operation } from '../operation.js';
 import { StoredValue } from './stored-value.js';
-import { ENTRY_KEPT_MS, FEWEST_ENTRIES, MOST_ENTRIES, RESET_MARK, rowsOf } from './value-layout.js';
+import {
+  ENTRY_KEPT_MS,
+  FEWEST_ENTRIES,
+  MOST_ENTRIES,
+  PAUSE_KEPT_MS,
+  PAUSE_MARK,
+  RESET_MARK,
+  rowsOf,
+} from './value-layout.js';
 
 /**
  * A calendar window. After the state come its period's bounds, then entries of `writer, sequence, amount, chargedAt`:
@@ -13,6 +21,9 @@ export class BilledValue extends StoredValue {
   private entries: number[][] = [];
   /** The parts of the counts that this batch did not charge. */
   private before = { spent: 0, extra: 0 };
+  /** The count as it was stored. */
+  private readonly loaded = this.cell.state.spent;
+  private pause: { from: number; spent: number; until: number } | undefined;
 
   override applyNotes(): boolean {
     const { state, operation, bill, amendments } = this.cell;
@@ -58,6 +69,7 @@ export class BilledValue extends StoredValue {
     const { startsAt, endsAt, resetAt } = state.period!;
     const tail = [startsAt, endsAt];
     if (resetAt !== undefined) tail.push(RESET_MARK, resetAt, 0, now);
+    tail.push(...this.pauseEntry());
     for (const entry of this.entries) tail.push(...entry);
     tail.push(batch.writer, batch.sequence, state.spent - before.spent, chargeTimeOf(state));
     if (state.extra !== before.extra)
@@ -76,7 +88,10 @@ export class BilledValue extends StoredValue {
     const { state } = this.cell;
     const { startsAt, resetAt: last = -Infinity } = state.period!;
     if (resetAt < startsAt || resetAt <= last) return;
-    if (older.at >= last) state.spent = Math.max(0, state.spent - older.spent);
+    const { pause, loaded } = this;
+    const isAfterPause = pause && pause.from >= startsAt && pause.from <= resetAt;
+    const paused = isAfterPause ? pause.spent - Math.max(0, loaded - state.spent) : 0;
+    state.spent = Math.max(0, state.spent - Math.max(older.at >= last ? older.spent : 0, paused));
     state.period = { ...state.period!, resetAt };
   }
 
@@ -85,9 +100,22 @@ export class BilledValue extends StoredValue {
     const [startsAt, endsAt] = this.tail;
     const entries = rowsOf(this.tail.slice(2), 4);
     const resetAt = entries[0]?.[0] === RESET_MARK ? entries.shift()![1] : undefined;
+    if (entries[0]?.[0] === PAUSE_MARK) {
+      const [, from, spent, until] = entries.shift()!;
+      this.pause = { from, spent, until };
+    }
     if (startsAt > -1e16 && startsAt < endsAt && endsAt < 1e16)
       this.cell.state.period = { startsAt, endsAt, resetAt };
     return entries;
+  }
+
+  /** Whatever has left the count since may have been part of the pause's. */
+  private pauseEntry(): number[] {
+    const { pause, loaded, before, writtenAt, now } = this;
+    const isKept = pause && pause.until - pause.from > now - writtenAt && pause.until > now - PAUSE_KEPT_MS;
+    const { from, spent, until } = isKept ? pause : { from: writtenAt, spent: loaded, until: now };
+    const gone = Math.max(0, loaded - before.spent) + Math.max(0, before.spent - this.cell.state.spent);
+    return loaded > 0 && spent > gone && until > from ? [PAUSE_MARK, from, spent - gone, until] : [];
   }
 
   private recentOf(others: number[][]): number[][] {

@@ -72,7 +72,11 @@ export class StoredValue {
   protected amend(): void {
     const { state, amendments } = this.cell;
     if (!amendments) return;
-    const { resetAt, liftedAt, known, blockMs } = amendments;
+    const { known, blockMs, reckonedNow } = amendments;
+    const aheadMs = Math.max(0, (reckonedNow ?? this.now) - this.now);
+    const [resetAt, liftedAt] = [amendments.resetAt, amendments.liftedAt].map((at) =>
+      at === undefined ? undefined : at - aheadMs,
+    );
     const isOlderBlock =
       liftedAt !== undefined &&
       (this.writtenAt <= liftedAt || this.now + state.blocked <= known.blockedUntil + 1);

@@ -12,6 +12,13 @@ export const [FEWEST_ENTRIES, MOST_ENTRIES] = [8, 256];
 export const ENTRY_KEPT_MS = 86_400_000;
 /** Stands for the writer in a calendar window's first entry, if that holds the time of the last reset. */
 export const RESET_MARK = -1;
+/**
+ * Stands for the writer in the next entry, `from, spent, until`: the count during the longest recent pause between two
+ * writes. A reset that arrives late, and is no older than `from`, undoes that much.
+ */
+export const PAUSE_MARK = -2;
+/** After this long a shorter pause takes its place. */
+export const PAUSE_KEPT_MS = 600_000;
 
 export function toNumbers(value: Uint8Array): number[] {
   const bytes = new DataView(value.buffer, value.byteOffset, value.length);

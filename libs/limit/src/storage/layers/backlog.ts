@@ -23,6 +23,8 @@ interface Charge {
 /** First the lift, then the block. */
 interface Amendments extends Pick<LateAmendments, 'resetAt' | 'liftedAt'> {
   readonly known: StoredState;
+  /** By how much the storage's clock was taken to be ahead of the app's, at the lift. */
+  readonly skewMs: number;
   /** On the app's clock. */
   readonly blockedUntil: number;
 }
@@ -37,6 +39,7 @@ const UNAMENDED: Amendments = {
   resetAt: undefined,
   liftedAt: undefined,
   known: new KeyState(),
+  skewMs: 0,
   blockedUntil: -Infinity,
 };
 
@@ -83,13 +86,14 @@ export class Backlog implements KeyRef {
   }
 
   /** `after` is the state that the `reset` or `unblock` left here. */
-  lift(isReset: boolean, after: StoredState, known: StoredState): void {
+  lift(isReset: boolean, after: StoredState, known: StoredState, localNow: number): void {
     const earlier = this.amendments;
     const at = chargeTimeOf(after);
     this.amendments = {
       resetAt: isReset ? at : earlier.resetAt,
       liftedAt: at,
       known: earlier.liftedAt === undefined ? known : earlier.known,
+      skewMs: at - localNow,
       blockedUntil: -Infinity,
     };
     if (isReset) this.charges = this.charges.filter(({ chargedAt }) => chargedAt < after.period!.startsAt);
@@ -156,12 +160,13 @@ export class Backlog implements KeyRef {
   }
 
   private lateAmendments(now: number, localNow: number): LateAmendments {
-    const { resetAt, liftedAt, known, blockedUntil } = this.amendments;
+    const { resetAt, liftedAt, known, skewMs, blockedUntil } = this.amendments;
     const left = new KeyState().load(known);
     advance(this.rule, left, now);
     return {
       resetAt,
       liftedAt,
+      reckonedNow: liftedAt !== undefined && known.at === 0 ? localNow + skewMs : undefined,
       known: { spent: left.spent, extra: left.extra, at: known.at, blockedUntil: known.at + known.blocked },
       blockMs: Math.max(0, blockedUntil - localNow),
     };

@@ -6,6 +6,8 @@ export interface LateAmendments {
   readonly resetAt: number | undefined;
   /** Of the latest `reset` or `unblock`. */
   readonly liftedAt: number | undefined;
+  /** If the storage never told of the key, those may be on a clock that is ahead. This is that clock's time now. */
+  readonly reckonedNow: number | undefined;
   /** What is sure to have come before the lift, for a key that has been written since. */
   readonly known: {
     /** What is left by now of the numbers that were heard at `at`. */

@@ -74,7 +74,7 @@ export class Outbox {
   add(operation: Operation, outcome: Outcome, known: StoredState | undefined): void {
     const { kind, rule, amount } = operation;
     const { verdict, blocked } = outcome;
-    if (known) this.backlogOf(operation, 'app')?.lift(kind === 'reset', outcome, known);
+    if (known) this.backlogOf(operation, 'app')?.lift(kind === 'reset', outcome, known, this.clock.now());
     else if (kind === 'block') this.backlogOf(operation, 'app')?.block(this.clock.now() + amount);
     // All of a lockout is left only at the refusal that begins it.
     else if (kind === 'take' && verdict === 'refused' && blocked > 0 && blocked === rule.blockForMs)

@@ -13,7 +13,7 @@ class Reports {
 }
 
 void it('sheds requests that keep the event loop busy, with no guard to bind', async () => {
-  const imports = [LimitModule.forRoot({ loadShedding: true })];
+  const imports = [LimitModule.forRoot({ loadShedding: { maxWait: 200 } })];
   const { get } = await serve(moduleOf({ imports, controllers: [Reports] }));
   await eventually(async () => {
     const [health, ...reports] = await Promise.all([

@@ -15,7 +15,7 @@ async function withServers(row, entrants, nodeFlags, use) {
     const flags = nodeFlags(row, entrant);
     const worker = spawn(entrant, flags);
     // An unprotected server would first work off its backlog, so only one that has a profile to save is waited for.
-    stops.push(flags.length > 0 ? worker.stop : worker.kill);
+    stops.push(() => (flags.length > 0 ? worker.stop() : worker.kill()));
     return (await worker.ask('start', row.file, entrant.name, load)).port;
   }
   try {

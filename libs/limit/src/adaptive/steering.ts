@@ -173,7 +173,8 @@ export class Steering {
       };
 
     if (this.standing !== 'trial' && !(isLevel && now - reference.inVainSince! >= TUNING.doubtMs)) {
-      return void this.begin(this.limit, round.limitAfter);
+      this.begin(this.limit, round.limitAfter);
+      return;
     }
     if (this.standing !== 'proven') {
       if (isLevel) round.adopt();
@@ -187,7 +188,10 @@ export class Steering {
   /** Calls that are faster than usual show that the usual was learned behind a queue, and the dip goes deeper. */
   private endDip({ latencyMs, usualMs }: Round, limitAfter: number): Finding | undefined {
     const factor = latencyMs / usualMs;
-    if (factor > 1 - TUNING.provingShare) return void this.begin(limitAfter);
+    if (factor > 1 - TUNING.provingShare) {
+      this.begin(limitAfter);
+      return;
+    }
     this.begin(this.limit * TUNING.cutShare, Math.max(limitAfter * factor, this.limit));
     return { name: 'new-usual', factor };
   }

@@ -98,7 +98,10 @@ export class Watch {
     const { slot, latencyMs, at } = answer;
     const { workload } = slot;
     const wasCalm = all.isClearedSince() && !(evidence.isSlow && evidence.isTelling);
-    if (wasCalm && !workload.isKnown) return void workload.learn(latencyMs, 1, at);
+    if (wasCalm && !workload.isKnown) {
+      workload.learn(latencyMs, 1, at);
+      return;
+    }
 
     // When nearly all answers turn slow, quiet workloads need not each find it out.
     all.suspect(answer);
@@ -107,7 +110,8 @@ export class Watch {
     const wasCleared = workload.isClearedSince(this.since);
     workload.suspect(answer);
     workload.count(answer, this.since);
-    return wasCleared ? void workload.learn(latencyMs, 1, at) : this.weigh(answer);
+    if (!wasCleared) return this.weigh(answer);
+    workload.learn(latencyMs, 1, at);
   }
 
   private weigh(answer: Answer): Suspicion | undefined {

@@ -5,7 +5,7 @@ import { defer, firstValueFrom } from 'rxjs';
 import { CircuitBreakers, type Breaker, RateLimit, Throttle } from 'nestjs-limit';
 import { protectAxios, protectFetch } from 'nestjs-limit/clients';
 import { Probe, TIMED_OUT } from '../context/rig.js';
-import { HOST, serve } from '../guard/rig.js';
+import { HOST, later, serve } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
 import { caller, dependency, json, REFUSAL, RETRY } from './rig.js';
 
@@ -63,6 +63,8 @@ describe.each(Object.entries(CLIENTS))('a chain of two services over %s', (_, cl
       { controllers: [Inner], providers: [Probe] },
     );
     const outer = await caller({ timeout: '5s', ...breaker }, options, { controllers: [Outer] });
+    // After an abort, fetch opens a connection that it never uses, which would hold up the close for seconds.
+    later(() => inner.app.getHttpServer().on('connection', (socket) => socket.destroy()).closeAllConnections());
     const ask = (route: string, headers = {}, signal?: AbortSignal) =>
       outer.get(path(`http://${HOST}:${inner.port}/${route}`), headers, signal);
     return { inner, outer, ask, probe: inner.app.get(Probe) };

@@ -7,7 +7,8 @@ import type { Timing } from './timing.js';
 
 /** A proxy with no pub/sub just hangs up. One that does so this often in a row, while it answers PING, means it. */
 const FAILURES_TO_BELIEVE = 3;
-const PAUSE_AFTER_REFUSAL_MS = 60_000;
+/** A run of killed sockets looks the same, so the pause before the next try starts short, and doubles. */
+const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [4000, 60_000];
 
 /** Hears the messages of some channels. */
 export interface Listener {
@@ -108,7 +109,7 @@ export class Subscriber {
     this.isSubscribing = false;
     if (++this.failures < FAILURES_TO_BELIEVE) return undefined;
     this.onRefusal?.(cause);
-    return PAUSE_AFTER_REFUSAL_MS;
+    return Math.min(FIRST_PAUSE_MS * 2 ** (this.failures - FAILURES_TO_BELIEVE), LONGEST_PAUSE_MS);
   }
 
   private catchUp(socket: RedisSocket): void {

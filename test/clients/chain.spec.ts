@@ -64,7 +64,12 @@ describe.each(Object.entries(CLIENTS))('a chain of two services over %s', (_, cl
     );
     const outer = await caller({ timeout: '5s', ...breaker }, options, { controllers: [Outer] });
     // After an abort, fetch opens a connection that it never uses, which would hold up the close for seconds.
-    later(() => inner.app.getHttpServer().on('connection', (socket) => socket.destroy()).closeAllConnections());
+    later(() =>
+      inner.app
+        .getHttpServer()
+        .on('connection', (socket) => socket.destroy())
+        .closeAllConnections(),
+    );
     const ask = (route: string, headers = {}, signal?: AbortSignal) =>
       outer.get(path(`http://${HOST}:${inner.port}/${route}`), headers, signal);
     return { inner, outer, ask, probe: inner.app.get(Probe) };

@@ -21,6 +21,7 @@ export class Traffic {
     this.lastAt = now;
     this.calmCalls = this.calmCalls * kept + 1;
     this.calmMs = this.calmMs * kept + gapMs;
-    this.recentGapMs += (gapMs - this.recentGapMs) / Math.min(this.calmCalls, TUNING.surgeCalls);
+    const calls = Math.max(TUNING.surgeCalls, (TUNING.surgeMs * this.calmCalls) / (this.calmMs || Infinity));
+    this.recentGapMs += (gapMs - this.recentGapMs) / Math.min(this.calmCalls, calls);
   }
 }

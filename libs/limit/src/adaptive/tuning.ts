@@ -34,6 +34,8 @@ export const TUNING = {
   /** Traffic has surged at this multiple of its calm rate, over so many calls, which chance does not reach. */
   surgeFactor: 1.75,
   surgeCalls: 32,
+  /** It takes at least the calls of this much calm time, since a process under a CPU quota starts them in bunches. */
+  surgeMs: 400,
   /** The calm rate is that of about this long, which is longer than a surge needs to build a queue. */
   calmMs: 10_000,
   /** With less traffic behind it than this, a process knows no calm rate. It may have started under overload. */

@@ -22,4 +22,6 @@ export default {
   },
   testTimeout: 30_000,
   maxWorkers: 2,
+  // A worker that has loaded Nest a hundred times needs over half a second to free its heap.
+  workerGracefulExitTimeout: 10_000,
 };

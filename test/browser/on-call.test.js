@@ -109,6 +109,8 @@ void it('asks for a unit, and drops a result that no longer holds', async (test)
 void it("tells the second of two operators of the first one's override, and lists both for everyone", async (test) => {
   const [here, there] = await startFleet(test, 2);
   const [ada, bob] = await Promise.all([open(test, here), open(test, there)]);
+  // To Ada's page, all of this happens right after her own override.
+  await ada.page.clock.setFixedTime(Date.now());
   await bob.click('Override', bob.card('login'));
   await bob.dialog.getByLabel('rate').fill('20/h');
   await ada.act('login', 'Override', { rate: '10/h', 'For how long': '10 min' });

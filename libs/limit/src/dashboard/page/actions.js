@@ -170,7 +170,7 @@ export function ask(action, { type, entry, stamp, client }, onResult) {
     if (problem) return onResult({ text: `${label} failed: ${problem}`, hasFailed: true });
     const plainly = `${done}${lasts ? ` for ${duration}` : ''} at ${timeOfDay(Date.now())}.`;
     const text = message === 'Done' ? plainly : message;
-    onResult({ text, changes, stamp: inForce?.stamp });
+    onResult({ text, changes, stamp: inForce?.stamp, replaced: replaces ?? undefined });
   };
   dialog.showModal();
 }

@@ -135,13 +135,20 @@ export class Card {
     this.isPinned = true;
     const { type, entry } = this;
     const { changes } = ACTIONS[action];
-    const isAhead = this.#result?.changes === changes && Date.now() - this.#result.at < VIEW_LAG_MS;
-    const stamp = (isAhead ? this.#result : entry[changes])?.stamp;
+    const shown = entry[changes]?.stamp;
+    const stamp = this.#lagsBehindResult(changes) ? this.#result.stamp : shown;
     ask(action, { type, entry, stamp }, (result) => {
-      this.#result = { ...result, at: Date.now() };
+      this.#result = { ...result, outdated: [shown, result.replaced], at: Date.now() };
       this.draw();
       this.#part('output').scrollIntoView({ block: 'nearest' });
     });
+  }
+
+  /** Whether the view still shows a live change from before the last action here. Any other is someone else's, and newer. */
+  #lagsBehindResult(changes) {
+    const result = this.#result;
+    if (result?.changes !== changes || Date.now() - result.at >= VIEW_LAG_MS) return false;
+    return result.outdated.includes(this.entry[changes]?.stamp);
   }
 
   /** A result holds while the live change that it left is the one in force. */

@@ -6,6 +6,7 @@ import { positiveDuration } from './config/values.js';
 import { Requests } from './context/requests.js';
 import { EventHub } from './events.js';
 import { Warnings } from './log.js';
+import type { MaybePromise } from './maybe-async.js';
 import type { LimitStorage } from './storage/limit-storage.js';
 import { LiveChanges } from './storage/live-changes.js';
 import { MemoryStorage } from './storage/memory-storage.js';
@@ -14,6 +15,10 @@ import type { Clock } from './time/clock.js';
 import { Waits } from './time/waits.js';
 
 const LONGEST_FINISH_MS = 5000;
+
+interface Pacer {
+  take(keys: string[], costs: number[], waiter: object): MaybePromise<(() => void) | undefined>;
+}
 
 /** What the limits and breakers of one app have in common. */
 export class Runtime {
@@ -26,6 +31,8 @@ export class Runtime {
   readonly backlog: Backlog;
   readonly session: StorageSession;
   readonly changes: LiveChanges;
+  /** For the pace of a protected client, which is given nothing but a breaker. Set once the limits are made. */
+  limits!: { pacer(names: readonly string[]): Pacer };
   private readonly unfinished = new Set<Promise<void>>();
   private readonly cleanUps: (() => void)[] = [];
 

@@ -11,10 +11,11 @@ import {
 } from '../breakers/call/work.js';
 import { readCircuitKey } from '../breakers/circuit/circuit-key.js';
 import { readDeadline } from '../breakers/execute-options.js';
+import { isStream } from '../breakers/retry/stream-arguments.js';
 import { Results } from '../breakers/wrappers/results.js';
 import { parse } from '../config/problems.js';
 import { headersFor } from '../context/wire.js';
-import { pacersByApp } from '../limits/pacer.js';
+import { isAsyncIterable } from '../maybe-async.js';
 import { clientSchema, type ClientSettings } from './client-schema.js';
 
 /** One call of a client, as only its own protocol knows it. */
@@ -34,7 +35,8 @@ const IDEMPOTENT_METHODS = new Set(['GET', 'HEAD', 'OPTIONS', 'TRACE', 'PUT', 'D
 /** The rule for HTTP. A body that is a stream, of Node or of the web, is spent by the first attempt. */
 export const isRepeatable = (method: string, hasIdempotencyKey: boolean, body: unknown): boolean =>
   (hasIdempotencyKey || IDEMPOTENT_METHODS.has(method.toUpperCase())) &&
-  !['pipe', 'getReader', Symbol.asyncIterator].some((member) => member in Object(body));
+  !isStream(Object(body)) &&
+  !isAsyncIterable(body);
 
 /** What all protected clients have in common: a breaker, checked options and the way into a call. */
 export class Client {
@@ -51,7 +53,7 @@ export class Client {
     const { retry, hedge, merge, lastGood, pace = [] } = this.settings;
     this.policy = policyOf({ kind, retry, hedge, merge, lastGood, results: new Results() });
     if (pace.length === 0) return;
-    const pacer = pacersByApp.get(this.breaker.runtime)!.pacer(pace);
+    const pacer = this.breaker.runtime.limits.pacer(pace);
     const [keys, costs] = [pace.map(() => 'global'), pace.map(() => 1)];
     this.pace = (waiter) => pacer.take(keys, costs, waiter);
   }

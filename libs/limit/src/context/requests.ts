@@ -1,4 +1,5 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
+import type { Observer } from 'rxjs';
 import type { RequestContext } from './request-context.js';
 
 /** Finds the request that the running code works for. Node tracks nothing until the first `run`. */
@@ -19,4 +20,14 @@ export class Requests {
   stop(): void {
     this.storage.disable();
   }
+}
+
+/** An answer may come from a timer or a shared socket, and an operator such as `retry` goes on in the context that it arrives in. */
+export function boundToContext<T>(observer: Observer<T>): Observer<T> {
+  const context = new AsyncResource('LimitAnswer');
+  return {
+    next: (value) => context.runInAsyncScope(() => observer.next(value)),
+    error: (error) => context.runInAsyncScope(() => observer.error(error)),
+    complete: () => context.runInAsyncScope(() => observer.complete()),
+  };
 }

@@ -9,6 +9,10 @@ const LATER_CALL_HEADER = 'x-request-later-call';
 const UNTRUSTED_HEADER = 'x-request-timeout-untrusted';
 const ENVOY_TIMEOUT_HEADER = 'x-envoy-expected-rq-timeout-ms';
 
+/** Such an HTTP request has no body, and changes nothing. */
+export const isGetOrHead = ({ method }: { method?: unknown }): boolean =>
+  method === 'GET' || method === 'HEAD';
+
 /** What a caller asks for, before it is known whether to believe it. */
 export interface Terms {
   /** `Infinity` if it names none. */

@@ -1,6 +1,5 @@
 import { PaceExceededException } from '../exceptions.js';
 import { after, type MaybePromise } from '../maybe-async.js';
-import type { Runtime } from '../runtime.js';
 import type { Admission } from './admission.js';
 import { readCost, readKey } from './arguments.js';
 import type { Caller } from './claim.js';
@@ -71,6 +70,3 @@ export class Pacer {
     );
   }
 }
-
-/** Each app's limits, for a protected client, which is given nothing but a breaker. */
-export const pacersByApp = new WeakMap<Runtime, { pacer(names: readonly string[]): Pacer }>();

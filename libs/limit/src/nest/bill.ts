@@ -1,5 +1,6 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { Receipt } from '../limits/receipt.js';
+import { carrierOf } from './transports/http-response.js';
 
 /** What a request's guards have charged to calendar windows. It is owed only if the handler starts. */
 interface Bill {
@@ -9,14 +10,10 @@ interface Bill {
 
 const bills = new WeakMap<object, Bill>();
 
-/** Guards and interceptors get different contexts. They share the request over HTTP, and the arguments elsewhere. */
-const requestOf = (context: ExecutionContext): object =>
-  context.getType() === 'http' ? context.getArgByIndex(0) : context.getArgs();
-
-export const hasBill = (context: ExecutionContext): boolean => bills.has(requestOf(context));
+export const hasBill = (context: ExecutionContext): boolean => bills.has(carrierOf(context));
 
 export function addToBill(context: ExecutionContext, receipt: Receipt): void {
-  const request = requestOf(context);
+  const request = carrierOf(context);
   const bill = bills.get(request);
   if (bill?.state === 'open') bill.receipts.push(receipt);
   else bills.set(request, { receipts: [receipt], state: 'open' });
@@ -24,7 +21,7 @@ export function addToBill(context: ExecutionContext, receipt: Receipt): void {
 
 /** For a request that the library turns away or drops for good, before its handler has started. */
 export function refundBill(context: ExecutionContext): void {
-  const bill = bills.get(requestOf(context));
+  const bill = bills.get(carrierOf(context));
   if (bill?.state !== 'open') return;
   bill.state = 'refunded';
   for (const receipt of bill.receipts) receipt.giveUp();
@@ -32,7 +29,7 @@ export function refundBill(context: ExecutionContext): void {
 
 /** For a request that is let through towards its handler. An interceptor of the app may be retrying after a refusal. */
 export function reopenBill(context: ExecutionContext): void {
-  const bill = bills.get(requestOf(context));
+  const bill = bills.get(carrierOf(context));
   if (bill?.state !== 'refunded') return;
   bill.state = 'open';
   for (const receipt of bill.receipts) receipt.chargeAgain();
@@ -40,7 +37,7 @@ export function reopenBill(context: ExecutionContext): void {
 
 /** For a request that was let through, and not turned away further on. No refusal of a retry refunds it then. */
 export function confirmBill(context: ExecutionContext): void {
-  const bill = bills.get(requestOf(context));
+  const bill = bills.get(carrierOf(context));
   if (bill?.state === 'open') bill.state = 'owed';
 }
 

@@ -7,7 +7,6 @@ import { CurrentRequest } from '../context/current-request.js';
 import { LimitEvents } from '../events.js';
 import { LimitHealth } from '../health.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
-import { pacersByApp } from '../limits/pacer.js';
 import { RateLimiters } from '../limits/rate-limiter.js';
 import { Runtime } from '../runtime.js';
 import { LimitStorage } from '../storage/limit-storage.js';
@@ -99,7 +98,7 @@ export const PROVIDERS: Provider[] = [
     ) => {
       const binder = new MethodBinder(runtime, options, breakers, limiters, classesOf(modules));
       link.connect(binder);
-      pacersByApp.set(runtime, limiters);
+      runtime.limits = limiters;
       adoptInstances(modules, binder);
       const watching = protectedClassLoaded$.subscribe(() => watchFactories(modules, binder));
       runtime.onStop(() => watching.unsubscribe());

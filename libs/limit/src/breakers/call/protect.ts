@@ -1,5 +1,5 @@
-import { AsyncResource } from 'node:async_hooks';
 import { Observable } from 'rxjs';
+import { boundToContext } from '../../context/requests.js';
 import type { BreakerCore } from '../breaker-core.js';
 import { Cancellation } from '../wrappers/cancellation.js';
 import { Deadline } from '../wrappers/deadline.js';
@@ -75,15 +75,9 @@ function observe(
 ): Observable<unknown> {
   return new Observable((subscriber) => {
     const layer = layersOf(breaker, policy, work, streamOf);
-    // An error may come from a timer and a value from a shared socket, and an operator such as `retry` goes on
-    // in the context that it arrives in.
-    const context = new AsyncResource('LimitCall');
+    const observer = boundToContext(subscriber);
     subscriber.add(() => layer.leave(reasonToUnsubscribe()));
     if (subscriber.closed) return;
-    layer.start({
-      next: (value) => value === BEGUN || context.runInAsyncScope(() => subscriber.next(value)),
-      complete: () => context.runInAsyncScope(() => subscriber.complete()),
-      error: (error) => context.runInAsyncScope(() => subscriber.error(error)),
-    });
+    layer.start({ ...observer, next: (value) => value === BEGUN || observer.next(value) });
   });
 }

@@ -1,6 +1,6 @@
-import type { IncomingMessage } from 'node:http';
 import { Readable } from 'node:stream';
 import { isPlainObject } from '../../config/values.js';
+import { isGetOrHead } from '../../context/wire.js';
 import { type Fields, isObject } from '../failures/error-chain.js';
 
 /** Far enough for `upload({ files: [{ stream }] })`. */
@@ -10,7 +10,7 @@ const isNodeStream = (value: Fields): boolean =>
   typeof value.pipe === 'function' && typeof value.on === 'function';
 
 /** A stream of Node or of the web, a `fetch` request with a body, or a generator. */
-const isStream = (value: Fields): boolean =>
+export const isStream = (value: Fields): boolean =>
   isNodeStream(value) ||
   (typeof value.next === 'function' && (Symbol.iterator in value || Symbol.asyncIterator in value)) ||
   typeof value.getReader === 'function' ||
@@ -21,7 +21,7 @@ const isStream = (value: Fields): boolean =>
 const isInert = (stream: Fields): boolean =>
   'remoteAddress' in stream ||
   stream.readableEnded === true ||
-  ('httpVersion' in stream && ['GET', 'HEAD'].includes((stream as Partial<IncomingMessage>).method!));
+  ('httpVersion' in stream && isGetOrHead(stream));
 
 function collect(value: unknown, depth: number, found: Fields[]): Fields[] {
   if (!isObject(value) || ArrayBuffer.isView(value)) return found;

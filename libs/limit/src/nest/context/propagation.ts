@@ -4,6 +4,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Configuration } from '../../config/environments.js';
 import type { PropagationSettings } from '../../config/module-schema.js';
 import type { RequestContext } from '../../context/request-context.js';
+import { isGetOrHead } from '../../context/wire.js';
 import type { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import { type Handler, kindOf } from '../discovery.js';
@@ -12,9 +13,9 @@ import { MemberCache } from '../member-cache.js';
 import { RoutePriority } from '../shedding/priority.js';
 import { graphql } from '../transports/graphql.js';
 import { http } from '../transports/http.js';
-import { rawOf } from '../transports/http-response.js';
-import { isRead } from '../transports/index.js';
-import { isEvent, rpc } from '../transports/rpc.js';
+import { carrierOf, rawOf } from '../transports/http-response.js';
+import { isAwaited, isRead } from '../transports/index.js';
+import { rpc } from '../transports/rpc.js';
 import { type Caller, Callers, priorityFor } from './callers.js';
 import { deadlineOn, type DeadlineRule } from './deadline.decorator.js';
 import { type Allowance, ServedRequest } from './served-request.js';
@@ -30,15 +31,9 @@ interface Route {
   readonly priority: RoutePriority;
 }
 
-/** Guards and interceptors share the response over HTTP, and the arguments elsewhere. */
-const carrierOf = (execution: ExecutionContext): Carrier =>
-  (execution.getType() === 'http' ? rawOf(execution.getArgByIndex(1)) : execution.getArgs()) as Carrier;
-
 /** The context of a request, from the first guard on. An event has none until its handler starts. */
 export const contextOf = (execution: ExecutionContext): RequestContext | undefined =>
-  carrierOf(execution)[SERVED]?.context;
-
-const isSafe = ({ method }: { method?: string }): boolean => method === 'GET' || method === 'HEAD';
+  (carrierOf(execution) as Carrier)[SERVED]?.context;
 
 /** A gRPC call may be a write, but its callers expect to be able to cancel any. */
 const isCancellable = (execution: ExecutionContext): boolean =>
@@ -94,7 +89,7 @@ export class Propagation {
       response,
     ));
     served.context.priority = priorityFor(served.caller, 'normal');
-    served.allow({ durationMs: longestMs, isCancellable: isSafe(request) });
+    served.allow({ durationMs: longestMs, isCancellable: isGetOrHead(request) });
     this.runtime.requests.run(served.context, next);
   }
 
@@ -102,7 +97,7 @@ export class Propagation {
   request(execution: ExecutionContext): ServedRequest | undefined {
     const route = this.routes.get(execution.getClass(), execution.getHandler());
     if (!route || !isAwaited(execution)) return undefined;
-    const carrier = carrierOf(execution);
+    const carrier: Carrier = carrierOf(execution);
     return carrier[ALLOWED] ? carrier[SERVED] : this.open(execution, route, carrier);
   }
 
@@ -140,12 +135,6 @@ export class Propagation {
   private callerOf(execution: ExecutionContext): Caller {
     return this.settings ? this.callers.ofMessage(execution) : this.callers.silent();
   }
-}
-
-/** Nobody is known to await an event, or another library's kind of handler. */
-function isAwaited(execution: ExecutionContext): boolean {
-  const type = execution.getType<string>();
-  return type === 'rpc' ? !isEvent(execution) : type === 'http' || type === 'graphql' || type === 'ws';
 }
 
 function wholeRequestOf(args: unknown[]): (ServerResponse & Carrier) | undefined {

@@ -1,7 +1,7 @@
 // Nest's clients deliver every answer in the async context of whichever call opened their connection. If that request
 // was given up, the operators of all later ones would find it so.
-import { AsyncResource } from 'node:async_hooks';
 import { Observable } from 'rxjs';
+import { boundToContext } from '../../context/requests.js';
 import { wrap } from './missing.js';
 
 type Answers = Observable<unknown>;
@@ -10,14 +10,7 @@ type Method = (...args: unknown[]) => Answers;
 const CONSEQUENCE = "an operator on a client's answer may get another request's deadline";
 
 const inSubscribersContext = (answers: Answers): Answers =>
-  new Observable((subscriber) => {
-    const context = new AsyncResource('LimitAnswer');
-    return answers.subscribe({
-      next: (value) => context.runInAsyncScope(() => subscriber.next(value)),
-      error: (error) => context.runInAsyncScope(() => subscriber.error(error)),
-      complete: () => context.runInAsyncScope(() => subscriber.complete()),
-    });
-  });
+  new Observable((subscriber) => answers.subscribe(boundToContext(subscriber)));
 
 /** Makes each `ClientProxy` and gRPC service of the process answer in its subscriber's async context. */
 export async function keepContextOverClients(): Promise<void> {

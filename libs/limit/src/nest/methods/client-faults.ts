@@ -4,12 +4,13 @@ import { errorChain, fieldsOf } from '../../breakers/failures/error-chain.js';
 import { isTimeout } from '../../breakers/failures/judge.js';
 import { markImpatience } from '../../breakers/failures/silence.js';
 import { IGNORED, TIMEOUT, uncounted, type Verdict } from '../../breakers/failures/verdict.js';
+import { isGetOrHead } from '../../context/wire.js';
 
 /** Node's own request, if this is one or Fastify's around one, and it may have a body. A client's response has no method. */
 function uploadOf(arg: unknown): IncomingMessage | undefined {
   const raw = fieldsOf(fieldsOf(arg).raw ?? arg);
   const isRequest = typeof raw.pipe === 'function' && typeof raw.method === 'string' && 'httpVersion' in raw;
-  return isRequest && raw.method !== 'GET' && raw.method !== 'HEAD' ? (raw as never) : undefined;
+  return isRequest && !isGetOrHead(raw) ? (raw as never) : undefined;
 }
 
 /** A pipeline that fails at its other end destroys the request too, but with that end's error. */

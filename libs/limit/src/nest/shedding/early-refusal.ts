@@ -15,7 +15,7 @@ import {
 } from '../internals/before-body.js';
 import { enhancersOn } from '../internals/metadata.js';
 import { LimitExceptionFilter } from '../limit-exception.filter.js';
-import type { HttpResponse } from '../transports/http-response.js';
+import { type HttpResponse, rawOf } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
 import { fromHead, UNKNOWN } from './from-head.js';
 import { type Carrier, FORESEEN, hasReachedGate, type ShedRequests } from './shed-requests.js';
@@ -77,7 +77,7 @@ export class EarlyRefusal {
       if (!('raw' in response)) this.passOverBody(route, request as IncomingMessage, response);
       return next();
     }
-    if (!this.turnsAway(route, request)) return next();
+    if (!this.turnsAway(route, request, response)) return next();
     if (this.hasGlobalFilter()) return next(http.translate(route.refusal(), [request, response]));
     answer(response);
   };
@@ -103,14 +103,15 @@ export class EarlyRefusal {
 
   /** Sends a request that has no chance on to the guard, as if it had no body. */
   private passOverBody(route: ShedRoute, request: IncomingMessage, response: ServerResponse): void {
-    if (!BODY_HEADERS.some((name) => name in request.headers) || !this.turnsAway(route, request)) return;
+    if (!BODY_HEADERS.some((name) => name in request.headers) || !this.turnsAway(route, request, response))
+      return;
     for (const name of BODY_HEADERS) delete request.headers[name];
 
     // Middleware that misses the body, as a check of a signature does, must not answer in the guard's place.
     const end = response.end.bind(response);
     response.end = ((...args: Parameters<typeof end>) => {
       response.end = end;
-      if (hasReachedGate(request as Carrier)) return end(...args);
+      if (hasReachedGate(response as Carrier)) return end(...args);
       route.isForeseeable = false;
       if (response.headersSent) return end(...args);
       response.removeHeader('etag');
@@ -119,7 +120,7 @@ export class EarlyRefusal {
     }) as typeof end;
   }
 
-  private turnsAway(route: ShedRoute, request: object): boolean {
+  private turnsAway(route: ShedRoute, request: object, response: HttpResponse): boolean {
     const { shedder, clients, propagation } = this.requests;
     const { declared } = route.priority;
     const own = choiceOf(
@@ -133,7 +134,13 @@ export class EarlyRefusal {
     const priority = caller ? priorityFor(caller, own) : own;
     const weight = clients.count(name, http, request);
     const reason = shedder.turnsAway({ priority, isLaterCall: caller?.isLaterCall ?? false, weight }, route);
-    (request as Carrier)[FORESEEN] = { route, priority, name, weight, isRefused: reason !== undefined };
+    (rawOf(response) as Carrier)[FORESEEN] = {
+      route,
+      priority,
+      name,
+      weight,
+      isRefused: reason !== undefined,
+    };
     if (reason) route.trace('shed', { priority, reason, waitMs: 0 });
     return reason !== undefined;
   }

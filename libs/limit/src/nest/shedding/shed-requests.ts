@@ -7,9 +7,8 @@ import type { Propagation } from '../context/propagation.js';
 import type { Handler } from '../discovery.js';
 import { MemberCache } from '../member-cache.js';
 import { graphql, operationOf } from '../transports/graphql.js';
-import { rawOf } from '../transports/http-response.js';
-import { transportOf } from '../transports/index.js';
-import { isEvent } from '../transports/rpc.js';
+import { carrierOf, rawOf } from '../transports/http-response.js';
+import { isAwaited, transportOf } from '../transports/index.js';
 import type { Clients } from './clients.js';
 import { ShedRequest } from './shed-request.js';
 import { isSheddable, ShedRoute } from './shed-route.js';
@@ -34,28 +33,20 @@ export function responseOf(execution: ExecutionContext): ServerResponse | undefi
   return response ? rawOf(response) : undefined;
 }
 
-/** An object that the guards and the interceptors of one request share. Other libraries' handlers have none. */
-function carrierOf(execution: ExecutionContext): Carrier | undefined {
-  const args = execution.getArgs();
-  switch (execution.getType<string>()) {
-    case 'http':
-      return args[0];
-    case 'graphql':
-      // Each execution has variables of its own, where a socket's context may serve many.
-      return responseOf(execution) ?? args.at(-1).variableValues ?? args;
-    case 'ws':
-      return args as Carrier;
-    case 'rpc':
-      return isEvent(execution) ? undefined : (args as Carrier);
-  }
+/** All the fields of a GraphQL operation are shed as one. Events and other libraries' handlers never are. */
+function shedCarrierOf(execution: ExecutionContext): Carrier | undefined {
+  if (execution.getType<string>() !== 'graphql')
+    return isAwaited(execution) ? carrierOf(execution) : undefined;
+  // Each execution has variables of its own, where a socket's context may serve many.
+  return responseOf(execution) ?? execution.getArgs().at(-1).variableValues ?? carrierOf(execution);
 }
 
 /** A request that has come to the gate, if it can be shed. */
 export const shedRequestOf = (execution: ExecutionContext): ShedRequest | undefined =>
-  carrierOf(execution)?.[SHED];
+  shedCarrierOf(execution)?.[SHED];
 
 /** Whether an HTTP request has come to the gate. */
-export const hasReachedGate = (request: Carrier): boolean => request[SHED] !== undefined;
+export const hasReachedGate = (response: Carrier): boolean => response[SHED] !== undefined;
 
 /** Gives each request that can be shed its one `ShedRequest`. */
 export class ShedRequests {
@@ -78,7 +69,7 @@ export class ShedRequests {
 
   of(execution: ExecutionContext): ShedRequest | undefined {
     if (!this.shedder.configured) return undefined;
-    const carrier = carrierOf(execution);
+    const carrier = shedCarrierOf(execution);
     const foreseen = carrier?.[FORESEEN];
     const route = this.shedder.settings.enabled && this.routeOf(execution.getClass(), execution.getHandler());
     // A request whose body was passed over must not reach any handler.

@@ -1,3 +1,4 @@
+import type { ArgumentsHost } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
 import type { LimitException } from '../../exceptions.js';
@@ -9,6 +10,10 @@ export type HttpResponse =
 
 export const rawOf = (response: HttpResponse): ServerResponse =>
   'raw' in response ? response.raw : response;
+
+/** Guards and interceptors get different contexts for one request. They share its response over HTTP, and its arguments elsewhere. */
+export const carrierOf = (host: ArgumentsHost): object =>
+  host.getType() === 'http' ? rawOf(host.getArgByIndex(1)) : host.getArgs();
 
 /** Does nothing once the headers have gone out. */
 export function setHeader(response: HttpResponse, name: string, value: string): void {
@@ -37,13 +42,13 @@ export const isAnswered = (raw: ServerResponse): boolean => raw.writableEnded &&
 /** It closes when the response has gone out, or when its client leaves. Serverless adapters emit only `finish`. */
 export function connectionOf(response: HttpResponse): Connection {
   const raw = rawOf(response);
-  const carrier = carrierOf(raw);
+  const carrier = socketBeneath(raw);
   const isClosed = raw.destroyed || isAnswered(raw) || isCancelled(raw) || carrier?.isClosed === true;
   return { isClosed, emitter: raw, closeEvent: 'close', finishEvent: 'finish', carrier };
 }
 
 /** A pipelined response that waits behind another hears nothing if its client leaves, nor does a HEAD over HTTP/2. */
-function carrierOf(raw: ServerResponse | Http2ServerResponse): Connection | undefined {
+function socketBeneath(raw: ServerResponse | Http2ServerResponse): Connection | undefined {
   const carrier = 'stream' in raw ? raw.stream : raw.socket === null ? raw.req?.socket : undefined;
   return typeof carrier?.on === 'function'
     ? { isClosed: carrier.destroyed, emitter: carrier, closeEvent: 'close' }

@@ -1,9 +1,10 @@
-import type { ArgumentsHost } from '@nestjs/common';
+import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import { isGetOrHead } from '../../context/wire.js';
 import { after, type MaybePromise } from '../../maybe-async.js';
 import { refundBill } from '../bill.js';
 import { graphql, operationOf } from './graphql.js';
 import { http } from './http.js';
-import { rpc } from './rpc.js';
+import { isEvent, rpc } from './rpc.js';
 import type { Refusal, Transport } from './transport.js';
 import { websocket } from './websocket.js';
 
@@ -30,8 +31,12 @@ export const transportOf = (host: ArgumentsHost): Transport => TRANSPORTS.get(ho
 export function isRead(host: ArgumentsHost): boolean {
   const [type, args] = [host.getType<string>(), host.getArgs()];
   if (type === 'graphql') return operationOf(args) === 'query' || operationOf(args) === 'subscription';
-  return type === 'http' && (args[0].method === 'GET' || args[0].method === 'HEAD');
+  return type === 'http' && isGetOrHead(args[0]);
 }
+
+/** Nobody is known to await an event, or another library's kind of handler. */
+export const isAwaited = (execution: ExecutionContext): boolean =>
+  transportOf(execution) !== foreign && !isEvent(execution);
 
 /** Turns away a request whose handler has not run, by throwing its transport's error. An event goes to `passEvent` instead. */
 export function refuse(refusal: Refusal): MaybePromise<never> {

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { BehaviorSubject, NEVER, Observable, switchMap } from 'rxjs';
 import { z } from 'zod';
 import { show, Warnings } from '../log.js';
-import { fromJson, type MessageBus, type Responder, Responders, toJson } from '../storage/message-bus.js';
+import { fromJson, MessageBus, type Responder, toJson } from '../storage/message-bus.js';
 import { Clock } from '../time/clock.js';
 import type { Connection } from './connection/connection.js';
 import { Script } from './connection/script.js';
@@ -17,12 +17,11 @@ const questionSchema = z.object({ from: z.uuid(), id: z.number(), question: z.un
 const replySchema = z.object({ id: z.number(), answers: z.array(z.unknown()) });
 
 /** Carries messages between the replicas of a namespace. A topic is a channel, and each asker has one for its replies. */
-export class RedisBus implements MessageBus {
+export class RedisBus extends MessageBus {
   private readonly id = randomUUID();
   // Listeners outlast a connection, as an app listens before its storage starts. A # field shows no password.
   readonly #redis$ = new BehaviorSubject<{ connection: Connection; run: Run } | undefined>(undefined);
   private readonly warnings = new Warnings();
-  private readonly responders = new Responders();
   /** Real time, whatever the app's clock. */
   private readonly clock = new Clock();
   /** One reply carries the answers of all the apps that share this storage, though each of them hears the question. */
@@ -45,18 +44,18 @@ export class RedisBus implements MessageBus {
     for (const poll of this.polls.values()) poll.end();
   }
 
-  listen(topic: string): Observable<unknown> {
+  override listen(topic: string): Observable<unknown> {
     return this.#redis$.pipe(
       switchMap((redis) => (redis ? this.messagesOn(redis.connection, topic) : NEVER)),
     );
   }
 
-  send(topic: string, message: unknown): void {
+  override send(topic: string, message: unknown): void {
     void this.publish(topic, message);
   }
 
-  answer(topic: string, responder: Responder): () => void {
-    const remove = this.responders.add(topic, responder);
+  override answer(topic: string, responder: Responder): () => void {
+    const remove = super.answer(topic, responder);
     const questions = this.listen(`ask:${topic}`).subscribe((message) => this.reply(topic, message));
     return () => {
       remove();
@@ -64,9 +63,9 @@ export class RedisBus implements MessageBus {
     };
   }
 
-  async ask(topic: string, question: unknown): Promise<unknown[]> {
+  override async ask(topic: string, question: unknown): Promise<unknown[]> {
     const id = ++this.lastId;
-    const poll = new Poll(this.responders.answersTo(topic, question));
+    const poll = new Poll(this.ownAnswers(topic, question));
     const timer = this.clock.setTimer(this.clock.now() + REPLY_TIMEOUT_MS, poll.end, true);
     this.polls.set(id, poll);
     // From the first question on, so that a replica that never asks has no channel for replies.
@@ -111,7 +110,7 @@ export class RedisBus implements MessageBus {
     this.lastAnswered = `${from} ${id}`;
     // Redis counts the asker among the receivers, but its own answers are in already.
     if (from === this.id) this.polls.get(id)?.add([]);
-    else this.send(`replies:${from}`, { id, answers: this.responders.answersTo(topic, question) });
+    else this.send(`replies:${from}`, { id, answers: this.ownAnswers(topic, question) });
   }
 
   private collect(message: unknown): void {

@@ -1,7 +1,7 @@
 // The Redis storage has a Lua twin of this file.
 import { chargeTimeOf, KeyState } from './key-state.js';
 import { isQuestion, type KeyRef, type Operation, operationOn } from './operation.js';
-import { Outcome, type Source, type Ruling } from './outcome.js';
+import type { Outcome, Ruling, Source } from './outcome.js';
 import type { Rule } from './rule.js';
 
 /**
@@ -81,14 +81,9 @@ function conclude(
   } else if (!isQuestion(operation)) {
     verdict = amend(operation, state);
   }
-  return new Outcome(
-    verdict,
-    source,
-    rule,
-    state,
-    delayMs,
-    Math.max(rule.algorithm.idleIn(state, rule), state.blocked),
-  );
+  const { spent, extra, at, blocked, period } = state;
+  const idleInMs = Math.max(rule.algorithm.idleIn(state, rule), blocked);
+  return { verdict, source, rule, delayMs, idleInMs, spent, extra, at, blocked, period };
 }
 
 /** Whether its refusal would. A caller that goes on to wait for a slot has not been turned away yet. */

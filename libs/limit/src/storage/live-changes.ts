@@ -1,8 +1,26 @@
-import { Subject, type Subscription } from 'rxjs';
+import { type BehaviorSubject, Subject, type Subscription } from 'rxjs';
 import { log, show } from '../log.js';
 import type { Clock } from '../time/clock.js';
 import type { Timer } from '../time/timer-heap.js';
-import type { ChangeStore, LiveChange } from './change-store.js';
+
+/** A setting that is changed for a while, on every replica. */
+export interface LiveChange {
+  /** Tells one publication from the next, even of the same value. */
+  readonly stamp: string;
+  /** As JSON carries it; the reader checks it. */
+  readonly value: unknown;
+  /** From its start to its end. */
+  readonly durationMs?: number;
+  remainingMs(): number;
+}
+
+/** Holds the live changes of all replicas. */
+export interface ChangeStore {
+  /** By id. */
+  readonly inForce$: BehaviorSubject<ReadonlyMap<string, LiveChange>>;
+  /** Sets a live change, or ends it if `durationMs` is 0. Rejects during an outage. */
+  publish(id: string, value: unknown, durationMs: number): Promise<void> | undefined;
+}
 
 /** A live change as its reader sees it. */
 export interface ChangeInForce {

@@ -1,12 +1,14 @@
+import { randomUUID } from 'node:crypto';
+import { BehaviorSubject } from 'rxjs';
 import { parse } from '../config/problems.js';
 import type { Numeric } from '../config/value-types.js';
 import { fields, wholeNumber } from '../config/values.js';
 import type { Clock } from '../time/clock.js';
-import { MemoryChangeStore } from './change-store.js';
 import { LimitStorage } from './limit-storage.js';
 import type { LimitStore } from './limit-store.js';
+import type { ChangeStore, LiveChange } from './live-changes.js';
 import { MemoryLimitStore } from './memory/memory-limit-store.js';
-import { MemoryBus } from './message-bus.js';
+import { MessageBus } from './message-bus.js';
 
 /** The options of `MemoryStorage`. */
 export interface MemoryStorageOptions {
@@ -22,11 +24,15 @@ export class MemoryStorage extends LimitStorage {
   readonly kind = 'memory';
 
   /** @internal */
-  readonly changes = new MemoryChangeStore();
+  readonly changes: ChangeStore = {
+    inForce$: new BehaviorSubject<ReadonlyMap<string, LiveChange>>(new Map()),
+    publish: (id, value, durationMs) => this.#publish(id, value, durationMs),
+  };
   /** @internal */
-  readonly bus = new MemoryBus();
+  readonly bus = new MessageBus();
 
   readonly #maxKeys: number;
+  #clock!: Clock;
   #limits: MemoryLimitStore | undefined;
 
   constructor(options: MemoryStorageOptions = {}) {
@@ -46,7 +52,7 @@ export class MemoryStorage extends LimitStorage {
 
   /** @internal */
   open(clock: Clock): undefined {
-    this.changes.open(clock);
+    this.#clock = clock;
     this.#limits = new MemoryLimitStore(clock, this.#maxKeys);
   }
 
@@ -54,5 +60,13 @@ export class MemoryStorage extends LimitStorage {
   close(): undefined {
     this.#limits?.keys.stop();
     this.#limits = undefined;
+  }
+
+  #publish(id: string, value: unknown, durationMs: number): undefined {
+    const { inForce$ } = this.changes;
+    const endsAt = this.#clock.now() + durationMs;
+    const remainingMs = (): number => endsAt - this.#clock.now();
+    const changes = new Map(inForce$.value).set(id, { stamp: randomUUID(), value, durationMs, remainingMs });
+    inForce$.next(new Map([...changes].filter(([, change]) => change.remainingMs() > 0)));
   }
 }

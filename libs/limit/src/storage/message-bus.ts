@@ -3,17 +3,6 @@ import { filter, map, type Observable, Subject } from 'rxjs';
 /** Gives this app's answer to a question, as a JSON value. The question may come from another release. */
 export type Responder = (question: unknown) => unknown;
 
-/** Carries JSON values between replicas by topic, with no promise that they arrive. */
-export interface MessageBus {
-  /** What any replica, this one included, sends on a topic. A replica receives a topic only while it listens. */
-  listen(topic: string): Observable<unknown>;
-  send(topic: string, message: unknown): void;
-  /** Answers what any replica asks on a topic. Gives the way to stop. */
-  answer(topic: string, responder: Responder): () => void;
-  /** Gathers the answers that come within a second. This process's own are always among them. */
-  ask(topic: string, question: unknown): Promise<unknown[]>;
-}
-
 /** JSON has no Infinity, but the readers of options take it as text. */
 export const toJson = (value: unknown): string =>
   JSON.stringify(value, (_, field) => (field === Infinity ? 'Infinity' : field));
@@ -27,26 +16,15 @@ export function fromJson(text: string): unknown {
   }
 }
 
-/** The responders of this process. */
-export class Responders {
-  private readonly all = new Set<{ topic: string; responder: Responder }>();
-
-  add(topic: string, responder: Responder): () => void {
-    const entry = { topic, responder };
-    this.all.add(entry);
-    return () => void this.all.delete(entry);
-  }
-
-  answersTo(topic: string, question: unknown): unknown[] {
-    return [...this.all].filter((entry) => entry.topic === topic).map(({ responder }) => responder(question));
-  }
-}
-
-/** Reaches the apps of this process that share it. */
-export class MemoryBus implements MessageBus {
+/**
+ * Carries JSON values by topic, with no promise that they arrive. This much reaches the apps of one process that share
+ * it, and a shared storage extends it to all replicas.
+ */
+export class MessageBus {
   private readonly messages = new Subject<{ topic: string; message: unknown }>();
-  private readonly responders = new Responders();
+  private readonly responders = new Set<{ topic: string; responder: Responder }>();
 
+  /** What any replica, this one included, sends on a topic. A replica receives a topic only while it listens. */
   listen(topic: string): Observable<unknown> {
     return this.messages.pipe(
       filter((sent) => sent.topic === topic),
@@ -58,11 +36,21 @@ export class MemoryBus implements MessageBus {
     this.messages.next({ topic, message });
   }
 
+  /** Answers what any replica asks on a topic. Gives the way to stop. */
   answer(topic: string, responder: Responder): () => void {
-    return this.responders.add(topic, responder);
+    const entry = { topic, responder };
+    this.responders.add(entry);
+    return () => void this.responders.delete(entry);
   }
 
+  /** Gathers the answers that come within a second. This process's own are always among them. */
   async ask(topic: string, question: unknown): Promise<unknown[]> {
-    return this.responders.answersTo(topic, question);
+    return this.ownAnswers(topic, question);
+  }
+
+  protected ownAnswers(topic: string, question: unknown): unknown[] {
+    return [...this.responders]
+      .filter((each) => each.topic === topic)
+      .map((each) => each.responder(question));
   }
 }

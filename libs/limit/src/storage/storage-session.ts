@@ -1,4 +1,4 @@
-import { distinctUntilChanged, Subscription } from 'rxjs';
+import { distinctUntilChanged, skipWhile, type Subscription } from 'rxjs';
 import type { EventHub } from '../events.js';
 import { StorageUnavailableException } from '../exceptions.js';
 import { log } from '../log.js';
@@ -7,9 +7,11 @@ import type { Clock } from '../time/clock.js';
 import type { LimitStorage } from './limit-storage.js';
 import type { LimitStore } from './limit-store.js';
 import { MemoryLimitStore } from './memory/memory-limit-store.js';
-import { release, retain } from './storage-users.js';
 
 const STRAGGLERS_KEYS = 1000;
+
+/** Apps may share a storage: the first to start opens it, and the last to stop closes it. */
+const uses = new WeakMap<LimitStorage, { apps: number; readonly opening: Promise<void> | undefined }>();
 
 /** One app's use of a storage. It starts with the app or, in a test that skips `init()`, on first use. */
 export class StorageSession {
@@ -24,8 +26,7 @@ export class StorageSession {
   private starting?: Promise<void>;
   /** The first limit whose counts the storage must not drop. */
   private billed?: string;
-  private readonly subscriptions = new Subscription();
-  /** It outlasts the others, as the storage gives up on its outbox only as it closes. */
+  private outages?: Subscription;
   private handOver?: Subscription;
 
   constructor(
@@ -48,13 +49,16 @@ export class StorageSession {
   /** Gives a promise only while the storage is connecting. It rejects, for good, if the storage is set up wrongly. */
   start(): Promise<void> | undefined {
     if (this.state !== 'new') return this.starting;
-    const opening = retain(this.storage, this.clock);
+    const { storage, clock, events } = this;
+    const use = uses.get(storage) ?? { apps: 0, opening: storage.open(clock) };
+    uses.set(storage, use);
+    use.apps++;
     this.state = 'starting';
-    if (opening) this.starting = this.finishStart(opening);
-    else this.becomeReady();
-    this.handOver = this.storage.status.unsent$.subscribe((usage) =>
-      this.events.unsent.next({ at: this.clock.now(), usage }),
+    this.handOver = storage.status.unsent$.subscribe((usage) =>
+      events.unsent.next({ at: clock.now(), usage }),
     );
+    if (use.opening) this.starting = this.finishStart(use.opening);
+    else this.becomeReady();
     return this.starting;
   }
 
@@ -78,9 +82,19 @@ export class StorageSession {
     const wasStarted = this.state === 'starting' || this.state === 'ready';
     if (this.state === 'new') this.limits = new MemoryLimitStore(this.clock, STRAGGLERS_KEYS);
     this.state = 'stopped';
-    this.subscriptions.unsubscribe();
-    if (wasStarted) await release(this.storage);
+    this.outages?.unsubscribe();
+    if (wasStarted && --uses.get(this.storage)!.apps === 0) await this.closeStorage();
+    // The storage gives up on its outbox only as it closes.
     this.handOver?.unsubscribe();
+  }
+
+  private async closeStorage(): Promise<void> {
+    const { storage } = this;
+    uses.delete(storage);
+    const closing = storage.close();
+    storage.changes.inForce$.next(new Map());
+    await closing;
+    if (!uses.has(storage)) storage.status.outage$.next(undefined);
   }
 
   private async finishStart(opening: Promise<void>): Promise<void> {
@@ -100,7 +114,8 @@ export class StorageSession {
     this.limits = this.storage.limits;
     if (this.state !== 'starting') return;
     this.state = 'ready';
-    this.reportOutages();
+    const turns$ = this.storage.status.outage$.pipe(distinctUntilChanged((a, b) => !a === !b));
+    this.outages = turns$.pipe(skipWhile((error) => !error)).subscribe((error) => this.report(error));
   }
 
   private async checkRetention(): Promise<void> {
@@ -112,22 +127,14 @@ export class StorageSession {
     if (this.state === 'ready') this.checkRetention().catch((error: Error) => log.error(error.message));
   }
 
-  private reportOutages(): void {
-    let hasFailed = false;
-    const outages$ = this.storage.status.outage$.pipe(distinctUntilChanged((a, b) => !a === !b));
-    this.subscriptions.add(
-      outages$.subscribe((error) => {
-        hasFailed ||= error !== undefined;
-        if (!hasFailed) return;
-        if (error)
-          log.error(
-            `The storage is down, and limits follow onStorageError until it is back: ${error.message}`,
-          );
-        else log.log('The storage is up again');
-        if (!error) this.warnOfLosses();
-        const at = this.clock.now();
-        this.events.storage.next(error ? { at, status: 'down', error } : { at, status: 'up' });
-      }),
-    );
+  private report(error: Error | undefined): void {
+    const at = this.clock.now();
+    if (error) {
+      log.error(`The storage is down, and limits follow onStorageError until it is back: ${error.message}`);
+      return this.events.storage.next({ at, status: 'down', error });
+    }
+    log.log('The storage is up again');
+    this.warnOfLosses();
+    this.events.storage.next({ at, status: 'up' });
   }
 }

@@ -1,6 +1,6 @@
 import { BehaviorSubject } from 'rxjs';
 import { Warnings } from '../../log.js';
-import type { ChangeStore, LiveChange } from '../../storage/change-store.js';
+import type { ChangeStore, LiveChange } from '../../storage/live-changes.js';
 import type { Fleet } from '../../storage/fleet.js';
 import type { Connection } from '../connection/connection.js';
 import { RedisBus } from '../redis-bus.js';

@@ -1,4 +1,4 @@
-import type { LiveChange } from '../../storage/change-store.js';
+import type { LiveChange } from '../../storage/live-changes.js';
 import { toJson } from '../../storage/message-bus.js';
 import { CHANGE, changeSchema } from './entries.js';
 import type { SharedState } from './shared-state.js';

@@ -11,8 +11,7 @@ import {
   STATE_BYTES,
 } from '../../storage/backend/value-layout.js';
 import type { Cell } from '../../storage/layers/batch.js';
-import type { LateAmendments } from '../../storage/layers/notes.js';
-import { WAITING_MARK_MS } from '../../storage/layers/slot-hints.js';
+import { type LateAmendments, WAITING_MARK_MS } from '../../storage/layers/notes.js';
 
 const amendmentsText = ({ resetAt, liftedAt, known, blockMs, reckonedNow }: LateAmendments): string =>
   `[${[resetAt ?? false, liftedAt ?? false, known.spent, known.extra, known.at, known.blockedUntil, blockMs, reckonedNow ?? false].join()}]`;

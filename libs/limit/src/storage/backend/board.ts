@@ -3,8 +3,8 @@ import { BehaviorSubject } from 'rxjs';
 import { z } from 'zod';
 import { Warnings } from '../../log.js';
 import { Wakeup } from '../../time/wakeup.js';
-import type { ChangeStore, LiveChange } from '../change-store.js';
-import { fromJson, MemoryBus, toJson } from '../message-bus.js';
+import type { ChangeStore, LiveChange } from '../live-changes.js';
+import { fromJson, MessageBus, toJson } from '../message-bus.js';
 import type { StorageReading, StorageWrite } from '../storage-backend.js';
 import type { BackendLink } from './backend-link.js';
 import { CENTURY_MS } from './value-layout.js';
@@ -42,7 +42,7 @@ const sizeOf = ([topic, text]: Post['messages'][number]): number => topic.length
  * Carries live changes and messages between replicas that share only a backend. One key holds the changes, and each
  * replica reads it twice a second. Another holds the messages of the last ten seconds.
  */
-export class Board extends MemoryBus implements ChangeStore {
+export class Board extends MessageBus implements ChangeStore {
   readonly inForce$ = new BehaviorSubject<ReadonlyMap<string, LiveChange>>(new Map());
   private readonly id = randomUUID();
   private readonly warnings = new Warnings();

@@ -1,5 +1,5 @@
 import { advance } from '../decide.js';
-import { WAITING_MARK_MS } from '../layers/slot-hints.js';
+import { WAITING_MARK_MS } from '../layers/notes.js';
 import type { Operation } from '../operation.js';
 import { StoredValue } from './stored-value.js';
 import { rowsOf } from './value-layout.js';

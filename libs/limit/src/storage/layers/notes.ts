@@ -48,5 +48,8 @@ export interface SlotsNote {
   readonly most: number;
 }
 
+/** A replica's place among those that wait for a slot lasts this long, unless it asks again. */
+export const WAITING_MARK_MS = 750;
+
 /** Hears whether the batch that carried a note is known to have run. */
 export type AfterBatch = (hasRun: boolean) => void;

@@ -1,9 +1,8 @@
 import { Wakeup } from '../../time/wakeup.js';
 import type { KeyRef } from '../operation.js';
 import type { BatchDecider } from './batch-decider.js';
+import { WAITING_MARK_MS } from './notes.js';
 
-/** A replica's place among those that wait for a slot lasts this long, unless it asks again. */
-export const WAITING_MARK_MS = 750;
 /** Finds the slots of a replica that was killed or sent no word, and renews the waiting mark. */
 const POLL_MS = WAITING_MARK_MS / 3;
 

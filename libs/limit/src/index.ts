@@ -10,7 +10,7 @@ export type { Duration, Flag, Numeric, Percentage } from './config/value-types.j
 
 export { Throttle } from './nest/guard/throttle.guard.js';
 export { type LimitSelector, RateLimit, SkipRateLimit } from './nest/guard/rate-limit.decorator.js';
-export { AssumeCovered } from './nest/start-up/assume-covered.decorator.js';
+export { AssumeCovered } from './nest/decorating.js';
 export { ConnectionLimit } from './nest/connections/connection-limit.decorator.js';
 export { RateLimitDecision } from './nest/guard/rate-limit-decision.decorator.js';
 export {

@@ -1,7 +1,6 @@
 import type { z } from 'zod';
 import { show } from '../log.js';
-import { asLiteral, isRecord } from './literal.js';
-import { merge } from './merge.js';
+import { asLiteral, isRecord, merge } from './literal.js';
 import type { EnvironmentOptions, LimitModuleOptions } from './module-options.js';
 import { moduleSchema } from './module-schema.js';
 import { type Path, type Problems, valueAt } from './problems.js';
@@ -13,16 +12,16 @@ const MAY_BE_UNLISTED = ['development', 'test'];
 const isLocal = (environment: string): boolean => MAY_BE_UNLISTED.includes(environment.toLowerCase());
 
 /** The options of the chosen environment. */
-export interface Configuration {
-  readonly environment: string;
+export abstract class Configuration {
+  abstract readonly environment: string;
   /** Whether that is `development` or `test`. */
-  readonly isLocal: boolean;
+  abstract readonly isLocal: boolean;
   /** As the user wrote them, merged. Decorators are checked against these names even when some field is bad. */
-  readonly options: EnvironmentOptions;
+  abstract readonly options: EnvironmentOptions;
   /** The same for each entry of `environments`. */
-  readonly listed: ReadonlyMap<string, EnvironmentOptions>;
+  abstract readonly listed: ReadonlyMap<string, EnvironmentOptions>;
   /** Only to be read once `problems` has none. */
-  readonly settings: z.output<typeof moduleSchema>;
+  abstract readonly settings: z.output<typeof moduleSchema>;
 }
 
 /** Checks the options under every environment, and gives those of the chosen one. */

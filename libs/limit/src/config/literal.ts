@@ -13,6 +13,9 @@ export function nameOptions(names: string[]): void {
   for (const name of names) optionNames.add(name.toLowerCase());
 }
 
+export const isUnset = (input: unknown): boolean =>
+  input === undefined || (typeof input === 'string' && input.trim() === '');
+
 export const isPlainObject = (input: unknown): input is Fields =>
   typeof input === 'object' &&
   input !== null &&
@@ -54,4 +57,24 @@ function optionsOf(instance: object): string[] {
     for (const word of words) if (word !== name) helpers.add(word);
   }
   return [...members.keys()].filter((name) => optionNames.has(name.toLowerCase()) || !helpers.has(name));
+}
+
+/** Two ways to write one setting: the later one displaces the other. */
+const SYNONYMS = new Map([
+  ['queue', 'maxWait'],
+  ['maxWait', 'queue'],
+]);
+
+/** Lays `over` on `base` field by field. Lists and the `whole` fields replace; what is not set changes nothing. */
+export function merge(base: unknown, over: unknown, whole: readonly string[] = []): unknown {
+  if (isUnset(over)) return base;
+  if (!isRecord(base) || !isRecord(over)) return over;
+  const merged = new Map(Object.entries(asLiteral(base)));
+  for (const [field, value] of Object.entries(asLiteral(over))) {
+    if (isUnset(value)) continue;
+    const synonym = SYNONYMS.get(field);
+    if (synonym && !isRecord(value) && isUnset(over[synonym])) merged.delete(synonym);
+    merged.set(field, whole.includes(field) ? value : merge(merged.get(field), value));
+  }
+  return Object.fromEntries(merged);
 }

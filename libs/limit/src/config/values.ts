@@ -1,8 +1,8 @@
 import ms from 'ms';
 import { z } from 'zod';
-import { asLiteral, isRecord, nameOptions } from './literal.js';
+import { asLiteral, isRecord, isUnset, nameOptions } from './literal.js';
 
-export { isPlainObject } from './literal.js';
+export { isPlainObject, isUnset } from './literal.js';
 
 /** Percentages are kept in parts per million, so that rules compare integers. */
 export const MILLION = 1_000_000;
@@ -45,9 +45,6 @@ export const orFunction = <T>(
   read: (input: unknown) => T | undefined,
 ): z.ZodType<T | Computed> =>
   value<T | Computed>(expected, (input) => (typeof input === 'function' ? (input as Computed) : read(input)));
-
-export const isUnset = (input: unknown): boolean =>
-  input === undefined || (typeof input === 'string' && input.trim() === '');
 
 /** Text without its case and stray spaces; `''` for anything else. */
 export function textOf(input: unknown): string {
@@ -145,6 +142,12 @@ export const choice = <T extends string>(...choices: T[]): z.ZodType<T> =>
 
 export const callback = <T>(signature: string): z.ZodType<T> =>
   value(`a function, ${signature}`, (input) => (typeof input === 'function' ? (input as T) : undefined));
+
+/** Another library's object, known by a method: `instanceof` fails where two copies of that library are installed. */
+export const withMethod = <T>(method: keyof T, expected: string): z.ZodType<T> =>
+  value(expected, (input) =>
+    typeof (input as T | null)?.[method] === 'function' ? (input as T) : undefined,
+  );
 
 /** Leaves lists and maps as they are, for the schema to refuse. */
 const withoutUnset = (input: unknown): unknown =>

@@ -11,7 +11,7 @@ import {
 } from '@nestjs/common';
 import { extname } from 'node:path';
 import { LimitException } from '../exceptions.js';
-import { Exempt } from '../nest/exempt.js';
+import { Exempt } from '../nest/decorating.js';
 import { OutOfOpenApi } from '../nest/internals/metadata.js';
 import { Actions, KEYS_HIDDEN } from './actions.js';
 import {

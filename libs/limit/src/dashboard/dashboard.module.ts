@@ -5,7 +5,7 @@ import { parse } from '../config/problems.js';
 import type { Flag } from '../config/value-types.js';
 import { callback, fields, flag, value } from '../config/values.js';
 import { Counters } from '../metrics/counters.js';
-import { needsRegister } from '../nest/config-mistakes.js';
+import { needsRegister } from '../nest/tokens.js';
 import { Actions } from './actions.js';
 import { ChangeLog } from './change-log.js';
 import { dashboardController } from './dashboard.controller.js';

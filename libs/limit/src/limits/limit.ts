@@ -1,6 +1,6 @@
 import type { LimitOptions, StorageErrorPolicy } from '../config/limit-options.js';
 import { limitOverrideSchema, limitSchema, type LimitSettings } from '../config/limit-schema.js';
-import { merge } from '../config/merge.js';
+import { merge } from '../config/literal.js';
 import { parse, Problems } from '../config/problems.js';
 import { unitOf } from '../config/rate.js';
 import { isUnset } from '../config/values.js';

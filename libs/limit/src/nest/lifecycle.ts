@@ -1,7 +1,7 @@
-import { Inject, Injectable, type OnModuleInit } from '@nestjs/common';
+import { Injectable, type OnModuleInit } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
-import type { Configuration } from '../config/environments.js';
+import { Configuration } from '../config/environments.js';
 import { log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
 import { classesOf } from './discovery.js';
@@ -14,13 +14,12 @@ import { adoptInstances } from './internals/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { StartUpCheck } from './start-up/start-up-check.js';
-import { CONFIGURATION } from './tokens.js';
 
 /** Starts the library with its app. `shutdown.ts` stops it. */
 @Injectable()
 export class Lifecycle implements OnModuleInit {
   constructor(
-    @Inject(CONFIGURATION) private readonly configuration: Configuration,
+    private readonly configuration: Configuration,
     private readonly runtime: Runtime,
     private readonly breakers: BreakerRegistry,
     private readonly routes: Routes,

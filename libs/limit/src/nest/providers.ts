@@ -1,8 +1,8 @@
-import type { FactoryProvider, InjectionToken, Provider } from '@nestjs/common';
+import type { Abstract, InjectionToken, Provider } from '@nestjs/common';
 import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { CircuitBreakers } from '../breakers/breaker.js';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
-import type { Configuration } from '../config/environments.js';
+import { Configuration } from '../config/environments.js';
 import { CurrentRequest } from '../context/current-request.js';
 import { LimitEvents } from '../events.js';
 import { LimitHealth } from '../health.js';
@@ -27,18 +27,16 @@ import { MethodBinder } from './methods/method-binder.js';
 import { SHEDDING_PROVIDERS } from './shedding/providers.js';
 import { ShutdownOrder } from './shutdown.js';
 import { StartUpCheck } from './start-up/start-up-check.js';
-import { CONFIGURATION, HANDLER_BREAKERS, OPTIONS, ROUTES, RUNTIME } from './tokens.js';
+import { HANDLER_BREAKERS, OPTIONS, ROUTES, RUNTIME } from './tokens.js';
 import { SERVER_HOOKS } from './transports/events.js';
 
-const factory = (
+type Instances<Classes> = { [I in keyof Classes]: Classes[I] extends Abstract<infer T> ? T : never };
+
+const factory = <const Classes extends Abstract<unknown>[]>(
   provide: InjectionToken,
-  inject: InjectionToken[],
-  useFactory: FactoryProvider['useFactory'],
-): Provider => ({
-  provide,
-  inject,
-  useFactory,
-});
+  inject: Classes,
+  useFactory: (...parts: Instances<Classes>) => unknown,
+): Provider => ({ provide, inject, useFactory: useFactory as () => unknown });
 
 /** All the parts of the library for one app, and how they fit together. */
 export const PROVIDERS: Provider[] = [
@@ -47,55 +45,42 @@ export const PROVIDERS: Provider[] = [
     throw new Error(`LimitModule is imported without forRoot() or forRootAsync(). ${IMPORT_ONCE}`);
   }),
   factory(Symbol('scope check'), [ModulesContainer], checkScope),
-  factory(CONFIGURATION, [OPTIONS, ModulesContainer], checkApp),
-  factory(Clock, [CONFIGURATION], ({ settings }: Configuration) => settings.clock ?? new Clock()),
-  factory(
-    LimitStorage,
-    [CONFIGURATION],
-    ({ settings }: Configuration) => settings.storage ?? new MemoryStorage(),
-  ),
+  { provide: Configuration, inject: [OPTIONS, ModulesContainer], useFactory: checkApp },
+  factory(Clock, [Configuration], ({ settings }) => settings.clock ?? new Clock()),
+  factory(LimitStorage, [Configuration], ({ settings }) => settings.storage ?? new MemoryStorage()),
   factory(
     Runtime,
-    [CONFIGURATION, Clock, LimitStorage],
-    ({ settings }: Configuration, clock: Clock, storage: LimitStorage) =>
-      new Runtime(settings.enabled, clock, storage),
+    [Configuration, Clock, LimitStorage],
+    ({ settings }, clock, storage) => new Runtime(settings.enabled, clock, storage),
   ),
   factory(
     LimiterRegistry,
-    [CONFIGURATION, Runtime],
-    ({ settings, options }: Configuration, runtime: Runtime) =>
+    [Configuration, Runtime],
+    ({ settings, options }, runtime) =>
       new LimiterRegistry(runtime, settings.onStorageError, options.limits, settings.ipv6Subnet),
   ),
   factory(
     BreakerRegistry,
-    [CONFIGURATION, Runtime],
-    ({ settings }: Configuration, runtime: Runtime) => new BreakerRegistry(runtime, settings.breakers),
+    [Configuration, Runtime],
+    ({ settings }, runtime) => new BreakerRegistry(runtime, settings.breakers),
   ),
   factory(
     Routes,
-    [Runtime, CONFIGURATION, LimiterRegistry, ModulesContainer],
-    (runtime: Runtime, configuration: Configuration, limiters: LimiterRegistry, modules: ModulesContainer) =>
+    [Runtime, Configuration, LimiterRegistry, ModulesContainer],
+    (runtime, configuration, limiters, modules) =>
       new Routes(runtime, configuration, limiters, classesOf(modules)),
   ),
   factory(
     ConnectionLimits,
     [Routes, LimiterRegistry, ModulesContainer],
-    (routes: Routes, limiters: LimiterRegistry, modules: ModulesContainer) =>
-      new ConnectionLimits(routes, limiters, modules),
+    (routes, limiters, modules) => new ConnectionLimits(routes, limiters, modules),
   ),
   AppLink,
-  factory(LINK, [AppLink], (link: AppLink) => link.whenConnected()),
+  factory(LINK, [AppLink], (link) => link.whenConnected()),
   factory(
     MethodBinder,
-    [Runtime, CONFIGURATION, BreakerRegistry, LimiterRegistry, ModulesContainer, AppLink],
-    (
-      runtime: Runtime,
-      { options }: Configuration,
-      breakers: BreakerRegistry,
-      limiters: LimiterRegistry,
-      modules: ModulesContainer,
-      link: AppLink,
-    ) => {
+    [Runtime, Configuration, BreakerRegistry, LimiterRegistry, ModulesContainer, AppLink],
+    (runtime, { options }, breakers, limiters, modules, link) => {
       const binder = new MethodBinder(runtime, options, breakers, limiters, classesOf(modules));
       link.connect(binder);
       runtime.limits = limiters;
@@ -108,19 +93,14 @@ export const PROVIDERS: Provider[] = [
   factory(
     HandlerBreakers,
     [Runtime, BreakerRegistry, MethodBinder],
-    (runtime: Runtime, breakers: BreakerRegistry, binder: MethodBinder) =>
-      new HandlerBreakers(runtime, breakers, binder.names),
+    (runtime, breakers, binder) => new HandlerBreakers(runtime, breakers, binder.names),
   ),
   // Users get the registries only once the decorators have added their limits and breakers.
-  factory(RateLimiters, [LimiterRegistry, Routes], (limiters: LimiterRegistry) => limiters),
-  factory(CircuitBreakers, [BreakerRegistry, MethodBinder], (breakers: BreakerRegistry) => breakers),
-  factory(LimitEvents, [Runtime], (runtime: Runtime) => runtime.events),
-  factory(CurrentRequest, [Runtime], (runtime: Runtime) => new CurrentRequest(runtime.requests)),
-  factory(
-    Propagation,
-    [Runtime, CONFIGURATION, HttpAdapterHost],
-    (...parts: ConstructorParameters<typeof Propagation>) => new Propagation(...parts),
-  ),
+  factory(RateLimiters, [LimiterRegistry, Routes], (limiters) => limiters),
+  factory(CircuitBreakers, [BreakerRegistry, MethodBinder], (breakers) => breakers),
+  factory(LimitEvents, [Runtime], (runtime) => runtime.events),
+  factory(CurrentRequest, [Runtime], (runtime) => new CurrentRequest(runtime.requests)),
+  factory(Propagation, [Runtime, Configuration, HttpAdapterHost], (...parts) => new Propagation(...parts)),
   { provide: RUNTIME, useExisting: Runtime },
   { provide: ROUTES, useExisting: Routes },
   { provide: HANDLER_BREAKERS, useExisting: HandlerBreakers },

@@ -1,10 +1,9 @@
 import { type DynamicModule, Module } from '@nestjs/common';
 import type { MeterProvider } from '@opentelemetry/api';
 import { parse } from '../config/problems.js';
-import { fields } from '../config/values.js';
+import { fields, withMethod } from '../config/values.js';
 import { Counters } from '../metrics/counters.js';
-import { withMethod } from '../metrics/with-method.js';
-import { needsRegister } from '../nest/config-mistakes.js';
+import { needsRegister } from '../nest/tokens.js';
 import { Instruments } from './instruments.js';
 import { SpanEvents } from './span-events.js';
 

@@ -1,9 +1,8 @@
 import { type DynamicModule, Module } from '@nestjs/common';
 import { parse } from '../config/problems.js';
-import { fields } from '../config/values.js';
+import { fields, withMethod } from '../config/values.js';
 import { Counters } from '../metrics/counters.js';
-import { withMethod } from '../metrics/with-method.js';
-import { needsRegister } from '../nest/config-mistakes.js';
+import { needsRegister } from '../nest/tokens.js';
 import { Collectors, type PrometheusRegistry } from './collectors.js';
 
 /** The options of `LimitPrometheusModule`. */

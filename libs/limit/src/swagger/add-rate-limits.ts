@@ -1,12 +1,12 @@
 import type { INestApplication } from '@nestjs/common';
 import { ApplicationConfig } from '@nestjs/core';
-import type { Configuration } from '../config/environments.js';
+import { Configuration } from '../config/environments.js';
 import { show } from '../log.js';
 import { globalEnhancersOf } from '../nest/internals/container.js';
 import { type GuardScope, scopesOf } from '../nest/guard/guard-scope.js';
 import type { Choice, Route } from '../nest/guard/route.js';
 import type { Routes } from '../nest/guard/routes.js';
-import { CONFIGURATION, ROUTES } from '../nest/tokens.js';
+import { ROUTES } from '../nest/tokens.js';
 import { type Endpoint, Endpoints } from './endpoints.js';
 import { lineOn } from './limit-text.js';
 import { refusalResponse } from './refusal-response.js';
@@ -31,7 +31,7 @@ export function addRateLimits<Document extends { paths: object }>(
     );
   }
   const routes = app.get<Routes>(ROUTES);
-  const { enabled, headers } = app.get<Configuration>(CONFIGURATION).settings;
+  const { enabled, headers } = app.get(Configuration).settings;
   if (!enabled) return document;
 
   const config = app.get(ApplicationConfig);

@@ -1,8 +1,8 @@
-import { Inject, Module, type NestModule, type OnModuleInit, type Type } from '@nestjs/common';
+import { Module, type NestModule, type OnModuleInit, type Type } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import { Observable } from 'rxjs';
-import type { Configuration } from '../../config/environments.js';
+import { Configuration } from '../../config/environments.js';
 import { show } from '../../log.js';
 import { Runtime } from '../../runtime.js';
 import { classesOf, type Handler, kindOf, labelOf, methodsOf } from '../discovery.js';
@@ -13,7 +13,6 @@ import { keepContextOverClients } from '../internals/rpc-clients.js';
 import { RelayedExceptionFilter } from '../limit-exception.filter.js';
 import { certain, possible, report } from '../start-up/findings.js';
 import { areProxiesStated, STATE_PROXIES } from '../start-up/proxies.js';
-import { CONFIGURATION } from '../tokens.js';
 import { deadlineOn } from './deadline.decorator.js';
 import { EventEnhancer, RequestEnhancer } from './enhancers.js';
 import { Propagation } from './propagation.js';
@@ -35,7 +34,7 @@ export class LimitContextModule implements NestModule, OnModuleInit {
   private readonly isActive: boolean;
 
   constructor(
-    @Inject(CONFIGURATION) private readonly configuration: Configuration,
+    private readonly configuration: Configuration,
     private readonly propagation: Propagation,
     private readonly adapterHost: HttpAdapterHost,
     { requests }: Runtime,

@@ -2,7 +2,7 @@
 // stream that is silent. A handler that holds slots is wrapped, to show what it gives.
 import type { Type } from '@nestjs/common';
 import { type Handler, nameOf } from '../discovery.js';
-import { disguiseAs } from '../disguise.js';
+import { disguiseAs } from '../decorating.js';
 import { arrivals } from '../methods/arrival.js';
 import { WRAPPED } from '../methods/method-spec.js';
 

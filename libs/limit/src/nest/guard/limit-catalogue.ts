@@ -5,7 +5,7 @@ import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import { show, type Warnings } from '../../log.js';
 import { after } from '../../maybe-async.js';
-import { Names } from '../names.js';
+import { Names } from '../discovery.js';
 import type { Wish } from './rate-limit.decorator.js';
 import type { Catalogue, Choice } from './route.js';
 

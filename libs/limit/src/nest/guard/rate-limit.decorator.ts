@@ -1,5 +1,5 @@
 import type { LimitOptions, RequestReader } from '../../config/limit-options.js';
-import { refuseNew } from '../config-mistakes.js';
+import { refuseNew } from '../decorating.js';
 
 /** A declared limit's name, a limit of its own, or `undefined` for `default`. */
 export type SelectedLimit = string | LimitOptions | undefined;

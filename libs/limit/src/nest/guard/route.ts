@@ -2,7 +2,7 @@ import type { Type } from '@nestjs/common';
 import type { Reader } from '../../config/limit-schema.js';
 import type { Limit } from '../../limits/limit.js';
 import { boundOn, type Handler, lineageOf } from '../discovery.js';
-import { isExempt } from '../exempt.js';
+import { isExempt } from '../decorating.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import { type GuardScope, scopesOf } from './guard-scope.js';
 import { skipsOn, type Wish, wishesOn } from './rate-limit.decorator.js';

@@ -5,10 +5,17 @@ import type { Admission } from '../../limits/admission.js';
 import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import type { Runtime } from '../../runtime.js';
-import { boundOn, type Handler, kindOf, labelOf, lineageOf, methodsOf } from '../discovery.js';
-import { MemberCache } from '../member-cache.js';
+import {
+  boundOn,
+  type Handler,
+  kindOf,
+  labelOf,
+  lineageOf,
+  MemberCache,
+  methodsOf,
+  Names,
+} from '../discovery.js';
 import { specsOn } from '../methods/method-spec.js';
-import { Names } from '../names.js';
 import { watchHandshakes } from '../transports/handshakes.js';
 import { checkLimits } from './check-limits.js';
 import { ClientKeys } from './client-keys.js';

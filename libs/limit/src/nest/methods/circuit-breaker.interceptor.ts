@@ -17,7 +17,7 @@ import { HANDLER_BREAKERS } from '../tokens.js';
 import { callWhenAdmitted } from '../transports/events.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { isEvent } from '../transports/rpc.js';
-import { variantsOf } from '../variants.js';
+import { variantsOf } from '../decorating.js';
 import { verdictOnClient } from './client-faults.js';
 import {
   HandlerBreakers,

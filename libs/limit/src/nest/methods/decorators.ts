@@ -1,4 +1,4 @@
-import { refuseNew } from '../config-mistakes.js';
+import { refuseNew } from '../decorating.js';
 import type {
   AsyncMethodDecorator,
   MethodOptions,

@@ -2,10 +2,8 @@ import type { Type } from '@nestjs/common';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import type { BreakerRegistry } from '../../breakers/breaker-registry.js';
 import type { Runtime } from '../../runtime.js';
-import { boundOn, type Handler, kindOf, labelOf, methodsOf } from '../discovery.js';
-import { isExempt } from '../exempt.js';
-import { MemberCache } from '../member-cache.js';
-import type { Names } from '../names.js';
+import { boundOn, type Handler, kindOf, labelOf, MemberCache, methodsOf, type Names } from '../discovery.js';
+import { isExempt } from '../decorating.js';
 import { specsOn } from './method-spec.js';
 
 /** The breaker that an interceptor uses: the one named in `.for`, or each handler's own. */

@@ -1,5 +1,5 @@
 import { log, show } from '../../log.js';
-import { disguiseAs } from '../disguise.js';
+import { disguiseAs } from '../decorating.js';
 import { askForLink } from './app-link.js';
 import { METHODS, type Methods } from './method-binder.js';
 import { type Method, type MethodSpec, specOf } from './method-spec.js';

@@ -9,7 +9,7 @@ import type { PriorityLevel } from '../../context/priority.js';
 import { DEFAULT_GROUP } from '../../shedding/load-shedding.js';
 import type { Shedder } from '../../shedding/shedder.js';
 import { type Handler, kindOf } from '../discovery.js';
-import { isExempt } from '../exempt.js';
+import { isExempt } from '../decorating.js';
 import { isEventHandler } from '../internals/metadata.js';
 import { LOAD_GROUP, nearest, SKIP } from './decorators.js';
 import { RoutePriority } from './priority.js';

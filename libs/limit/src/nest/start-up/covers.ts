@@ -6,7 +6,7 @@ import { Throttle } from '../guard/throttle.guard.js';
 import { typesOf } from '../internals/container.js';
 import { ingredientsIn, replacedIn } from '../internals/dependencies.js';
 import { enhancersOn } from '../internals/metadata.js';
-import { isAssumedCovered } from './assume-covered.decorator.js';
+import { isAssumedCovered } from '../decorating.js';
 
 /** A `Throttle` that a guard is, wraps or stands in for. */
 export interface Cover {

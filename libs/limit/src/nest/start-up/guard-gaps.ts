@@ -7,7 +7,7 @@ import { scopesOf } from '../guard/guard-scope.js';
 import { wishesOn } from '../guard/rate-limit.decorator.js';
 import type { Route } from '../guard/route.js';
 import { isGateway, mayBeForeignHandler } from '../internals/metadata.js';
-import { isAssumedCovered } from './assume-covered.decorator.js';
+import { isAssumedCovered } from '../decorating.js';
 import type { Cover } from './covers.js';
 import { certain, type Finding, possible } from './findings.js';
 import type { Served } from './serving.js';

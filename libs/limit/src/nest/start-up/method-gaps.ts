@@ -4,7 +4,7 @@ import { boundOn, type Handler, kindOf, labelOf, methodsOf } from '../discovery.
 import { mayBeForeignHandler, resParameterOf } from '../internals/metadata.js';
 import { interceptorScopesOf } from '../methods/handler-breakers.js';
 import { specsIn } from '../methods/method-spec.js';
-import { isAssumedCovered } from './assume-covered.decorator.js';
+import { isAssumedCovered } from '../decorating.js';
 import { certain, type Finding } from './findings.js';
 import type { Survey } from './guard-gaps.js';
 

@@ -1,7 +1,7 @@
-import { Inject, Injectable, type Type } from '@nestjs/common';
+import { Injectable, type Type } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import cluster from 'node:cluster';
-import type { Configuration } from '../../config/environments.js';
+import { Configuration } from '../../config/environments.js';
 import { asLiteral } from '../../config/literal.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
 import type { Limit } from '../../limits/limit.js';
@@ -14,7 +14,6 @@ import { handlersOf, type Reach } from '../guard/coverage.js';
 import { Routes } from '../guard/routes.js';
 import { globalGuardsOf } from '../internals/container.js';
 import { specsIn } from '../methods/method-spec.js';
-import { CONFIGURATION } from '../tokens.js';
 import { Covers, guardsOn } from './covers.js';
 import { type Finding, possible, report } from './findings.js';
 import { guardGaps, type Survey } from './guard-gaps.js';
@@ -33,7 +32,7 @@ export class StartUpCheck {
   private readonly serving: Serving;
 
   constructor(
-    @Inject(CONFIGURATION) private readonly configuration: Configuration,
+    private readonly configuration: Configuration,
     private readonly runtime: Runtime,
     private readonly routes: Routes,
     private readonly registry: LimiterRegistry,

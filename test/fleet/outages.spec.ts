@@ -134,6 +134,30 @@ describe('when a reply is overtaken by a later one', () => {
     await overtaken;
     expect(a.events).toEqual(['open failure-rate fleet', 'closed reset fleet']);
   });
+
+  it('its grant makes no second probe in a later round', async () => {
+    const [a, b] = await startReplicas(2, redis.url);
+    await openTogether([a, b]);
+    await skipAhead(redis, [a, b], HOUR);
+    let release;
+    const send = a.storage.fleet!.send.bind(a.storage.fleet);
+    jest.spyOn(a.storage.fleet!, 'send').mockImplementationOnce(async (sender, message) => {
+      const reply = await send(sender, message);
+      await new Promise((resolve) => (release = resolve));
+      return reply;
+    });
+    const overtaken = a.succeed();
+    await eventually(() => release !== undefined);
+    await allBecome([a, b], 'half-open');
+    await redis.call('FLUSHALL');
+    const probe = await b.hold();
+    await settle([a]);
+
+    release();
+
+    expect(await overtaken).toBe('CIRCUIT_OPEN');
+    await probe.succeed();
+  });
 });
 
 describe('a replica that is cut off from Redis', () => {

@@ -13,7 +13,7 @@ import { BreakerCircuits } from './circuit/breaker-circuits.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
 import type { Outcome } from './failures/verdict.js';
 import { Latency } from './latency/latency.js';
-import { Partition } from './circuit/partition.js';
+import type { Partition } from './circuit/partition.js';
 import { RetryBudget } from './retry/retry-budget.js';
 import { Results } from './wrappers/results.js';
 
@@ -23,7 +23,7 @@ type Details = Pick<CallEvent, 'durationMs' | 'error' | 'attempt' | 'delayMs'>;
 export class BreakerCore {
   settings: BreakerSettings;
   readonly override: LiveOverride<BreakerSettings>;
-  readonly circuits: BreakerCircuits<Partition>;
+  readonly circuits: BreakerCircuits;
   readonly retryBudget = new RetryBudget(this);
   readonly latency = new Latency();
   /** Of `execute`. A method or a client has its own. */
@@ -55,12 +55,7 @@ export class BreakerCore {
     this.settings = { ...BREAKER_DEFAULTS, ...fields };
     this.enforces = runtime.enabled && !passive;
     this.override = new LiveOverride(runtime, 'breaker', this);
-    this.circuits = new BreakerCircuits(
-      this,
-      runtime,
-      (key, circuit) => new Partition(key, circuit, this),
-      passive,
-    );
+    this.circuits = new BreakerCircuits(this);
     if (!passive) this.override.follow();
   }
 

@@ -39,6 +39,8 @@ export interface FleetRecord {
   readonly hasVolunteer: boolean;
   /** The replicas whose probes failed last. They let the others go first. */
   readonly yielding?: readonly string[];
+  /** While half-open, the probes under way. */
+  readonly leases?: Readonly<Record<string, unknown>>;
   /** The state that an operator holds for one key. */
   readonly force?: { readonly state: 'open' | 'closed'; remainingMs(): number };
   /** Milliseconds until a probe can be claimed; negative once that time has passed. */

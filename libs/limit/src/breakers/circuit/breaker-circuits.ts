@@ -4,16 +4,15 @@ import { choice, positiveDuration } from '../../config/values.js';
 import type { CircuitState } from '../../events.js';
 import { StorageUnavailableException } from '../../exceptions.js';
 import { show } from '../../log.js';
-import type { Runtime } from '../../runtime.js';
-import type { Fleet, KeyForce } from '../../storage/fleet.js';
+import type { FleetRecord, KeyForce } from '../../storage/fleet.js';
 import type { ChangeInForce } from '../../storage/live-changes.js';
-import { Circuit, type Scope, type Transition } from './circuit.js';
-import { summarize } from '../failures/failure-summary.js';
-import { FleetLink } from '../fleet/fleet-link.js';
-import type { Force, PermitSource } from './permit.js';
-import { type Keyed, KeyedCircuits, type Usable } from './keyed-circuits.js';
+import type { TimedBreaker } from '../failures/silence.js';
+import { FleetLink, FleetRecords, forceIn } from '../fleet/fleet-link.js';
 import { SharedCircuit } from '../fleet/shared-circuit.js';
-import { forceIn, SharedKeys } from '../fleet/shared-keys.js';
+import { Circuit, type CircuitOwner, type Transition } from './circuit.js';
+import { KeyedCircuits } from './keyed-circuits.js';
+import { Partition } from './partition.js';
+import type { Force } from './permit.js';
 import { TransitionLog } from './transition-log.js';
 
 const forcedState = choice('open', 'closed');
@@ -23,48 +22,41 @@ const RESET_LINGERS_MS = 10_000;
 /** Records are closed this many at a time, so that neither the process nor the storage stalls. */
 const RECORDS_AT_ONCE = 100;
 
-const whole = (failure: unknown): unknown => failure;
-
-/** The circuits of one breaker: its own and one for each key, each in a partition that the breaker makes. */
-export class BreakerCircuits<Partition extends Usable> {
+/** The circuits of one breaker, its own and one for each key, and the operator's commands on them. */
+export class BreakerCircuits {
   /** The partition of calls without a key. */
   readonly own: Partition;
   /** The state that an operator holds for the whole breaker. */
   forced?: Force;
   readonly transitions: Record<CircuitState, number> = { closed: 0, open: 0, 'half-open': 0 };
-  private readonly circuit: Circuit | SharedCircuit;
-  private readonly keyed: KeyedCircuits<Partition>;
-  private readonly link: FleetLink | undefined;
-  private readonly sharedKeys: SharedKeys | undefined;
+  private readonly keyed: KeyedCircuits;
+  private readonly ownRecord: FleetRecords | undefined;
+  private readonly keyRecords: FleetRecords | undefined;
   private readonly log: TransitionLog;
   /** A key first seen starts in the state that is forced or that the fleet holds, which is no transition. */
-  private isMakingKey = false;
+  private isCreating = false;
 
   /** A `passive` breaker shares nothing and takes no commands. */
-  constructor(
-    private readonly breaker: FleetLink['breaker'],
-    private readonly runtime: Runtime,
-    private readonly partitionFor: (key: string | undefined, circuit: PermitSource) => Partition,
-    passive: boolean,
-  ) {
-    const { storage } = runtime.session;
-    const fleet = passive ? undefined : storage.fleet;
-    const { shared, sharedKeys } = breaker.settings;
-    if (sharedKeys && !passive && !fleet && storage.kind !== 'memory') {
+  constructor(private readonly breaker: CircuitOwner & TimedBreaker & { readonly passive: boolean }) {
+    const { name, settings, runtime, passive } = breaker;
+    const { fleet, kind } = runtime.session.storage;
+    this.log = new TransitionLog(breaker);
+    this.keyed = new KeyedCircuits(breaker, (key) => this.create(key));
+    if (fleet && !passive) {
+      if (settings.shared) this.ownRecord = new FleetRecords(breaker, fleet);
+      if (settings.sharedKeys) this.keyRecords = new FleetRecords(breaker, fleet.byKey);
+    } else if (settings.sharedKeys && !passive && kind !== 'memory') {
       throw new Error(
-        `The breaker ${show(breaker.name)} has sharedKeys, but on ${storage.kind} storage each replica has its own ` +
-          'circuits. Remove sharedKeys, or use a RedisStorage',
+        `The breaker ${show(name)} has sharedKeys, but on ${kind} storage each replica has its own circuits. ` +
+          'Remove sharedKeys, or use a RedisStorage',
       );
     }
-    this.log = new TransitionLog(breaker.name, runtime);
-    this.link = fleet && shared ? new FleetLink(breaker, undefined, fleet, runtime) : undefined;
-    this.sharedKeys = fleet && sharedKeys ? new SharedKeys(breaker, fleet.byKey, runtime) : undefined;
-    this.keyed = new KeyedCircuits(breaker, runtime.clock, (key) => this.newKeyed(key));
-    const local = this.newCircuit(undefined);
-    this.circuit = fleet && this.link ? this.share(local, this.link, fleet) : local;
-    this.own = partitionFor(undefined, this.circuit);
-    if (this.sharedKeys) this.followKeys(this.sharedKeys);
-    if (!passive) runtime.changes.watch(this.commandId, (change) => this.applyCommand(change));
+    this.own = this.create(undefined);
+    if (passive) return;
+    this.ownRecord?.watch((record) => this.own.shared!.follow(record));
+    this.keyRecords?.watch((record, key, isNew) => this.followKey(record, key!, isNew));
+    runtime.onStop(() => this.partitions().forEach(({ shared }) => shared?.stop()));
+    runtime.changes.watch(`force:${name}`, (change) => this.applyCommand(change));
   }
 
   /** How many keyed circuits are kept. */
@@ -74,154 +66,122 @@ export class BreakerCircuits<Partition extends Usable> {
 
   /** The partition for a call. The key is one that `readCircuitKey` gave. */
   get(key: string | undefined): Partition {
-    return key === undefined ? this.own : this.keyed.get(key).partition;
+    return key === undefined ? this.own : this.keyed.get(key);
   }
 
   /** The partition to read from. Merely looking at a key must not push another one out. */
   peek(key: string | undefined): Partition {
-    return key === undefined ? this.own : (this.keyed.all.get(key) ?? this.keyed.create(key)).partition;
+    return key === undefined ? this.own : (this.keyed.all.get(key) ?? this.create(key));
   }
 
-  *partitions(): Iterable<Partition> {
-    yield this.own;
-    for (const { partition } of this.keyed.all.values()) yield partition;
+  partitions(): Partition[] {
+    return [this.own, ...this.keyed.all.values()];
   }
 
   /** The keys whose circuits are not closed. */
   openKeys(): string[] {
-    return this.keyed.held.items.filter(({ local }) => local.state !== 'closed').map(({ key }) => key);
+    return this.keyed.held.items.filter(({ local }) => local.state !== 'closed').map(({ key }) => key!);
   }
 
   async force(key: string | undefined, state: 'open' | 'closed', duration: Duration): Promise<void> {
+    const { name, runtime } = this.breaker;
     state = parse(forcedState, state, 'state');
-    if (key !== undefined) {
-      const force = { state, durationMs: parse(positiveDuration, duration, 'duration') };
-      return this.sharedKeys
-        ? this.closeRecords('forced', key, force)
-        : this.forceKey(this.keyed.get(key), force);
+    if (key === undefined) {
+      await runtime.change(name, `force:${name}`, state, duration);
+      return this.closeRecords('forced');
     }
-    await this.runtime.change(this.breaker.name, this.commandId, state, duration);
-    if (this.link || this.sharedKeys) await this.closeRecords('forced');
+    const force = { state, durationMs: parse(positiveDuration, duration, 'duration') };
+    if (this.keyRecords) return this.closeRecords('forced', key, force);
+    this.commandKey(this.keyed.get(key), force);
   }
 
   async reset(key: string | undefined): Promise<void> {
-    if (key !== undefined) {
-      if (this.sharedKeys) return this.closeRecords('reset', key);
-      const keyed = this.keyed.all.get(key);
-      return keyed && this.resetKey(keyed);
+    const { name, runtime } = this.breaker;
+    if (key === undefined) {
+      if (this.ownRecord || this.keyRecords) await this.closeRecords('reset');
+      return runtime.change(name, `force:${name}`, 'reset', RESET_LINGERS_MS);
     }
-    if (this.link || this.sharedKeys) await this.closeRecords('reset');
-    await this.runtime.change(this.breaker.name, this.commandId, 'reset', RESET_LINGERS_MS);
+    if (this.keyRecords) return this.closeRecords('reset', key);
+    if (this.keyed.all.has(key)) this.commandKey(this.keyed.get(key), 'reset');
   }
 
-  private get commandId(): string {
-    return `force:${this.breaker.name}`;
-  }
-
-  private get keyScope(): Scope {
-    return this.sharedKeys ? 'fleet' : 'instance';
-  }
-
-  private newCircuit(key: string | undefined): Circuit {
-    const circuit: Circuit = new Circuit(this.breaker, this.runtime.clock, {
-      entered: (transition) => this.announce(key, circuit, transition),
-      keep: key === undefined ? whole : summarize,
-    });
-    return circuit;
-  }
-
-  private newKeyed(key: string): Keyed<Partition> {
-    this.isMakingKey = true;
-    const local = this.newCircuit(key);
+  private create(key: string | undefined): Partition {
+    this.isCreating = true;
+    const local = new Circuit(this.breaker, key, this.announce);
     local.force(this.forced);
-    const link = this.sharedKeys?.linkFor(key);
-    const shared = link && new SharedCircuit(local, link);
-    const keyed = { key, local, shared, partition: this.partitionFor(key, shared ?? local) };
+    const records = key === undefined ? this.ownRecord : this.keyRecords;
+    const link = records && new FleetLink(records, key);
+    const partition = new Partition(this.breaker, local, link && new SharedCircuit(local, link));
     const force = forceIn(link?.record);
-    if (force) this.forceKey(keyed, force);
-    this.isMakingKey = false;
-    return keyed;
-  }
-
-  private share(local: Circuit, link: FleetLink, fleet: Fleet): SharedCircuit {
-    const circuit = new SharedCircuit(local, link);
-    this.runtime.onStop(fleet.watch(this.breaker.name, (record) => circuit.follow(record)));
-    this.runtime.onStop(() => circuit.stop());
-    return circuit;
+    if (force) this.commandKey(partition, force);
+    this.isCreating = false;
+    return partition;
   }
 
   /** A key that the fleet holds open or forced gets a circuit in every replica. Any other concerns only its callers. */
-  private followKeys(sharedKeys: SharedKeys): void {
-    const stop = sharedKeys.watch((key, record, isNew) => {
-      const force = forceIn(record);
-      const isHeld = force !== undefined || (record?.state ?? 'closed') !== 'closed';
-      const keyed = isHeld ? this.keyed.get(key) : this.keyed.all.get(key);
-      if (!keyed) return;
-      if (isNew && force) this.forceKey(keyed, force);
-      else if (isNew && record!.reason === 'reset') this.resetKey(keyed);
-      else if (isNew) this.releaseKey(keyed);
-      keyed.shared!.follow(record);
-    });
-    this.runtime.onStop(stop);
-    this.runtime.onStop(() => this.keyed.all.forEach(({ shared }) => shared!.stop()));
+  private followKey(record: FleetRecord | undefined, key: string, isNew: boolean): void {
+    const force = forceIn(record);
+    const isHeld = force !== undefined || (record?.state ?? 'closed') !== 'closed';
+    const partition = isHeld ? this.keyed.get(key) : this.keyed.all.get(key);
+    if (!partition) return;
+    if (isNew) this.commandKey(partition, force ?? (record!.reason === 'reset' ? 'reset' : 'release'));
+    partition.shared!.follow(record);
   }
 
-  private announce(key: string | undefined, { lastFailure }: Circuit, transition: Transition): void {
-    if (this.isMakingKey) return;
+  private readonly announce = ({ key, lastFailure }: Circuit, transition: Transition): void => {
+    if (this.isCreating) return;
     if (key !== undefined) this.keyed.refile(key);
     if (transition.from === transition.to) return;
-    const { name } = this.breaker;
-    const { events, clock } = this.runtime;
+    const { name, runtime } = this.breaker;
     this.transitions[transition.to]++;
     this.log.write(key, transition, lastFailure);
-    if (!events.breakers.observed) return;
-    events.breakers.next({ at: clock.now(), name, ...(key !== undefined && { key }), ...transition });
-  }
+    const event = { at: runtime.clock.now(), name, ...(key !== undefined && { key }), ...transition };
+    runtime.events.breakers.next(event);
+  };
 
   private applyCommand(change: ChangeInForce | undefined): void {
     const state = change && parse(command, change.value, this.breaker.name);
     // A reset lapses too, and that must not end a force that was put on one key since.
     if (!change && !this.forced) return;
     this.forced = state === 'open' || state === 'closed' ? { state, endsAt: change!.endsAt } : undefined;
-    const obey = (circuit: Circuit | SharedCircuit): void =>
-      state === 'reset' ? circuit.reset() : circuit.force(this.forced);
-    obey(this.circuit);
-    for (const keyed of this.keyed.all.values()) {
+    for (const partition of this.partitions()) {
       // A new command ends a key's own force. For a shared key it does so by replacing the key's record.
-      if (change && !keyed.shared) this.keyed.clearForceEnd(keyed);
-      if (!keyed.forceEnd) obey(keyed.shared ?? keyed.local);
+      if (change && !partition.shared) this.clearForceEnd(partition);
+      if (partition.forceEnd) continue;
+      if (state === 'reset') partition.circuit.reset();
+      else partition.circuit.force(this.forced);
     }
   }
 
-  private forceKey(keyed: Keyed, { state, durationMs }: KeyForce): void {
-    const { clock } = this.runtime;
-    const endsAt = clock.now() + durationMs;
-    this.keyed.clearForceEnd(keyed);
-    keyed.forceEnd = clock.setTimer(endsAt, () => this.releaseKey(keyed));
-    keyed.local.force({ state, endsAt }, this.keyScope);
+  /** To release a key is to return it from its own force to that of the whole breaker, if there is one. */
+  private commandKey(partition: Partition, order: KeyForce | 'reset' | 'release'): void {
+    if (order === 'release' && !partition.forceEnd) return;
+    this.clearForceEnd(partition);
+    const scope = partition.shared ? 'fleet' : 'instance';
+    if (order === 'reset') return partition.local.reset(scope);
+    if (order === 'release') return partition.local.force(this.forced, scope);
+    const { clock } = this.breaker.runtime;
+    const endsAt = clock.now() + order.durationMs;
+    partition.forceEnd = clock.setTimer(endsAt, () => this.commandKey(partition, 'release'));
+    partition.local.force({ state: order.state, endsAt }, scope);
   }
 
-  /** Returns a key from its own force to that of the whole breaker, if there is one. */
-  private releaseKey(keyed: Keyed): void {
-    if (this.keyed.clearForceEnd(keyed)) keyed.local.force(this.forced, this.keyScope);
-  }
-
-  private resetKey(keyed: Keyed): void {
-    this.keyed.clearForceEnd(keyed);
-    keyed.local.reset(this.keyScope);
+  private clearForceEnd(partition: Partition): void {
+    this.breaker.runtime.clock.clearTimer(partition.forceEnd);
+    partition.forceEnd = undefined;
   }
 
   /** Closes the fleet's record of one key, or else all that it has of this breaker. */
   private async closeRecords(reason: 'forced' | 'reset', key?: string, force?: KeyForce): Promise<void> {
-    const { link, sharedKeys } = this;
-    await this.runtime.session.start();
-    const close = async (links: FleetLink[]): Promise<void> => {
-      const replies = await Promise.all(links.map((each) => each.send({ type: 'close', reason, force })));
-      if (replies.includes(undefined)) throw new StorageUnavailableException(this.breaker.name);
+    const { breaker, ownRecord, keyRecords } = this;
+    const close = async (records: FleetRecords, keys: (string | undefined)[]): Promise<void> => {
+      const replies = keys.map((each) => new FleetLink(records, each).send({ type: 'close', reason, force }));
+      if ((await Promise.all(replies)).includes(undefined))
+        throw new StorageUnavailableException(breaker.name);
     };
-    if (link && key === undefined) await close([link]);
-    const keys = key === undefined ? (sharedKeys?.keys() ?? []) : [key];
-    while (keys.length > 0)
-      await close(keys.splice(-RECORDS_AT_ONCE).map((each) => sharedKeys!.linkFor(each)));
+    await breaker.runtime.session.start();
+    if (ownRecord && key === undefined) await close(ownRecord, [undefined]);
+    const keys = key === undefined ? [...(keyRecords?.byKey.keys() ?? [])] : [key];
+    while (keys.length > 0) await close(keyRecords!, keys.splice(-RECORDS_AT_ONCE));
   }
 }

@@ -1,11 +1,12 @@
 import type { BreakerSettings } from '../../config/breaker-schema.js';
 import { MILLION } from '../../config/values.js';
 import type { BreakerEvent, CircuitState, TransitionReason } from '../../events.js';
-import type { Totals } from '../../storage/fleet.js';
-import type { Clock } from '../../time/clock.js';
+import type { Runtime } from '../../runtime.js';
+import type { ProbeResult, Totals } from '../../storage/fleet.js';
 import type { FleetStats } from '../breaker.js';
-import type { CountsAs, Force, PermitSource, Permit } from './permit.js';
+import { summarize } from '../failures/failure-summary.js';
 import { retryAfterMs } from '../retry/retry-after.js';
+import type { CountsAs, Force, Permit, PermitSource } from './permit.js';
 import { RollingWindow } from './rolling-window.js';
 
 export type Transition = Pick<BreakerEvent, 'from' | 'to' | 'reason' | 'scope'>;
@@ -27,13 +28,15 @@ const [CALLS, FAILURES, SLOW_CALLS, COUNTERS] = [0, 1, 2, 3];
 /** Probes are mostly quick, so a caller who finds them taken may soon try again. */
 export const HALF_OPEN_RETRY_MS = 1000;
 
-/** What a circuit belongs to. */
-interface CircuitOwner {
-  /** Hears of each state that is entered, even the one that was held. */
-  entered(transition: Transition): void;
-  /** What is kept of a failure. */
-  keep(failure: unknown): unknown;
+/** The breaker that a circuit belongs to. */
+export interface CircuitOwner {
+  readonly name: string;
+  readonly settings: BreakerSettings;
+  readonly runtime: Runtime;
 }
+
+export const probeResult = (outcome: CountsAs, isSlow: boolean): ProbeResult =>
+  outcome === 'ignored' ? outcome : outcome === 'failure' || isSlow ? 'failed' : 'passed';
 
 /** One process's circuit. It sets no timer: the first call after the open time is what starts the probing. */
 export class Circuit implements PermitSource {
@@ -41,23 +44,28 @@ export class Circuit implements PermitSource {
   failuresInARow = 0;
   lastFailure: unknown = undefined;
   private phase: Closed | Open | HalfOpen = { state: 'closed', permit: { isProbe: false } };
-  private window = new RollingWindow(COUNTERS, 1, 1);
+  private readonly window = new RollingWindow(COUNTERS);
   private openListeners: Set<() => void> | undefined = undefined;
 
   constructor(
-    private readonly breaker: { readonly settings: BreakerSettings },
-    private readonly clock: Clock,
-    private readonly owner: CircuitOwner,
+    readonly breaker: CircuitOwner,
+    readonly key: string | undefined,
+    /** Hears of each state that is entered, even the one that was held. */
+    private readonly entered: (circuit: Circuit, transition: Transition) => void,
   ) {}
 
   get state(): CircuitState {
     return this.phase.state;
   }
 
+  now(): number {
+    return this.breaker.runtime.clock.now();
+  }
+
   admit(leaseMs: number): Permit | undefined {
     const { phase } = this;
     if (phase.state === 'closed') return phase.permit;
-    const now = this.clock.now();
+    const now = this.now();
     if (phase.state === 'open') {
       if (this.forced || now < phase.probeAt) return undefined;
       this.halfOpen(phase.openForMs, 'instance');
@@ -73,7 +81,7 @@ export class Circuit implements PermitSource {
   addProbe(leaseMs: number): Permit | undefined {
     if (this.phase.state !== 'half-open') return undefined;
     const probe = { isProbe: true };
-    this.phase.probes.set(probe, this.clock.now() + leaseMs);
+    this.phase.probes.set(probe, this.now() + leaseMs);
     return probe;
   }
 
@@ -87,7 +95,7 @@ export class Circuit implements PermitSource {
   renew(permit: Permit, leaseMs: number): void {
     const { phase } = this;
     if (phase.state === 'half-open' && phase.probes.has(permit))
-      phase.probes.set(permit, this.clock.now() + leaseMs);
+      phase.probes.set(permit, this.now() + leaseMs);
   }
 
   /** `scope` is that of the transition which a probe or a pause brings about. */
@@ -101,14 +109,15 @@ export class Circuit implements PermitSource {
   ): void {
     const pauseMs = outcome === 'failure' ? this.pauseAskedBy(failure, now) : 0;
     if (pauseMs === 0 && !this.honours(permit)) return;
-    if (outcome === 'failure') this.lastFailure = this.owner.keep(failure);
+    if (outcome === 'failure') this.lastFailure = this.key === undefined ? failure : summarize(failure);
     if (pauseMs > 0) this.pause(pauseMs, isSlow, now, scope);
-    else if (this.phase.state === 'half-open') this.recordProbe(this.phase, permit, outcome, isSlow, scope);
+    else if (this.phase.state === 'half-open')
+      this.recordProbe(this.phase, permit, probeResult(outcome, isSlow), scope);
     else if (outcome !== 'ignored') this.recordCall(outcome === 'failure', isSlow, now);
   }
 
   forgive(failures: number): void {
-    const window = this.windowAt(this.clock.now());
+    const window = this.window.roll(this.now(), this.breaker.settings);
     const count = Math.min(failures, window.totals[FAILURES]);
     for (const counter of [CALLS, FAILURES]) window.takeBack(counter, count);
   }
@@ -123,7 +132,7 @@ export class Circuit implements PermitSource {
 
   retryAfterMs(): number | undefined {
     const { phase } = this;
-    if (phase.state === 'open') return Math.max(0, Math.ceil(phase.probeAt - this.clock.now()));
+    if (phase.state === 'open') return Math.max(0, Math.ceil(phase.probeAt - this.now()));
     return phase.state === 'half-open' ? HALF_OPEN_RETRY_MS : undefined;
   }
 
@@ -134,11 +143,11 @@ export class Circuit implements PermitSource {
 
   /** Milliseconds for which it has waited for a probe to decide. */
   overdueMs(): number {
-    return this.phase.state === 'closed' ? 0 : Math.max(0, this.clock.now() - this.phase.probeAt);
+    return this.phase.state === 'closed' ? 0 : Math.max(0, this.now() - this.phase.probeAt);
   }
 
   totals(): Totals {
-    const [calls, failures, slowCalls] = this.windowAt(this.clock.now()).totals;
+    const [calls, failures, slowCalls] = this.window.roll(this.now(), this.breaker.settings).totals;
     return { calls, failures, slowCalls };
   }
 
@@ -150,7 +159,7 @@ export class Circuit implements PermitSource {
     if (!force && !this.forced) return;
     this.forced = force;
     this.lastFailure = undefined;
-    if (force?.state === 'open') this.open(0, force.endsAt - this.clock.now(), 'forced', scope);
+    if (force?.state === 'open') this.open(0, force.endsAt - this.now(), 'forced', scope);
     else this.close(force ? 'forced' : 'force-ended', scope);
   }
 
@@ -160,12 +169,12 @@ export class Circuit implements PermitSource {
   }
 
   open(openForMs: number, probeInMs: number, reason: TransitionReason, scope: Scope): void {
-    this.enter({ state: 'open', openForMs, probeAt: this.clock.now() + probeInMs }, reason, scope);
+    this.enter({ state: 'open', openForMs, probeAt: this.now() + probeInMs }, reason, scope);
     this.openListeners?.forEach((listener) => listener());
   }
 
   halfOpen(openForMs: number, scope: Scope): void {
-    const probeAt = this.clock.now();
+    const probeAt = this.now();
     this.enter({ state: 'half-open', openForMs, probeAt, probes: new Map(), passed: 0 }, 'probing', scope);
   }
 
@@ -179,7 +188,7 @@ export class Circuit implements PermitSource {
   private enter(phase: Circuit['phase'], reason: TransitionReason, scope: Scope): void {
     const from = this.phase.state;
     this.phase = phase;
-    this.owner.entered({ from, to: phase.state, reason, scope });
+    this.entered(this, { from, to: phase.state, reason, scope });
   }
 
   /** A call that began before the circuit opened may bring a longer delay, but never shortens the wait. */
@@ -190,22 +199,12 @@ export class Circuit implements PermitSource {
     this.open(phase.state === 'closed' ? 0 : phase.openForMs, pauseMs, 'retry-after', scope);
   }
 
-  private recordProbe(
-    phase: HalfOpen,
-    permit: Permit,
-    outcome: CountsAs,
-    isSlow: boolean,
-    scope: Scope,
-  ): void {
-    phase.probes.delete(permit);
-    if (outcome === 'ignored') return;
+  private recordProbe(phase: HalfOpen, permit: Permit, result: ProbeResult, scope: Scope): void {
     const { probes, openFor, maxOpenFor } = this.breaker.settings;
-    if (outcome === 'failure' || isSlow) {
-      const openForMs = Math.max(openFor, Math.min(2 * phase.openForMs, maxOpenFor));
-      this.open(openForMs, openForMs, 'probe-failed', scope);
-    } else if (++phase.passed >= probes) {
-      this.close('probe-succeeded', scope);
-    }
+    const openForMs = Math.max(openFor, Math.min(2 * phase.openForMs, maxOpenFor));
+    phase.probes.delete(permit);
+    if (result === 'failed') this.open(openForMs, openForMs, 'probe-failed', scope);
+    else if (result === 'passed' && ++phase.passed >= probes) this.close('probe-succeeded', scope);
   }
 
   private recordCall(isFailure: boolean, isSlow: boolean, now: number): void {
@@ -217,7 +216,7 @@ export class Circuit implements PermitSource {
   }
 
   private count(isFailure: boolean, isSlow: boolean, now: number): RollingWindow {
-    const window = this.windowAt(now);
+    const window = this.window.roll(now, this.breaker.settings);
     window.add(CALLS);
     if (isFailure) window.add(FAILURES);
     if (isSlow) window.add(SLOW_CALLS);
@@ -233,10 +232,5 @@ export class Circuit implements PermitSource {
     if (!isThin && totals[SLOW_CALLS] * MILLION >= slowCallRate * calls) return 'slow-call-rate';
     const mostInARow = isThin ? Math.min(minimumCalls, consecutiveFailures) : consecutiveFailures;
     return this.failuresInARow >= mostInARow ? 'consecutive-failures' : undefined;
-  }
-
-  private windowAt(now: number): RollingWindow {
-    const { window, buckets } = this.breaker.settings;
-    return (this.window = this.window.shaped(window, buckets)).roll(now);
   }
 }

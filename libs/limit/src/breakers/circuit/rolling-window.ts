@@ -1,41 +1,36 @@
+import type { BreakerSettings } from '../../config/breaker-schema.js';
+
 /** A few counters over the recent past, which forget one bucket at a time. */
 export class RollingWindow {
   /** Each counter's sum over the window, as of the last `roll`. */
   readonly totals: number[];
-  private readonly counts: number[];
-  private readonly bucketMs: number;
-  /** The current bucket's number since the epoch, and where its counters start in `counts`. */
-  private bucket = 0;
-  private offset = 0;
+  /** The counters of each bucket in turn, from the newest. */
+  private counts: number[] = [];
+  private lengthMs = 0;
+  /** The newest bucket's number since the epoch. */
+  private newest = 0;
 
-  constructor(
-    counters: number,
-    private readonly lengthMs: number,
-    private readonly buckets: number,
-  ) {
+  constructor(counters: number) {
     this.totals = Array.from({ length: counters }, () => 0);
-    this.counts = Array.from({ length: counters * buckets }, () => 0);
-    this.bucketMs = lengthMs / buckets;
   }
 
-  /** This window, or an empty one of the new shape if the settings have changed. */
-  shaped(lengthMs: number, buckets: number): RollingWindow {
-    const isSame = lengthMs === this.lengthMs && buckets === this.buckets;
-    return isSame ? this : new RollingWindow(this.totals.length, lengthMs, buckets);
-  }
-
-  roll(now: number): this {
-    const bucket = Math.floor(now / this.bucketMs);
-    // A reading that is a little old counts as the present. One from before the whole window is of another clock.
-    if (bucket > this.bucket || bucket < this.bucket - this.buckets) {
-      this.forget(Math.min(bucket - this.bucket, this.buckets));
-      this.bucket = bucket;
+  /** Moves on to the present. Settings of another shape empty it. */
+  roll(now: number, { window, buckets }: Pick<BreakerSettings, 'window' | 'buckets'>): this {
+    if (window !== this.lengthMs || buckets * this.totals.length !== this.counts.length) {
+      this.lengthMs = window;
+      this.counts = Array.from({ length: buckets * this.totals.length }, () => 0);
+      this.totals.fill(0);
+      this.newest = 0;
     }
+    const bucket = Math.floor(now / (window / buckets));
+    if (bucket > this.newest) this.forget(Math.min(bucket - this.newest, buckets));
+    // A reading that is a little old counts as the present. One from before the whole window is of another clock.
+    if (bucket > this.newest || bucket < this.newest - buckets) this.newest = bucket;
     return this;
   }
 
   add(counter: number): void {
-    this.counts[this.offset + counter]++;
+    this.counts[counter]++;
     this.totals[counter]++;
   }
 
@@ -43,11 +38,7 @@ export class RollingWindow {
   takeBack(counter: number, count: number): void {
     const { counts, totals } = this;
     totals[counter] -= count;
-    for (
-      let at = this.offset + counter;
-      count > 0;
-      at = (at + counts.length - totals.length) % counts.length
-    ) {
+    for (let at = counter; count > 0; at += totals.length) {
       const taken = Math.min(count, counts[at]);
       counts[at] -= taken;
       count -= taken;
@@ -55,17 +46,16 @@ export class RollingWindow {
   }
 
   clear(): void {
-    this.forget(this.buckets);
+    this.counts.fill(0);
+    this.totals.fill(0);
   }
 
   private forget(buckets: number): void {
     const { counts, totals } = this;
-    for (let step = 0; step < buckets; step++) {
-      this.offset = (this.offset + totals.length) % counts.length;
-      for (let counter = 0; counter < totals.length; counter++) {
-        totals[counter] -= counts[this.offset + counter];
-        counts[this.offset + counter] = 0;
-      }
+    const shift = buckets * totals.length;
+    for (let at = counts.length - 1; at >= 0; at--) {
+      if (at + shift >= counts.length) totals[at % totals.length] -= counts[at];
+      counts[at] = at < shift ? 0 : counts[at - shift];
     }
   }
 }

@@ -1,7 +1,6 @@
 import { describeError, hashKey, log, show } from '../../log.js';
-import type { Runtime } from '../../runtime.js';
 import { summarize } from '../failures/failure-summary.js';
-import type { Transition } from './circuit.js';
+import type { CircuitOwner, Transition } from './circuit.js';
 
 /** Keys that change alike within this time make one burst. */
 const BURST_MS = 5000;
@@ -21,11 +20,8 @@ export class TransitionLog {
   /** By their states and reason. */
   private readonly bursts = new Map<string, Burst>();
 
-  constructor(
-    private readonly breaker: string,
-    private readonly runtime: Runtime,
-  ) {
-    runtime.onStop(() => this.bursts.forEach((burst) => this.sumUp(burst)));
+  constructor(private readonly breaker: CircuitOwner) {
+    breaker.runtime.onStop(() => this.bursts.forEach((burst) => this.sumUp(burst)));
   }
 
   write(key: string | undefined, transition: Transition, lastFailure: unknown): void {
@@ -36,7 +32,7 @@ export class TransitionLog {
 
   /** Gives whether the key gets a line. */
   private joinBurst(key: string, transition: Transition): boolean {
-    const { clock } = this.runtime;
+    const { clock } = this.breaker.runtime;
     const kind = `${transition.from} ${transition.to} ${transition.reason}`;
     const known = this.bursts.get(kind);
     const burst: Burst =
@@ -57,7 +53,7 @@ export class TransitionLog {
   }
 
   private line(key: string | undefined, { from, to, reason, scope }: Transition, ending: string): void {
-    const circuit = show(this.breaker) + (key === undefined ? '' : ` for ${hashKey(key)}`);
+    const circuit = show(this.breaker.name) + (key === undefined ? '' : ` for ${hashKey(key)}`);
     log[to === 'open' ? 'warn' : 'log'](
       `Circuit ${circuit} went from ${from} to ${to} (${reason}, ${scope})${ending}`,
     );

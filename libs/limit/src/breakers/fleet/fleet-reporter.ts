@@ -1,5 +1,6 @@
 import { MILLION } from '../../config/values.js';
 import type { Report } from '../../storage/fleet.js';
+import { oneAtATime } from '../../time/one-at-a-time.js';
 import { Wakeup } from '../../time/wakeup.js';
 import type { Circuit } from '../circuit/circuit.js';
 import type { FleetLink } from './fleet-link.js';
@@ -24,31 +25,28 @@ export class FleetReporter {
   private sentThisTick = 0;
   private hasNews = false;
   private readonly ticker: Wakeup;
-  private isSending = false;
-  private isDue = false;
   private isStopped = false;
   private failedAloneAt = -Infinity;
   private refusalToldAt = -Infinity;
   /** When the pause ends that the fleet may not have heard of. */
   private untoldPauseEnd = 0;
-  private isTellingPause = false;
 
   constructor(
     private readonly local: Circuit,
     private readonly link: FleetLink,
   ) {
-    this.ticker = new Wakeup(link.runtime.clock, () => this.tick());
+    this.ticker = new Wakeup(local.breaker.runtime.clock, () => this.tick());
   }
 
   report(): Report {
     const { local } = this;
     // Failures under a forced state must not open the fleet's circuit behind it.
     if (local.forced) return NO_CALLS;
-    const { window, minimumCalls } = this.link.breaker.settings;
+    const { window, minimumCalls } = this.local.breaker.settings;
     const { calls, failures, slowCalls } = local.totals();
     // An open circuit's window runs empty. Its failed probe speaks for it, or replicas that each opened alone
     // would never find out about each other.
-    if (local.state !== 'closed' && this.link.now() < this.failedAloneAt + window)
+    if (local.state !== 'closed' && this.local.now() < this.failedAloneAt + window)
       return { calls: calls + 1, failures: failures + 1, slowCalls, failuresInARow: minimumCalls };
     if (!this.link.isWatched && failures + slowCalls === 0) return NO_CALLS;
     return { calls, failures, slowCalls, failuresInARow: local.failuresInARow };
@@ -61,11 +59,8 @@ export class FleetReporter {
   noteCall(mayMatter: boolean): void {
     if (!mayMatter && !this.link.isWatched) return;
     this.hasNews = true;
-    if (
-      !this.ticker.isSet ||
-      (mayMatter && this.sentThisTick < URGENT_PER_TICK && this.isUrgent(this.report()))
-    )
-      this.sendNow();
+    const isUrgent = mayMatter && this.sentThisTick < URGENT_PER_TICK && this.isUrgent(this.report());
+    if (isUrgent || !this.ticker.isSet) void this.sendNow();
   }
 
   /** For a probe that this replica made without the fleet. */
@@ -76,8 +71,8 @@ export class FleetReporter {
 
   /** A replica whose calls are refused has none in its window, but must keep its say in the quorum. */
   noteRefusal(): void {
-    const now = this.link.now();
-    if (now < this.refusalToldAt + this.link.breaker.settings.window / 2) return;
+    const now = this.local.now();
+    if (now < this.refusalToldAt + this.local.breaker.settings.window / 2) return;
     this.refusalToldAt = now;
     void this.link.send({ type: 'refusing' });
   }
@@ -91,7 +86,7 @@ export class FleetReporter {
   repeat(): void {
     void this.tellPause();
     if ((this.link.record?.state ?? 'closed') === 'closed') this.refusalToldAt = -Infinity;
-    this.sendNow();
+    void this.sendNow();
   }
 
   stop(): void {
@@ -103,7 +98,7 @@ export class FleetReporter {
   private showsTrouble({ calls, failures, slowCalls, failuresInARow }: Report): boolean {
     // Only a report that is judged makes a key's record.
     if (!this.link.isWatched && failures + slowCalls > 0) return true;
-    const { failureRate, slowCallRate, minimumCalls, consecutiveFailures } = this.link.breaker.settings;
+    const { failureRate, slowCallRate, minimumCalls, consecutiveFailures } = this.local.breaker.settings;
     const isHalfway = (count: number, rate: number): boolean =>
       count > 0 && 2 * count * MILLION >= rate * calls;
     const runCounts = failuresInARow > 0 && (calls < minimumCalls || consecutiveFailures < Infinity);
@@ -115,44 +110,32 @@ export class FleetReporter {
   }
 
   /** One message at a time, since every call under way may come back with a delay of its own. */
-  private async tellPause(): Promise<void> {
-    if (this.isTellingPause) return;
-    this.isTellingPause = true;
-    while (this.untoldPauseEnd > this.link.now() && !this.local.forced) {
-      const endsAt = this.untoldPauseEnd;
-      if (!(await this.link.send({ type: 'pause', delayMs: Math.ceil(endsAt - this.link.now()) }))) break;
-      if (this.untoldPauseEnd === endsAt) this.untoldPauseEnd = 0;
-    }
-    this.isTellingPause = false;
-  }
+  private readonly tellPause = oneAtATime(async () => {
+    const endsAt = this.untoldPauseEnd;
+    const delayMs = Math.ceil(endsAt - this.local.now());
+    if (delayMs <= 0 || this.local.forced) return;
+    const reply = await this.link.send({ type: 'pause', delayMs });
+    if (reply && this.untoldPauseEnd === endsAt) this.untoldPauseEnd = 0;
+  });
 
   /** At once, or straight after the report under way. */
-  private sendNow(): void {
-    this.isDue = true;
-    if (!this.isSending) void this.drain();
-  }
-
-  private async drain(): Promise<void> {
-    this.isSending = true;
-    while (this.isDue && !this.isStopped) {
-      this.isDue = this.hasNews = false;
-      const report = this.report();
-      if (report.calls === 0 && this.sent.calls === 0) break;
-      this.sent = report;
-      this.sentAt = this.link.now();
-      this.sentThisTick++;
-      this.keepTicking();
-      const reply = await this.link.send({ type: this.showsTrouble(report) ? 'report' : 'counts', report });
-      if (reply?.isEarly) this.hasNews = true;
-    }
-    this.isSending = false;
-  }
+  private readonly sendNow = oneAtATime(async () => {
+    this.hasNews = false;
+    const report = this.report();
+    if (this.isStopped || (report.calls === 0 && this.sent.calls === 0)) return;
+    this.sent = report;
+    this.sentAt = this.local.now();
+    this.sentThisTick++;
+    this.keepTicking();
+    const reply = await this.link.send({ type: this.showsTrouble(report) ? 'report' : 'counts', report });
+    if (reply?.isEarly) this.hasNews = true;
+  });
 
   /** The breakers of one replica tick together, so that their counts share a script, and apart from other replicas. */
   private keepTicking(): void {
     if (this.sent.calls === 0) return this.ticker.cancel();
-    const offset = parseInt(this.link.runtime.replica.slice(0, 4), 16);
-    this.ticker.by((Math.floor((this.link.now() - offset) / TICK_MS) + 1) * TICK_MS + offset);
+    const offset = parseInt(this.local.breaker.runtime.replica.slice(0, 4), 16);
+    this.ticker.by((Math.floor((this.local.now() - offset) / TICK_MS) + 1) * TICK_MS + offset);
   }
 
   /** The totals also fall as the window rolls, so ticks go on until it is empty. */
@@ -160,7 +143,7 @@ export class FleetReporter {
     this.sentThisTick = 0;
     // With no heartbeat, the last report is left to expire.
     if (!this.hasNews && !this.link.fleet.heartbeat) return;
-    if (this.isWorthSending(this.report())) this.sendNow();
+    if (this.isWorthSending(this.report())) void this.sendNow();
     else this.keepTicking();
   }
 
@@ -168,7 +151,7 @@ export class FleetReporter {
     const { sent } = this;
     if (!this.hasNews && report.calls === sent.calls) return false;
     return (
-      this.link.now() - this.sentAt >= Math.min(REFRESH_MS, this.link.breaker.settings.window / 4) ||
+      this.local.now() - this.sentAt >= Math.min(REFRESH_MS, this.local.breaker.settings.window / 4) ||
       isFarFrom(report.calls, sent.calls) ||
       isFarFrom(report.failures, sent.failures) ||
       isFarFrom(report.slowCalls, sent.slowCalls) ||

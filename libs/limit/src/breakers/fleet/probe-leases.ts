@@ -1,75 +1,66 @@
 import { randomUUID } from 'node:crypto';
 import type { ProbeResult } from '../../storage/fleet.js';
+import type { Circuit } from '../circuit/circuit.js';
 import type { Permit } from '../circuit/permit.js';
 import type { FleetLink } from './fleet-link.js';
 
-type Lease =
-  | { readonly is: 'claimed' }
-  | { readonly is: 'held'; readonly permit: Permit; readonly endsAt: number }
-  | { readonly is: 'returning' }
-  /** An outage may have swallowed its result. Until that arrives, the lease holds up the fleet. */
-  | { readonly is: 'stranded'; readonly result: ProbeResult };
-
 /** The fleet's leases behind this replica's probes: claimed, renewed, and handed back with a result. */
 export class ProbeLeases {
-  private readonly leases = new Map<string, Lease>();
+  /** How many claims, and how many results, are on their way to the fleet. */
+  readonly underWay = { claims: 0, results: 0 };
+  private readonly held = new Map<Permit, { readonly id: string; endsAt: number }>();
+  /** By lease, the results that an outage may have swallowed. Until one arrives, its lease holds up the fleet. */
+  private readonly stranded = new Map<string, ProbeResult>();
 
   constructor(
+    private readonly local: Circuit,
     private readonly link: FleetLink,
     private readonly onReturned: () => void,
   ) {}
 
-  count(stage: Lease['is']): number {
-    return [...this.leases.values()].filter(({ is }) => is === stage).length;
-  }
-
   /** Asks for a lease. If one is granted, it goes to the permit that `takeUp` gives, or else straight back. */
   async claim(leaseMs: number, takeUp: () => Permit | undefined): Promise<'unanswered' | Permit | undefined> {
-    const [id, endsAt] = [randomUUID(), this.link.now() + leaseMs];
-    this.leases.set(id, { is: 'claimed' });
+    const [id, endsAt] = [randomUUID(), this.local.now() + leaseMs];
+    this.underWay.claims++;
     const reply = await this.link.send({ type: 'claim', lease: id, leaseMs });
-    this.leases.delete(id);
-    const permit = reply?.granted ? takeUp() : undefined;
-    if (permit) this.leases.set(id, { is: 'held', permit, endsAt });
+    this.underWay.claims--;
+    // By the time that the grant is heard, the fleet may have begun another round of probes without it.
+    const permit = reply?.granted && this.link.record?.leases?.[id] ? takeUp() : undefined;
+    if (permit) this.held.set(permit, { id, endsAt });
     // An outage may have swallowed the grant.
     else if (reply?.granted ?? !this.link.fleet.reachable) void this.deliver(id, 'ignored');
     return reply ? permit : 'unanswered';
   }
 
   renew(permit: Permit, leaseMs: number): void {
-    const { id } = this.heldBy(permit) ?? {};
-    if (!id) return;
-    this.leases.set(id, { is: 'held', permit, endsAt: this.link.now() + leaseMs });
-    void this.link.send({ type: 'renew', lease: id, leaseMs });
+    const lease = this.held.get(permit);
+    if (!lease) return;
+    lease.endsAt = this.local.now() + leaseMs;
+    void this.link.send({ type: 'renew', lease: lease.id, leaseMs });
   }
 
   /** Gives the time at which the permit's lease was to end, if it had one. */
   handBack(permit: Permit, result: ProbeResult): number | undefined {
-    const lease = this.heldBy(permit);
-    if (lease) void this.deliver(lease.id, result);
+    const lease = this.held.get(permit);
+    if (this.held.delete(permit)) void this.deliver(lease!.id, result);
     return lease?.endsAt;
   }
 
   /** A replica that stops while it probes need not keep the others waiting. */
   handBackAll(): void {
-    for (const [id, { is }] of this.leases) if (is === 'held') void this.deliver(id, 'ignored');
+    for (const permit of this.held.keys()) this.handBack(permit, 'ignored');
   }
 
   deliverStranded(): void {
-    for (const [id, lease] of this.leases) if (lease.is === 'stranded') void this.deliver(id, lease.result);
-  }
-
-  private heldBy(permit: Permit): { id: string; endsAt: number } | undefined {
-    for (const [id, lease] of this.leases)
-      if (lease.is === 'held' && lease.permit === permit) return { id, endsAt: lease.endsAt };
-    return undefined;
+    for (const [id, result] of this.stranded) void this.deliver(id, result);
   }
 
   private async deliver(id: string, result: ProbeResult): Promise<void> {
-    this.leases.set(id, { is: 'returning' });
-    if (await this.link.send({ type: 'verdict', lease: id, verdict: result })) {
-      this.leases.delete(id);
-      this.onReturned();
-    } else this.leases.set(id, { is: 'stranded', result });
+    this.stranded.delete(id);
+    this.underWay.results++;
+    const reply = await this.link.send({ type: 'verdict', lease: id, verdict: result });
+    this.underWay.results--;
+    if (reply) this.onReturned();
+    else this.stranded.set(id, result);
   }
 }

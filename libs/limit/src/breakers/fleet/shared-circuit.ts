@@ -1,7 +1,7 @@
 import type { CircuitState } from '../../events.js';
 import { type FleetRecord, NO_RECORD, type Totals } from '../../storage/fleet.js';
 import type { FleetStats } from '../breaker.js';
-import { type Circuit, HALF_OPEN_RETRY_MS } from '../circuit/circuit.js';
+import { type Circuit, HALF_OPEN_RETRY_MS, probeResult } from '../circuit/circuit.js';
 import type { CountsAs, Force, Permit, PermitSource } from '../circuit/permit.js';
 import type { FleetLink } from './fleet-link.js';
 import { FleetReporter } from './fleet-reporter.js';
@@ -32,7 +32,7 @@ export class SharedCircuit implements PermitSource {
     private readonly link: FleetLink,
   ) {
     this.reporter = new FleetReporter(local, link);
-    this.leases = new ProbeLeases(link, () => this.catchUp());
+    this.leases = new ProbeLeases(local, link, () => this.catchUp());
     if (link.record) this.follow(link.record);
   }
 
@@ -45,14 +45,13 @@ export class SharedCircuit implements PermitSource {
   }
 
   admit(leaseMs: number): Permit | undefined | Promise<Permit | undefined> {
-    const starting = this.link.runtime.session.start();
+    const { local, mode } = this;
+    const starting = local.breaker.runtime.session.start();
     if (starting) return starting.then(() => this.admit(leaseMs));
-    const { mode, leases, link } = this;
-    if (!mode.record) return this.local.admit(leaseMs);
+    if (!mode.record) return local.admit(leaseMs);
     const isDue = mode.is === 'ahead' ? this.state === 'half-open' : this.probeInMs(mode.record) <= 0;
-    return isDue && leases.count('claimed') < link.breaker.settings.probes
-      ? this.claim(leaseMs)
-      : this.refuse();
+    const hasRoom = this.leases.underWay.claims < local.breaker.settings.probes;
+    return isDue && hasRoom ? this.claim(leaseMs) : this.refuse();
   }
 
   honours(permit: Permit): boolean {
@@ -67,12 +66,18 @@ export class SharedCircuit implements PermitSource {
   record(permit: Permit, outcome: CountsAs, isSlow: boolean, now: number, failure?: unknown): void {
     const { local, reporter } = this;
     const pauseMs = outcome === 'failure' ? local.pauseAskedBy(failure, now) : 0;
-    if (pauseMs > 0) {
-      reporter.notePause(now + pauseMs);
-      this.leases.handBack(permit, 'failed');
-      local.record(permit, outcome, isSlow, now, failure, this.link.scope);
-    } else if (permit.isProbe) this.recordProbe(permit, outcome, isSlow, now, failure);
-    else if (outcome !== 'ignored' && local.honours(permit)) {
+    if (pauseMs > 0) reporter.notePause(now + pauseMs);
+    const leaseEnd = permit.isProbe ? this.leases.handBack(permit, probeResult(outcome, isSlow)) : undefined;
+    if (pauseMs > 0 || leaseEnd !== undefined) {
+      // After its lease, only the fleet knows whether a probe still counts.
+      const counted = pauseMs > 0 || now < leaseEnd! ? outcome : 'ignored';
+      local.record(permit, counted, isSlow, now, failure, this.link.fleet.reachable ? 'fleet' : 'instance');
+    } else if (permit.isProbe) {
+      // A probe of this replica alone counts only while the fleet has no say.
+      const counts = !this.mode.record && local.honours(permit);
+      local.record(permit, counts ? outcome : 'ignored', isSlow, now, failure);
+      if (counts && probeResult(outcome, isSlow) === 'failed') reporter.noteFailedProbe(now);
+    } else if (outcome !== 'ignored' && local.honours(permit)) {
       const mayMatter = outcome === 'failure' || isSlow || local.failuresInARow > 0;
       local.record(permit, outcome, isSlow, now, failure);
       if (!local.forced) reporter.noteCall(mayMatter);
@@ -85,7 +90,7 @@ export class SharedCircuit implements PermitSource {
 
   retryAfterMs(): number | undefined {
     // Whoever wins the claim, the circuit is about to be half-open.
-    if (this.leases.count('claimed') > 0) return HALF_OPEN_RETRY_MS;
+    if (this.leases.underWay.claims > 0) return HALF_OPEN_RETRY_MS;
     const [{ record }, ownMs] = [this.mode, this.local.retryAfterMs()];
     // Our own time is the later one while a pause is on its way to the fleet.
     return record?.state === 'open' ? Math.max(0, ownMs ?? 0, Math.ceil(this.probeInMs(record))) : ownMs;
@@ -101,7 +106,7 @@ export class SharedCircuit implements PermitSource {
 
   async fleetStats(): Promise<FleetStats> {
     const { link } = this;
-    await link.runtime.session.start();
+    await this.local.breaker.runtime.session.start();
     const reply = link.isWatched && (await link.send({ type: 'report', report: this.reporter.report() }));
     if (!reply) return this.local.fleetStats();
     const { calls, failures, slowCalls, replicas } = reply;
@@ -144,16 +149,16 @@ export class SharedCircuit implements PermitSource {
     const { record, fleet } = this.link;
     if (this.local.forced) return FORCED;
     if (!record || record.state === 'closed' || !fleet.reachable) return ALONE;
-    if (this.leases.count('returning') === 0) return { is: 'following', record };
+    if (this.leases.underWay.results === 0) return { is: 'following', record };
     return this.state === 'closed' ? CLOSING : { is: 'ahead', record };
   }
 
   /** A replica whose probe has lately failed lets others go first, so that sick ones cannot keep the circuit open. */
   private probeInMs(record: FleetRecord): number {
-    const { runtime, breaker } = this.link;
+    const { runtime, settings } = this.local.breaker;
     const { hasVolunteer, failedBy, yielding } = record;
     const yields = (hasVolunteer && failedBy === runtime.replica) || yielding?.includes(runtime.replica);
-    return record.probeInMs() + (yields ? breaker.settings.openFor : 0);
+    return record.probeInMs() + (yields ? settings.openFor : 0);
   }
 
   private async claim(leaseMs: number): Promise<Permit | undefined> {
@@ -164,31 +169,6 @@ export class SharedCircuit implements PermitSource {
 
   private refuse(): undefined {
     this.reporter.noteRefusal();
-  }
-
-  private recordProbe(
-    permit: Permit,
-    outcome: CountsAs,
-    isSlow: boolean,
-    now: number,
-    failure: unknown,
-  ): void {
-    const { local } = this;
-    const result = outcome === 'ignored' ? outcome : outcome === 'failure' || isSlow ? 'failed' : 'passed';
-    const leaseEnd = this.leases.handBack(permit, result);
-    // After its lease, only the fleet knows whether a probe still counts.
-    if (leaseEnd !== undefined)
-      return local.record(
-        permit,
-        now < leaseEnd ? outcome : 'ignored',
-        isSlow,
-        now,
-        failure,
-        this.link.scope,
-      );
-    const counts = !this.mode.record && local.honours(permit);
-    local.record(permit, counts ? outcome : 'ignored', isSlow, now, failure);
-    if (counts && result === 'failed') this.reporter.noteFailedProbe(now);
   }
 
   /** The fleet may not have decided on our probe as we took for granted. */
@@ -213,14 +193,14 @@ export class SharedCircuit implements PermitSource {
 
   /** Offers to take the probe after another replica's has failed. Not for a key, for which most have no calls. */
   private volunteer({ failedBy, hasVolunteer }: FleetRecord): void {
-    const { link } = this;
-    if (link.key === undefined && failedBy && failedBy !== link.runtime.replica && !hasVolunteer)
-      void link.send({ type: 'volunteer' });
+    const { key, breaker } = this.local;
+    if (key === undefined && failedBy && failedBy !== breaker.runtime.replica && !hasVolunteer)
+      void this.link.send({ type: 'volunteer' });
   }
 
   /** Writes an open record again that has vanished, so that all close together, unless it is an abandoned key's. */
   private replace(lost: FleetRecord): void {
-    if (this.link.key !== undefined && lost.hasExpired()) return this.local.close('reset', 'fleet');
+    if (this.local.key !== undefined && lost.hasExpired()) return this.local.close('reset', 'fleet');
     const { id, reason, openForMs } = lost;
     // The probe is due by the lost record, not by our own probes since: they may have failed only here.
     const probeInMs = lost.state === 'open' ? Math.max(0, lost.probeInMs()) : 0;

@@ -9,7 +9,7 @@ const FREE_RETRIES = 10;
 
 /** Keeps the retries and hedges of all a breaker's callers to a share of their first attempts. */
 export class RetryBudget {
-  private window = new RollingWindow(2, 1, 1);
+  private readonly window = new RollingWindow(2);
   /** The retries of each key that has made any. */
   private readonly byKey = new WeakMap<Partition, RollingWindow>();
 
@@ -17,13 +17,13 @@ export class RetryBudget {
 
   /** Counts a first attempt. */
   earn(now: number): void {
-    (this.window = this.rolled(this.window, now)).add(FIRST_ATTEMPTS);
+    this.window.roll(now, this.breaker.settings).add(FIRST_ATTEMPTS);
   }
 
   trySpend(partition: Partition, now: number): boolean {
     const { retryBudget } = this.breaker.settings;
     if (retryBudget === Infinity) return true;
-    const window = (this.window = this.rolled(this.window, now));
+    const window = this.window.roll(now, this.breaker.settings);
     const budget = FREE_RETRIES + (retryBudget * window.totals[FIRST_ATTEMPTS]) / MILLION;
     if (window.totals[RETRIES] + 1 > budget) return false;
     // One dead key must leave retries for the others.
@@ -33,15 +33,10 @@ export class RetryBudget {
   }
 
   private trySpendOnKey(partition: Partition, budget: number, now: number): boolean {
-    const window = this.rolled(this.byKey.get(partition) ?? new RollingWindow(1, 1, 1), now);
+    const window = (this.byKey.get(partition) ?? new RollingWindow(1)).roll(now, this.breaker.settings);
     this.byKey.set(partition, window);
     if (window.totals[RETRIES] + 1 > budget) return false;
     window.add(RETRIES);
     return true;
-  }
-
-  private rolled(window: RollingWindow, now: number): RollingWindow {
-    const { settings } = this.breaker;
-    return window.shaped(settings.window, settings.buckets).roll(now);
   }
 }

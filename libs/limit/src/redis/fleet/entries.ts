@@ -28,7 +28,7 @@ export const recordSchema = record.or(
     state: z.literal('half-open'),
     probes: z.number(),
     passed: z.number(),
-    leases: z.object({}),
+    leases: z.looseObject({}),
   }),
 );
 

@@ -1,34 +1,34 @@
 import { Injectable, type OnModuleInit } from '@nestjs/common';
-import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
-import { Configuration } from '../config/environments.js';
 import { log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
 import { classesOf } from './discovery.js';
-import type { Reach } from './guard/coverage.js';
-import { scopesOf } from './guard/guard-scope.js';
-import { Routes } from './guard/routes.js';
-import { adapterTrustOf } from './internals/adapters.js';
-import { fieldResolverEnhancersOf, globalEnhancersOf, globalsReachGateways } from './internals/container.js';
+import { globalEnhancersOf } from './internals/container.js';
 import { adoptInstances } from './internals/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
-import { StartUpCheck } from './start-up/start-up-check.js';
+import { blindTrust, forgottenQuotas, multipliedLimits, sharedAddress } from './start-up/deployment.js';
+import { guardGap, idleGlobalGuard, unusedDefault } from './start-up/guard-gaps.js';
+import {
+  idleDeadlines,
+  idleInterceptors,
+  interceptorOnField,
+  lostFallbacks,
+} from './start-up/method-gaps.js';
+import { type Survey, Surveyor } from './start-up/survey.js';
 
 /** Starts the library with its app. `shutdown.ts` stops it. */
 @Injectable()
 export class Lifecycle implements OnModuleInit {
   constructor(
-    private readonly configuration: Configuration,
     private readonly runtime: Runtime,
     private readonly breakers: BreakerRegistry,
-    private readonly routes: Routes,
-    private readonly check: StartUpCheck,
+    private readonly surveyor: Surveyor,
     private readonly binder: MethodBinder,
     private readonly handlerBreakers: HandlerBreakers,
     private readonly modules: ModulesContainer,
     private readonly app: ApplicationConfig,
-    private readonly adapterHost: HttpAdapterHost,
   ) {}
 
   async onModuleInit(): Promise<void> {
@@ -39,25 +39,37 @@ export class Lifecycle implements OnModuleInit {
     this.handlerBreakers.declare(classes, interceptorScopesOf(interceptors));
     this.breakers.declareTheRest();
 
+    const survey = this.surveyor.survey(classes);
     const state = runtime.enabled ? `${runtime.session.storage.kind} storage` : 'disabled';
-    log.log(`Environment ${show(this.configuration.environment)}, ${state}`);
-    const reach = this.reach();
-    this.routes.survey(classes, reach);
-    this.check.run(classes, reach);
+    log.log(`Environment ${show(survey.configuration.environment)}, ${state}`);
+    this.check(survey);
     await runtime.session.start();
   }
 
-  private reach(): Reach {
-    const { app } = this;
-    const onFields = fieldResolverEnhancersOf(this.modules);
-    return {
-      globalScopes: scopesOf(globalEnhancersOf(app, 'guards')),
-      hasGlobalInterceptors: globalEnhancersOf(app, 'interceptors').length > 0,
-      guardsFields: onFields.includes('guards'),
-      interceptsFields: onFields.includes('interceptors'),
-      globalsReachGateways: globalsReachGateways(app),
-      isHybrid: Boolean(this.adapterHost.httpAdapter),
-      adapterTrust: adapterTrustOf(this.adapterHost),
-    };
+  /** Stops an app that is certain to be less protected than it looks, and warns where it may be. */
+  private check(survey: Survey): void {
+    const { classes, sites } = survey;
+    // These work in a disabled app too.
+    const findings = [
+      ...classes.filter((type) => survey.served(type, 'route') === 'yes').flatMap(lostFallbacks),
+      ...classes.flatMap(idleDeadlines),
+      blindTrust(survey),
+    ];
+    if (this.runtime.enabled) {
+      findings.push(
+        ...sites.map((site) => guardGap(site, survey)),
+        idleGlobalGuard(survey),
+        unusedDefault(survey),
+        ...classes.flatMap(idleInterceptors),
+        ...sites.map((site) => interceptorOnField(site, survey)),
+        sharedAddress(survey),
+      );
+      if (this.runtime.session.storage.kind === 'memory')
+        findings.push(multipliedLimits(survey), forgottenQuotas(survey));
+    }
+    for (const finding of findings) if (finding && !finding.isCertain) log.warn(finding.text);
+    const faults = findings.flatMap((finding) => (finding?.isCertain ? finding.text : []));
+    if (faults.length > 0)
+      throw new Error(['nestjs-limit cannot protect this app:', ...faults].join('\n  - '));
   }
 }

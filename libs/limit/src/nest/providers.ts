@@ -12,7 +12,7 @@ import { Runtime } from '../runtime.js';
 import { LimitStorage } from '../storage/limit-storage.js';
 import { MemoryStorage } from '../storage/memory-storage.js';
 import { Clock } from '../time/clock.js';
-import { checkApp, checkScope, IMPORT_ONCE } from './check-app.js';
+import { checkApp, checkScope, IMPORT_ONCE } from './start-up/check-settings.js';
 import { Propagation } from './context/propagation.js';
 import { ConnectionLimits } from './connections/connection-limits.js';
 import { classesOf } from './discovery.js';
@@ -26,7 +26,7 @@ import { HandlerBreakers } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { SHEDDING_PROVIDERS } from './shedding/providers.js';
 import { ShutdownOrder } from './shutdown.js';
-import { StartUpCheck } from './start-up/start-up-check.js';
+import { Surveyor } from './start-up/survey.js';
 import { HANDLER_BREAKERS, OPTIONS, ROUTES, RUNTIME } from './tokens.js';
 import { SERVER_HOOKS } from './transports/events.js';
 
@@ -108,7 +108,7 @@ export const PROVIDERS: Provider[] = [
   Throttle,
   ...SHEDDING_PROVIDERS,
   CircuitBreakerInterceptor,
-  StartUpCheck,
+  Surveyor,
   Lifecycle,
   ShutdownOrder,
   SERVER_HOOKS,

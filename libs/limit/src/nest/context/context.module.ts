@@ -2,17 +2,13 @@ import { Module, type NestModule, type OnModuleInit, type Type } from '@nestjs/c
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import { Observable } from 'rxjs';
-import { Configuration } from '../../config/environments.js';
-import { show } from '../../log.js';
 import { Runtime } from '../../runtime.js';
-import { classesOf, type Handler, kindOf, labelOf, methodsOf } from '../discovery.js';
+import { classesOf, type Handler, kindOf, methodsOf } from '../discovery.js';
 import { NO_CONFIG } from '../internals/container.js';
 import { aroundMessages, bindGlobalFirst, provideEnhancer } from '../internals/enhancers.js';
 import { bindFirst, bindLast } from '../internals/metadata.js';
 import { keepContextOverClients } from '../internals/rpc-clients.js';
 import { RelayedExceptionFilter } from '../limit-exception.filter.js';
-import { certain, possible, report } from '../start-up/findings.js';
-import { areProxiesStated, STATE_PROXIES } from '../start-up/proxies.js';
 import { deadlineOn } from './deadline.decorator.js';
 import { EventEnhancer, RequestEnhancer } from './enhancers.js';
 import { Propagation } from './propagation.js';
@@ -34,7 +30,6 @@ export class LimitContextModule implements NestModule, OnModuleInit {
   private readonly isActive: boolean;
 
   constructor(
-    private readonly configuration: Configuration,
     private readonly propagation: Propagation,
     private readonly adapterHost: HttpAdapterHost,
     { requests }: Runtime,
@@ -89,24 +84,6 @@ export class LimitContextModule implements NestModule, OnModuleInit {
   }
 
   async onModuleInit(): Promise<void> {
-    const { configuration, adapterHost } = this;
-    const findings = this.methods
-      .filter(isIdleDeadline)
-      .map(({ type, handler }) =>
-        possible(
-          `@Deadline does nothing on ${show(labelOf(type, handler))}, unless another library calls it as a handler. ` +
-            'A service and a field resolver inherit the deadline of their request, and @CircuitBreaker has the option deadline',
-        ),
-      );
-    const needsProxies =
-      this.propagation.settings?.trust && !configuration.isLocal && adapterHost.httpAdapter;
-    if (needsProxies && !areProxiesStated(configuration, adapterHost)) {
-      const cause = 'propagation.trust goes by address, and nothing says what stands before the app';
-      findings.push(
-        certain(`${cause}. Behind a trusted proxy, every stranger would be trusted. ${STATE_PROXIES}`),
-      );
-    }
-    report(findings);
     if (this.isActive) await keepContextOverClients();
   }
 }
@@ -122,15 +99,4 @@ function bindOn(site: Site): void {
     bindFirst('interceptors', RequestEnhancer, type);
   }
   if (kind === 'microservice' || kind === undefined) bindLast('interceptors', EventEnhancer, handler);
-}
-
-/** A class's `@Deadline` is idle only if the class has no handler at all. */
-function isIdleDeadline({ type, handler }: Site): boolean {
-  const serves = (method: Handler): boolean => ![undefined, 'field'].includes(kindOf(method));
-  if (serves(handler)) return false;
-  const [first] = methodsOf(type);
-  const isOwn = deadlineOn(Object, handler) !== undefined;
-  return (
-    isOwn || (handler === first && deadlineOn(type, handler) !== undefined && !methodsOf(type).some(serves))
-  );
 }

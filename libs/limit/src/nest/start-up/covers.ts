@@ -17,41 +17,39 @@ export interface Cover {
 
 const ASSUMED: Cover = { scope: {}, isPlain: false };
 
-const isFunction = (value: unknown): boolean => typeof value === 'function';
+const isFunction = (value: unknown): value is Type => typeof value === 'function';
 
-export const guardsOn = (type: Type, handler: Handler): object[] =>
+const guardsOn = (type: Type, handler: Handler): object[] =>
   [type, handler].flatMap((target) => enhancersOn('guards', target));
 
-/** Finds the `Throttle`s behind an app's guards. */
+/** Finds the `Throttle`s behind an app's guards, which may be bound as classes, instances or tokens. */
 export class Covers {
-  private readonly known = new Map<unknown, Cover[]>();
+  readonly global: readonly Cover[];
   private readonly ingredientsOf: (start: unknown[]) => unknown[];
   private readonly replaced: Set<unknown>;
 
-  constructor(modules: ModulesContainer) {
+  constructor(
+    modules: ModulesContainer,
+    private readonly globalGuards: readonly object[],
+  ) {
     this.ingredientsOf = ingredientsIn(modules);
     this.replaced = replacedIn(modules);
+    this.global = globalGuards.flatMap((guard) => this.find(guard));
   }
 
   /** Those that are bound on a handler or its class. */
   on(type: Type, handler: Handler): Cover[] {
-    const bound = this.of(guardsOn(type, handler));
+    const bound = guardsOn(type, handler).flatMap((guard) => this.find(guard));
     return isAssumedCovered(type, handler) ? [...bound, ASSUMED] : bound;
   }
 
-  /** Takes classes, instances or tokens. */
-  of(guards: readonly object[]): Cover[] {
-    return guards.flatMap((guard) => {
-      if (!this.known.has(guard)) this.known.set(guard, this.find(guard));
-      return this.known.get(guard)!;
+  /** Whether a guard that Nest did not make calls another. Only its source shows one in a closure or a private field. */
+  mayBeHidden(type: Type, handler: Handler): boolean {
+    return [...this.globalGuards, ...guardsOn(type, handler)].some((guard) => {
+      const isOwnMade = typeof guard === 'object' && this.ingredientsOf([guard]).length === 1;
+      const parts = [...lineageOf(guard.constructor as Type), ...Object.values(guard)];
+      return isOwnMade && /(?<!super)\.canActivate\b/.test(parts.filter(isFunction).join());
     });
-  }
-
-  /** Whether a guard that Nest did not make calls another, which it may hold in a closure or a private field. */
-  mayHideOne(guard: object): boolean {
-    const isOwnMade = typeof guard === 'object' && this.ingredientsOf([guard]).length === 1;
-    const code = [...lineageOf(guard.constructor as Type), ...Object.values(guard)].filter(isFunction).join();
-    return isOwnMade && /(?<!super)\.canActivate\b/.test(code);
   }
 
   private find(guard: object): Cover[] {
@@ -62,14 +60,9 @@ export class Covers {
       return [{ scope, isPlain: !isOwn }];
     }
     // A guard that was made with `new` holds what it wraps in a field.
-    const held = typesOf(
-      Object.values(guard)
-        .flat()
-        .filter((field) => field?.canActivate),
-    );
-    const parts = this.ingredientsOf([guard, type, ...held]).filter(
-      (part) => typeof part === 'function',
-    ) as Type[];
+    const fields = Object.values(guard).flat();
+    const held = typesOf(fields.filter((field) => field?.canActivate));
+    const parts = this.ingredientsOf([guard, type, ...held]).filter(isFunction);
     const wrapped = scopesOf(parts).map((scope) => ({ scope, isPlain: false }));
     return isAssumedCovered(...parts) ? [...wrapped, ASSUMED] : wrapped;
   }

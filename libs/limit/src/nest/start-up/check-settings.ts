@@ -1,15 +1,15 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import { type Configuration, configure } from '../config/environments.js';
-import type { EnvironmentOptions, LimitModuleOptions } from '../config/module-options.js';
-import { declaredIn, notDeclared, Problems } from '../config/problems.js';
-import { classesOf } from './discovery.js';
-import { checkLimits } from './guard/check-limits.js';
-import { pathToRequestScope } from './internals/dependencies.js';
-import { checkMethod } from './methods/check-method.js';
-import { interceptorScopesOf } from './methods/handler-breakers.js';
-import { specsIn } from './methods/method-spec.js';
-import { OPTIONS } from './tokens.js';
+import { type Configuration, configure } from '../../config/environments.js';
+import type { EnvironmentOptions, LimitModuleOptions } from '../../config/module-options.js';
+import { declaredIn, notDeclared, Problems } from '../../config/problems.js';
+import { classesOf } from '../discovery.js';
+import { checkLimits } from '../guard/check-limits.js';
+import { pathToRequestScope } from '../internals/dependencies.js';
+import { checkMethod } from '../methods/check-method.js';
+import { interceptorScopesOf } from '../methods/handler-breakers.js';
+import { specsIn } from '../methods/method-spec.js';
+import { OPTIONS } from '../tokens.js';
 
 export const IMPORT_ONCE = 'Import LimitModule.forRoot() once, in the root module: it is global';
 

@@ -1,0 +1,78 @@
+// What works on a laptop, and not behind a proxy or in several processes.
+import cluster from 'node:cluster';
+import type { Limit } from '../../limits/limit.js';
+import { show } from '../../log.js';
+import { connectionLimitsOn } from '../connections/connection-limit.decorator.js';
+import { globalsReach } from '../guard/coverage.js';
+import { specsIn } from '../methods/method-spec.js';
+import type { Finding, Site, Survey } from './survey.js';
+
+const STATE_PROXIES =
+  "Add trustProxy to LimitModule's options: trustProxy: 1 behind one load balancer, or trustProxy: 0 if clients connect directly";
+const SHARE_IT = 'Give LimitModule a shared storage, such as storage: new RedisStorage(url, { namespace })';
+
+/** As in `request.ip`, `request.socket.remoteAddress` or `({ ip }) =>`, but not `request.body.ip` or `'x-real-ip'`. */
+const READS_ADDRESS = /\b(r|req|request)\??\.ips?\b|\.remoteAddress\b|^[^(]*\(\{[^{}]*\bips?\b/;
+
+/** A key function's third parameter holds nothing but the address. */
+const isByAddress = ({ settings: { key } }: Limit): boolean =>
+  typeof key === 'function' ? key.length > 2 || READS_ADDRESS.test(String(key)) : key === 'ip';
+
+const areProxiesUnknown = ({ configuration, reach }: Survey): boolean =>
+  !configuration.isLocal && configuration.settings.trustProxy === undefined && !reach.adapterTrust;
+
+/** Behind a proxy that nobody has named, all clients have one address. */
+export function sharedAddress(survey: Survey): Finding | undefined {
+  if (!areProxiesUnknown(survey)) return undefined;
+  const { configuration, classes, sites, limits } = survey;
+  // A selector may choose any declared limit. The `key` of one that `@Pace` names is of no account.
+  const paced = classes.flatMap(specsIn).flatMap(({ paces }) => paces.map(({ name }) => name));
+  const selectable = limits.filter(
+    ({ name }) => name in configuration.settings.limits && !paced.includes(name),
+  );
+  const atHandlers = sites.map((site) => ({
+    place: site.route.name,
+    met: limitsAt(site, survey, selectable),
+  }));
+  const atHandshakes = classes.map((type) => {
+    const names = survey.served(type, 'gateway') === 'yes' ? connectionLimitsOn(type) : [];
+    return { place: type.name, met: limits.filter(({ name }) => names?.includes(name)) };
+  });
+  const use = [...atHandlers, ...atHandshakes].find(({ met }) => met.some(isByAddress));
+  if (!use) return undefined;
+  const text =
+    `The limit ${show(use.met.find(isByAddress)!.name)} on ${show(use.place)} is keyed by address, and nothing says ` +
+    `what stands before the app. Behind a proxy, all clients would share one allowance. ${STATE_PROXIES}`;
+  return { text, isCertain: true };
+}
+
+/** The limits that outside clients can meet at a handler. */
+function limitsAt(site: Site, { reach, covers }: Survey, selectable: Limit[]): Limit[] {
+  const { handler, kind, route, served } = site;
+  if (served !== 'yes' || kind === 'microservice' || (kind === 'field' && !reach.guardsFields)) return [];
+  return [...site.covers, ...(globalsReach(handler, reach) ? covers.global : [])]
+    .flatMap(({ scope }) => route.choicesFor(scope))
+    .flatMap((choice) => (typeof choice === 'function' ? selectable : choice));
+}
+
+export function blindTrust(survey: Survey): Finding | undefined {
+  const trustsByAddress = survey.configuration.settings.propagation?.trust && survey.reach.isHybrid;
+  const text =
+    'propagation.trust goes by address, and nothing says what stands before the app. ' +
+    `Behind a trusted proxy, every stranger would be trusted. ${STATE_PROXIES}`;
+  return trustsByAddress && areProxiesUnknown(survey) ? { text, isCertain: true } : undefined;
+}
+
+export function multipliedLimits({ limits }: Survey): Finding | undefined {
+  // PM2 sets these two in each of its workers, forked ones included.
+  const isWorker = cluster.isWorker || process.env.pm_id || process.env.NODE_APP_INSTANCE;
+  const text = `This is a node:cluster or PM2 worker on memory storage, so each limit is multiplied by the number of workers. ${SHARE_IT}`;
+  return isWorker && limits.length > 0 ? { text } : undefined;
+}
+
+export function forgottenQuotas({ limits, configuration }: Survey): Finding | undefined {
+  const quotas = limits.filter(({ settings }) => settings.algorithm === 'calendar-window');
+  const names = quotas.map(({ name }) => show(name)).join(', ');
+  const text = `Each restart erases the calendar window of ${names}, as it is on memory storage. ${SHARE_IT}`;
+  return names && !configuration.isLocal ? { text } : undefined;
+}

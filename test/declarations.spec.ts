@@ -4,7 +4,7 @@ import ts from 'typescript';
 
 // Nest's older templates check the declarations of packages too. Those of zod fail there, and one that names
 // something `@internal` fails everywhere.
-it('has public declarations that compile, and that do not reach zod', () => {
+it('has public declarations that compile, and that reach neither zod nor a package that an app may lack', () => {
   const { exports } = JSON.parse(readFileSync('package.json', 'utf8'));
   const entries = Object.values<any>(exports).flatMap((target) => target.import?.types ?? []);
   const program = ts.createProgram(entries, { module: ts.ModuleKind.NodeNext, types: ['node'] });
@@ -17,5 +17,6 @@ it('has public declarations that compile, and that do not reach zod', () => {
       ({ file, messageText }) => `${file?.fileName}: ${ts.flattenDiagnosticMessageText(messageText, ' ')}`,
     );
   expect(errors).toEqual([]);
-  expect(files.some(({ fileName }) => fileName.includes('/node_modules/zod/'))).toBe(false);
+  const unwanted = /\/node_modules\/(zod|axios|@grpc|@nestjs\/microservices|socket\.io|@types\/ws)\//;
+  expect(files.map(({ fileName }) => fileName).filter((name) => unwanted.test(name))).toEqual([]);
 });

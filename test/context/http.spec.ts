@@ -8,6 +8,7 @@ import {
   Post,
   Res,
   Sse,
+  StreamableFile,
   UseFilters,
   UseGuards,
 } from '@nestjs/common';
@@ -16,6 +17,7 @@ import { ApplicationConfig } from '@nestjs/core';
 import { AsyncResource } from 'node:async_hooks';
 import { once } from 'node:events';
 import { request } from 'node:http';
+import { PassThrough } from 'node:stream';
 import { Deadline, LimitEvents, type LimitModuleOptions, Priority, RateLimit, Throttle } from 'nestjs-limit';
 import { finalize, NEVER, Subject } from 'rxjs';
 import { HOST, PLATFORMS, serve, type Setup } from '../guard/rig.js';
@@ -41,6 +43,7 @@ class OwnFilter {
 
 @Controller()
 class Shop {
+  readonly file = new PassThrough();
   readonly news = new Subject<{ data: string }>();
   /** Runs work as a timer or a pooled socket that the request started would. */
   later!: <T>(work: () => T) => T;
@@ -80,6 +83,10 @@ class Shop {
   }
   @Get('filtered') @UseFilters(OwnFilter) filtered() {
     return this.hold();
+  }
+  @Get('file') async download() {
+    await this.probe.hold();
+    return new StreamableFile(this.file);
   }
   @Get('silent') silent() {
     this.probe.notes.push('subscribed');
@@ -223,6 +230,17 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     expect(await reply).toMatchObject({ status: 504, body: TIMED_OUT });
     probe.release();
     await eventually(() => probe.notes.includes('survived'));
+  });
+
+  it('closes the file of an answer that comes too late', async () => {
+    const { get, probe, shop, clock } = await startWith();
+    const reply = get('/file');
+    await probe.isHolding();
+    await clock.advance('2s');
+
+    expect(await reply).toMatchObject({ status: 504, body: TIMED_OUT });
+    probe.release();
+    await eventually(() => shop.file.destroyed);
   });
 
   it('gets its 504 during a slow guard, and is then neither handled nor billed', async () => {

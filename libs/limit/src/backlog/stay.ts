@@ -127,7 +127,7 @@ class Stay implements Waiter {
     backlog.held.add(this);
     passage.event.onHeld?.();
     this.watch();
-    if (passage.event.custody?.isKept) return undefined;
+    if (passage.event.custody?.isKept()) return undefined;
     this.freeRoom ??= backlog.room.take(this.shares(), passage.event.bytes());
     return this.freeRoom ? undefined : 'full';
   }
@@ -142,7 +142,7 @@ class Stay implements Waiter {
   private watch(): void {
     const { custody } = this.passage.event;
     this.stopWatching ??= custody?.watch(() => {
-      if (!custody.isKept) return;
+      if (!custody.isKept()) return;
       this.isRecalled = true;
       this.wake();
     });
@@ -159,7 +159,7 @@ class Stay implements Waiter {
   private ending(): Ending | undefined {
     const { state } = this.backlog;
     if (this.isRecalled) return 'recalled';
-    if (this.passage.event.custody?.isKept) return state === 'stopped' ? 'recalled' : undefined;
+    if (this.passage.event.custody?.isKept()) return state === 'stopped' ? 'recalled' : undefined;
     return state === 'open' ? undefined : 'shutdown';
   }
 

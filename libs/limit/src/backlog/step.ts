@@ -21,11 +21,15 @@ export interface Step {
 /** A broker's side of an event that it will deliver again unless the event is acknowledged. */
 export interface Custody {
   /** False once the app has acknowledged the event. */
-  readonly isKept: boolean;
+  isKept(): boolean;
   /** Keeps the delivery alive, and calls `recall` when it can be kept no longer. Gives the way to stop. */
   watch(recall: () => void): () => void;
   /** Hears how long the event may have to wait. */
   expect?(policy: string, waitMs: number): void;
+  /** Leaves an event that was recalled to its next consumer. */
+  handBack(): void;
+  /** Is done with a message that was refused for good, which would otherwise hold up those behind it. */
+  discard(isEvent: boolean): void;
 }
 
 /** A message whose sender awaits no answer, on its way to one handler. */

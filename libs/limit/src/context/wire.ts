@@ -23,16 +23,16 @@ export interface Terms {
   readonly isLaterCall: boolean;
 }
 
-/** A malformed value is ignored. */
-export function readTerms(header: (name: string) => unknown): Terms {
+/** Takes headers by their names in lower case. A malformed value is ignored. */
+export function readTerms(headers: Record<string, unknown>): Terms {
   const milliseconds = (name: string, least: number): number =>
-    within(numberOf(header(name)), least, Infinity) ?? Infinity;
+    within(numberOf(headers[name]), least, Infinity) ?? Infinity;
   return {
     // To Envoy, 0 means no limit.
     timeoutMs: Math.min(milliseconds(TIMEOUT_HEADER, 0), milliseconds(ENVOY_TIMEOUT_HEADER, 1)),
-    isStrangers: numberOf(header(UNTRUSTED_HEADER)) === 1,
-    priority: choiceOf(PRIORITIES, header(PRIORITY_HEADER)),
-    isLaterCall: numberOf(header(LATER_CALL_HEADER)) === 1,
+    isStrangers: numberOf(headers[UNTRUSTED_HEADER]) === 1,
+    priority: choiceOf(PRIORITIES, headers[PRIORITY_HEADER]),
+    isLaterCall: numberOf(headers[LATER_CALL_HEADER]) === 1,
   };
 }
 

@@ -1,14 +1,13 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
 import type { IncomingMessage } from 'node:http';
-import type { ProxyTrust } from '../../config/module-schema.js';
+import type { Configuration } from '../../config/environments.js';
+import { PRIORITIES, type PriorityLevel } from '../../context/priority.js';
 import { readTerms, type Terms } from '../../context/wire.js';
 import { canonicalAddress, forwardedAddress } from '../../limits/client-address.js';
-import { PRIORITIES, type PriorityLevel } from '../../context/priority.js';
 import type { Clock } from '../../time/clock.js';
 import { adapterTrustOf } from '../internals/adapters.js';
-import { grpcCallOf } from '../transports/rpc.js';
-import { headersOfMessage } from '../transports/rpc-headers.js';
+import { grpcCallOf, headersOfMessage } from '../transports/rpc.js';
 import type { Origin } from '../transports/transport.js';
 
 /** Who sent a request, when, and as much of what it asks for as is believed. */
@@ -20,8 +19,6 @@ export interface Caller extends Terms {
 const ARRIVED_AT = Symbol('arrivedAt');
 type Request = IncomingMessage & Origin & { [ARRIVED_AT]?: number };
 
-const NO_TERMS = readTerms(() => undefined);
-
 /** Anyone may lower a handler's own priority, and only a trusted caller may raise it. */
 export const priorityFor = ({ priority, isTrusted }: Caller, own: PriorityLevel): PriorityLevel =>
   priority && (isTrusted || PRIORITIES.indexOf(priority) > PRIORITIES.indexOf(own)) ? priority : own;
@@ -30,8 +27,7 @@ export const priorityFor = ({ priority, isTrusted }: Caller, own: PriorityLevel)
 export class Callers {
   constructor(
     private readonly clock: Clock,
-    private readonly trust: ProxyTrust | false,
-    private readonly trustProxy: ProxyTrust | false,
+    private readonly settings: Configuration['settings'],
     private readonly adapterHost: HttpAdapterHost,
   ) {}
 
@@ -40,65 +36,41 @@ export class Callers {
     return (request[ARRIVED_AT] ??= this.clock.now());
   }
 
-  /** A caller who asks for nothing. */
-  silent(): Caller {
-    return this.caller(NO_TERMS, false);
-  }
-
   ofHttp(request: Request): Caller {
-    const terms = readTerms((name) => request.headers[name]);
+    const terms = readTerms(request.headers);
     const asks = terms.timeoutMs < Infinity || terms.priority || terms.isLaterCall;
     return this.caller(terms, Boolean(asks) && this.trusts(request), this.noteArrival(request));
   }
 
-  /** For a request that is not, or not part of, an HTTP request. Whoever can reach a broker or a TCP port is trusted. */
+  /** For a request that `ofHttp` has not seen. Whoever can reach a broker or a TCP port is trusted. */
   ofMessage(execution: ExecutionContext): Caller {
-    if (execution.getType() !== 'rpc') return this.silent();
-    const call = grpcCallOf(execution.getArgs());
-    if (!call) {
-      const headers = headersOfMessage(execution.getArgByIndex(1));
-      return this.caller(
-        readTerms((name) => headers[name]),
-        true,
-      );
-    }
-    const header = (name: string): string | undefined => call.metadata.get(name).join() || undefined;
-    const terms = readTerms(header);
+    if (!this.settings.propagation || execution.getType() !== 'rpc') return this.caller(readTerms({}), false);
+    const [call, headers] = [grpcCallOf(execution.getArgs()), headersOfMessage(execution.getArgs())];
+    const terms = readTerms(headers);
+    if (!call) return this.caller(terms, true);
     // gRPC's deadline is on the wall clock.
     const timeoutMs = Math.min(terms.timeoutMs, Math.max(0, Number(call.getDeadline()) - Date.now()));
-    const remoteAddress = call
-      .getPeer()
-      .replace(/:\d+$/, '')
-      .replace(/^\[(.*)\]$/, '$1');
-    const origin = { headers: { 'x-forwarded-for': header('x-forwarded-for') }, socket: { remoteAddress } };
-    return this.caller({ ...terms, timeoutMs }, this.trusts(origin));
+    const remoteAddress = call.getPeer().replaceAll(/^\[|\]?:\d+$/g, '');
+    return this.caller({ ...terms, timeoutMs }, this.trusts({ headers, socket: { remoteAddress } }));
   }
 
-  private caller(
-    { timeoutMs, isStrangers, priority, isLaterCall }: Terms,
-    isTrusted: boolean,
-    arrivedAt = this.clock.now(),
-  ): Caller {
-    return {
-      timeoutMs,
-      isStrangers: isStrangers || !isTrusted,
-      priority,
-      isLaterCall: isLaterCall && isTrusted,
-      isTrusted,
-      arrivedAt,
-    };
+  private caller(terms: Terms, isTrusted: boolean, arrivedAt = this.clock.now()): Caller {
+    const { timeoutMs, priority } = terms;
+    const [isStrangers, isLaterCall] = [terms.isStrangers || !isTrusted, terms.isLaterCall && isTrusted];
+    return { timeoutMs, priority, isStrangers, isLaterCall, isTrusted, arrivedAt };
   }
 
   /** Unlike a limit's key, it never falls back on the proxy's own address, which is likely to be trusted. */
   private trusts({ headers, socket, ip }: Origin): boolean {
-    if (!this.trust) return false;
+    const trust = this.settings.propagation?.trust;
+    if (!trust) return false;
     const [peer, forwardedFor] = [socket?.remoteAddress, headers?.['x-forwarded-for']];
     const forwarded = (): string | undefined => {
       // Fastify may give the proxy's address though it was told of the proxy.
-      const proxies = this.trustProxy || (ip === peer && adapterTrustOf(this.adapterHost));
+      const proxies = this.settings.trustProxy || (ip === peer && adapterTrustOf(this.adapterHost));
       return proxies ? forwardedAddress(peer, String(forwardedFor), proxies) : ip;
     };
     const address = canonicalAddress(forwardedFor ? forwarded() : peer, 128);
-    return address !== undefined && this.trust(address, 0);
+    return address !== undefined && trust(address, 0);
   }
 }

@@ -1,19 +1,28 @@
-import { Module, type NestModule, type OnModuleInit, type Type } from '@nestjs/common';
+import {
+  type CallHandler,
+  type CanActivate,
+  type ExecutionContext,
+  Inject,
+  Module,
+  type NestInterceptor,
+  type NestModule,
+  type OnModuleInit,
+  Optional,
+  type Type,
+} from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
-import { Observable } from 'rxjs';
+import { defer, Observable } from 'rxjs';
 import { Runtime } from '../../runtime.js';
 import { classesOf, type Handler, kindOf, methodsOf } from '../discovery.js';
 import { NO_CONFIG } from '../internals/container.js';
-import { aroundMessages, bindGlobalFirst, provideEnhancer } from '../internals/enhancers.js';
+import { aroundHandlers, bindGlobalGuardFirst, provideEnhancer } from '../internals/enhancers.js';
 import { bindFirst, bindLast } from '../internals/metadata.js';
-import { keepContextOverClients } from '../internals/rpc-clients.js';
+import { keepContextOverClients } from '../internals/microservices.js';
 import { RelayedExceptionFilter } from '../limit-exception.filter.js';
 import { deadlineOn } from './deadline.decorator.js';
-import { EventEnhancer, RequestEnhancer } from './enhancers.js';
 import { Propagation } from './propagation.js';
-
-type Raw<T> = { readonly raw: T };
+import { servedOf } from './served-request.js';
 
 interface Site {
   readonly type: Type;
@@ -23,11 +32,27 @@ interface Site {
 /** Nest asks the filter that is bound first last. */
 const RELAY = new RelayedExceptionFilter();
 
+/** Once it is bound on a class, Nest makes it for each later app that has the class, with or without the library. */
+class ContextEnhancer implements CanActivate, NestInterceptor {
+  constructor(@Optional() @Inject(Propagation) private readonly propagation?: Propagation) {}
+
+  /** Opens a request's context, ahead of every other guard. */
+  canActivate(execution: ExecutionContext): boolean | Promise<never> {
+    return this.propagation?.request(execution)?.check() ?? true;
+  }
+
+  /** Runs an event's handler within its context. It comes behind all else, as an event may be held for hours. */
+  intercept(execution: ExecutionContext, next: CallHandler<unknown>): Observable<unknown> {
+    const answers = defer(() => next.handle());
+    return defer(() => this.propagation?.event(execution)?.observe(answers) ?? answers);
+  }
+}
+
 /** Puts a context around an app's handlers. With no `propagation` and no `@Deadline`, no request pays for it. */
 @Module({})
 export class LimitContextModule implements NestModule, OnModuleInit {
   private readonly methods: readonly Site[];
-  private readonly isActive: boolean;
+  private readonly covered: readonly Site[];
 
   constructor(
     private readonly propagation: Propagation,
@@ -39,19 +64,23 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     this.methods = classesOf(modules).flatMap((type) =>
       methodsOf(type).map((handler) => ({ type, handler })),
     );
+    this.covered = this.methods.filter(({ type, handler }) => propagation.covers(type, handler));
     app.addGlobalFilter(RELAY);
     for (const { type } of this.methods.filter(missesGlobals)) bindFirst('filters', RELAY, type);
-    const covered = this.methods.filter(({ type, handler }) => propagation.covers(type, handler));
-    this.isActive = covered.length > 0;
-    if (!this.isActive) return;
+    if (this.covered.length === 0) return;
 
-    const enhancer = new RequestEnhancer(propagation);
-    bindGlobalFirst(app, enhancer);
+    const enhancer = new ContextEnhancer(propagation);
+    bindGlobalGuardFirst(app, enhancer);
     provideEnhancer(modules, enhancer);
-    provideEnhancer(modules, new EventEnhancer(propagation));
-    for (const site of covered) bindOn(site);
-    // The app's own guards come before any interceptor.
-    aroundMessages(app, (execution, next) => {
+    for (const { type } of this.covered.filter(missesGlobals)) bindFirst('guards', ContextEnhancer, type);
+    for (const { handler } of this.covered.filter(mayTakeEvents))
+      bindLast('interceptors', ContextEnhancer, handler);
+    aroundHandlers((host, call) => {
+      const served = servedOf(host);
+      return served?.execution ? served.handle(call) : call();
+    });
+    // From Nest 12, a microservice's guards can be put in the context too.
+    app.registerPreRequestHook?.((execution, next) => {
       const context = propagation.request(execution)?.context;
       return new Observable((client) => requests.run(context, () => next().subscribe(client)));
     });
@@ -62,41 +91,31 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     const { propagation } = this;
     if (!propagation.settings) return;
     const { httpAdapter } = this.adapterHost;
+    // Until its handler is known, a request has the longest time of any.
     const longestMs = this.methods
-      .filter(({ handler }) => kindOf(handler))
-      .reduce(
-        (most, { type, handler }) => Math.max(most, deadlineOn(type, handler)?.durationMs ?? 0),
-        propagation.durationOf(undefined),
-      );
+      .map(({ type, handler }) => propagation.durationOf(kindOf(handler) && deadlineOn(type, handler)))
+      .reduce((a, b) => Math.max(a, b), propagation.durationOf(undefined));
     const server: Server = httpAdapter.getHttpServer();
     server.prependListener('request', (request) => propagation.callers.noteArrival(request));
     const enter = (request: IncomingMessage, response: ServerResponse, next: () => void): void =>
       propagation.enter(request, response, longestMs, next);
-    const instance = httpAdapter.getInstance();
+    const hook = (
+      request: { raw: IncomingMessage },
+      reply: { raw: ServerResponse },
+      next: () => void,
+    ): void => enter(request.raw, reply.raw, next);
     // Fastify with `skipMiddie` takes no middleware.
-    if (instance.use) httpAdapter.use(enter);
-    else
-      instance.addHook(
-        'onRequest',
-        (request: Raw<IncomingMessage>, reply: Raw<ServerResponse>, next: () => void) =>
-          enter(request.raw, reply.raw, next),
-      );
+    if (httpAdapter.getInstance().use) httpAdapter.use(enter);
+    else httpAdapter.getInstance().addHook('onRequest', hook);
   }
 
   async onModuleInit(): Promise<void> {
-    if (this.isActive) await keepContextOverClients();
+    if (this.covered.length > 0) await keepContextOverClients();
   }
 }
 
 /** Global enhancers miss a gateway before Nest 12, and a hybrid app's microservice without `inheritAppConfig`. */
 const missesGlobals = ({ handler }: Site): boolean => ['gateway', 'microservice'].includes(kindOf(handler)!);
 
-function bindOn(site: Site): void {
-  const { type, handler } = site;
-  const kind = kindOf(handler);
-  if (missesGlobals(site)) {
-    bindFirst('guards', RequestEnhancer, type);
-    bindFirst('interceptors', RequestEnhancer, type);
-  }
-  if (kind === 'microservice' || kind === undefined) bindLast('interceptors', EventEnhancer, handler);
-}
+/** Another library's kind of handler is treated as an event's. */
+const mayTakeEvents = ({ handler }: Site): boolean => [undefined, 'microservice'].includes(kindOf(handler));

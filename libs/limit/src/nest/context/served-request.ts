@@ -1,14 +1,17 @@
-import type { CallHandler, ExecutionContext } from '@nestjs/common';
+import { type ArgumentsHost, type ExecutionContext, StreamableFile } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
+import { Readable } from 'node:stream';
 import { setImmediate } from 'node:timers';
-import { Observable } from 'rxjs';
+import { isObservable, Observable } from 'rxjs';
 import { relay } from '../../context/relayed.js';
-import { type Deadline, NO_DEADLINE, RequestContext } from '../../context/request-context.js';
+import { NO_DEADLINE, RequestContext } from '../../context/request-context.js';
 import { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import { type Connection, onClosed } from '../transports/connection.js';
-import { onResponseEnd, setRetryAfter } from '../transports/http-response.js';
-import { refuse, transportOf } from '../transports/index.js';
+import { answerAsGraphql } from '../transports/graphql.js';
+import { http } from '../transports/http.js';
+import { carrierOf, onResponseEnd, setRetryAfter } from '../transports/http-response.js';
+import { isAwaited, refuse, transportOf } from '../transports/index.js';
 import type { Caller } from './callers.js';
 
 /** What a handler allows one of its requests. */
@@ -19,15 +22,25 @@ export interface Allowance {
   readonly isCancellable: boolean;
 }
 
+export const SERVED = Symbol('served');
+export type Carrier = { [SERVED]?: ServedRequest };
+
+export const servedOf = (host: ArgumentsHost): ServedRequest | undefined =>
+  (carrierOf(host) as Carrier)[SERVED];
+
 /** Keeps the context of one request in step with its response, its handler and its client. */
 export class ServedRequest {
   readonly context: RequestContext;
-  private isCancellable = false;
-  /** The deadline once the handler has started. A stranger's then no longer applies to a write. */
-  private lastingDeadline = NO_DEADLINE;
-  private isHandling = false;
+  allowance?: Allowance;
+  /** Known from the handler's first guard on. */
+  execution?: ExecutionContext;
   private hasLeft = false;
+  /** Whether the client gets the reason of an abort in place of the handler's answer. */
+  private isInterrupted = false;
+  private hasValue = false;
   private stopStandingIn?: () => void;
+  /** Present while the handler is at work. */
+  private stopAttending?: () => void;
 
   constructor(
     private readonly runtime: Runtime,
@@ -39,111 +52,149 @@ export class ServedRequest {
     if (response) onResponseEnd(response, (wasAnswered) => (wasAnswered ? this.context.end() : this.leave()));
   }
 
-  allow({ durationMs, isCancellable }: Allowance): void {
+  /** Once the work `hasStarted` it may have effects, so a stranger's deadline no longer applies to a write. */
+  allow(allowance: Allowance, hasStarted = false): void {
+    const { durationMs, isCancellable } = (this.allowance = allowance);
     const { arrivedAt, timeoutMs, isStrangers } = this.caller;
-    const own: Deadline = { at: arrivedAt + durationMs, isStrangers: false };
-    const deadline = timeoutMs < durationMs ? { at: arrivedAt + timeoutMs, isStrangers } : own;
-    this.isCancellable = isCancellable;
-    this.lastingDeadline = deadline.isStrangers && !isCancellable ? own : deadline;
-    this.context.setDeadline(deadline);
+    const isCallers = timeoutMs < durationMs && !(hasStarted && isStrangers && !isCancellable);
+    const at = arrivedAt + (isCallers ? timeoutMs : durationMs);
+    this.context.setDeadline({ at, isStrangers: isCallers && isStrangers });
     if (this.hasLeft) this.leave();
   }
 
-  /** From here on the work may have effects. */
-  start(): void {
-    this.context.setDeadline(this.lastingDeadline);
-  }
-
-  /** Answers an HTTP request at its deadline when nothing else will, as during a slow guard or with `@Res()`. */
-  standIn(answer: (timeout: LimitException) => void): void {
+  /** From here on, an HTTP request is answered at its deadline if nothing else does it, as in a slow guard or with `@Res()`. */
+  reach(execution: ExecutionContext): void {
     const { response } = this;
+    this.execution = execution;
     if (!response || this.hasLeft) return;
     this.stopStandingIn ??= this.context.onAbort((reason) => {
-      if (this.isHandling) return;
+      if (this.isInterrupted) return;
       ignoreLateAnswer(response);
       // What the abort throws goes through the app's own filters, so it comes first.
-      setImmediate(() => response.headersSent || answer(reason));
+      setImmediate(() => {
+        if (response.headersSent) return;
+        if (execution.getType() === 'http') http.report(reason, execution);
+        else answerAsGraphql(response, reason);
+      });
     });
   }
 
   /** Turns the request away if it has been given up before its handler. */
-  check(execution: ExecutionContext): Promise<never> | undefined {
+  check(): Promise<never> | undefined {
     const exception = this.context.abortReason;
-    const refusal = exception && { exception, context: execution, runtime: this.runtime };
+    const refusal = exception && { exception, context: this.execution!, runtime: this.runtime };
     return refusal && Promise.resolve().then(() => refuse(refusal));
   }
 
-  /** Runs the handler in the context. Its client is told of an abort, unless the answer has begun or none is awaited. */
-  handle(execution: ExecutionContext, next: CallHandler<unknown>, isAwaited: boolean): Observable<unknown> {
-    const { context, response, runtime } = this;
-    if (this.isHandling) return next.handle();
-    const [transport, args] = [transportOf(execution), execution.getArgs()];
-
-    return new Observable((client) => {
-      const fail = (error: unknown): void => client.error(error);
-      if (!response && this.isCancellable) client.add(this.follow(execution));
-      if (this.check(execution)?.catch(fail)) return;
-
-      let [hasValue, isTold] = [false, false];
-      const tell = (reason: LimitException): void => {
-        if (!isAwaited || (response?.headersSent ?? hasValue)) return;
-        isTold = true;
-        if (response) ignoreLateAnswer(response);
-        void Promise.resolve(transport.translate(reason, args)).then(fail);
+  /** Runs the handler, with its interceptors and pipes, in the context. Most give a value, and need no Observable. */
+  handle(call: () => Promise<unknown>): Promise<unknown> {
+    // A route has passed the request on to the next.
+    if (this.stopAttending) return call();
+    return new Promise((resolve, reject) => {
+      if (!this.attend(reject)) return;
+      const answer = (result: unknown): void => {
+        if (this.isInterrupted) return closeUnsent(result);
+        const isStream = isObservable(result);
+        if (isStream) this.stopAttending?.();
+        else this.finish();
+        resolve(isStream ? this.observe(result) : result);
       };
-      this.start();
-      this.isHandling = true;
-      client.add(context.onAbort(tell));
-      client.add(() => this.finish());
-      const answers = {
-        next: (value: unknown): void => {
-          if (!response) context.setDeadline(NO_DEADLINE);
-          hasValue = true;
-          client.next(value);
-        },
-        error: (error: unknown): void => {
-          // Set here, so that it also goes out with the answer of an app's own filter.
-          if (error instanceof LimitException) setRetryAfter(transport.response(args), error);
-          // The calling service would get Nest's "Internal server error", and count it.
-          if (error instanceof LimitException && isAwaited && execution.getType() === 'rpc') relay(error);
-          if (!isTold) fail(error);
-        },
-        complete: (): void => client.complete(),
-      };
-      return runtime.requests.run(context, () => next.handle().subscribe(answers));
+      this.runtime.requests.run(this.context, call).then(answer, (error) => this.fail(error, reject));
     });
   }
 
-  /** Gives the way to stop. Nest may hear of a closed connection first, and unsubscribe. */
-  private follow(execution: ExecutionContext): () => void {
-    const connection = (): Connection | undefined => transportOf(execution).connection(execution.getArgs());
-    const known = connection();
-    const stopListening = known && onClosed(known, () => this.leave());
-    return () => {
-      stopListening?.();
-      if (this.isHandling && connection()?.isClosed) this.leave();
+  /** Does the same for work that begins when it is subscribed to. */
+  observe(answers: Observable<unknown>): Observable<unknown> {
+    return new Observable((client) => {
+      const tell = (error: unknown): void => client.error(error);
+      if (!this.attend(tell)) return;
+      client.add(() => {
+        // Nest may hear of a closed connection first, and unsubscribe.
+        if (this.connection()?.isClosed) this.leave();
+        this.finish();
+      });
+      const next = (value: unknown): void => {
+        if (!this.response) this.context.setDeadline(NO_DEADLINE);
+        this.hasValue = true;
+        client.next(value);
+      };
+      return this.runtime.requests.run(this.context, () =>
+        answers.subscribe({
+          next,
+          error: (error) => this.fail(error, tell),
+          complete: () => client.complete(),
+        }),
+      );
+    });
+  }
+
+  /** Gives whether the work may start. `tell` gets the error for a request that is given up, now or meanwhile. */
+  private attend(tell: (error: unknown) => void): boolean {
+    const connection = this.connection();
+    if (connection?.isClosed) this.leave();
+    if (this.check()?.catch(tell)) return false;
+    this.allow(this.allowance!, true);
+    const stopFollowing = connection && onClosed(connection, () => this.leave());
+    const stopListening = this.context.onAbort((reason) => this.interrupt(reason, tell));
+    this.stopAttending = () => {
+      this.stopAttending = undefined;
+      stopFollowing?.();
+      stopListening();
     };
+    return true;
+  }
+
+  /** The one whose end cancels the work, where no response tells of that. */
+  private connection(): Connection | undefined {
+    if (this.response || !this.allowance!.isCancellable) return undefined;
+    return transportOf(this.execution!).connection(this.execution!.getArgs());
+  }
+
+  private interrupt(reason: LimitException, tell: (error: unknown) => void): void {
+    const [response, execution] = [this.response, this.execution!];
+    if (!isAwaited(execution) || (response?.headersSent ?? this.hasValue)) return;
+    this.isInterrupted = true;
+    this.finish();
+    if (response) ignoreLateAnswer(response);
+    void Promise.resolve(transportOf(execution).translate(reason, execution.getArgs())).then(tell);
+  }
+
+  private fail(error: unknown, tell: (error: unknown) => void): void {
+    const execution = this.execution!;
+    if (error instanceof LimitException) {
+      // Set here, so that it also goes out with the answer of an app's own filter.
+      setRetryAfter(transportOf(execution).response(execution.getArgs()), error);
+      // The calling service would get Nest's "Internal server error", and count it.
+      if (execution.getType() === 'rpc' && isAwaited(execution)) relay(error);
+    }
+    if (!this.isInterrupted) tell(error);
+    this.finish();
   }
 
   private finish(): void {
-    this.isHandling = false;
+    this.stopAttending?.();
     if (!this.response || this.hasLeft) this.context.end();
   }
 
   private leave(): void {
     this.hasLeft = true;
     this.stopStandingIn?.();
-    if (this.isCancellable) this.context.cancel();
+    if (this.allowance?.isCancellable) this.context.cancel();
   }
 }
 
 /** A handler may answer after its request has been given up. Node would throw at it, often where nothing can catch. */
 function ignoreLateAnswer(response: ServerResponse): void {
   for (const name of ['setHeader', 'appendHeader', 'removeHeader', 'writeHead'] as const) {
-    const method = response[name] as CallableFunction;
-    const unlessSent = (...args: unknown[]): unknown =>
+    const method: CallableFunction = response[name];
+    response[name] = (...args: unknown[]) =>
       response.headersSent ? response : Reflect.apply(method, response, args);
-    Object.assign(response, { [name]: unlessSent });
   }
   response.on('error', () => {});
+}
+
+/** An answer that came too late may hold an open file. */
+function closeUnsent(result: unknown): void {
+  const body = result instanceof StreamableFile ? result.getStream() : result;
+  if (body instanceof Readable) body.on('error', () => {}).destroy();
 }

@@ -1,30 +1,33 @@
-// Ways to bind a guard or an interceptor that Nest's public API lacks.
-import type { CanActivate, ExecutionContext, NestInterceptor } from '@nestjs/common';
+// Ways into a request's path that Nest's public API lacks.
+import type { ArgumentsHost, CanActivate, NestInterceptor } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
-import type { Observable } from 'rxjs';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
+import { wrap } from './missing.js';
 
-/** Puts a global guard and interceptor ahead of all others. Nest hands out its own lists. */
-export function bindGlobalFirst(app: ApplicationConfig, enhancer: CanActivate & NestInterceptor): void {
-  app.getGlobalGuards().unshift(enhancer);
-  app.getGlobalInterceptors().unshift(enhancer);
-}
+/** Nest hands out its own list. */
+export const bindGlobalGuardFirst = (app: ApplicationConfig, guard: CanActivate): void =>
+  void app.getGlobalGuards().unshift(guard);
 
 /** Gives an app its instance of an enhancer whose class is bound after Nest's scan. */
 export function provideEnhancer(modules: ModulesContainer, enhancer: CanActivate | NestInterceptor): void {
-  const provide = enhancer.constructor;
-  for (const module of modules.values()) {
-    if (!module.injectables.has(provide))
-      module.addInjectable(
-        { provide, useValue: enhancer },
-        'canActivate' in enhancer ? 'guard' : 'interceptor',
-      );
-  }
+  const provider = { provide: enhancer.constructor, useValue: enhancer };
+  const kind = 'canActivate' in enhancer ? 'guard' : 'interceptor';
+  for (const module of modules.values())
+    if (!module.injectables.has(provider.provide)) module.addInjectable(provider, kind);
 }
 
-/** Wraps the guards too of each message of a microservice. Nest has such hooks from version 12. */
-export function aroundMessages(
-  app: ApplicationConfig,
-  hook: (execution: ExecutionContext, next: () => Observable<unknown>) => Observable<unknown>,
+/**
+ * Wraps all that follows the guards, for every handler of every app in the process. An interceptor could do the same,
+ * but the first one makes Nest turn each answer into an Observable, which costs a plain request a sixth of its speed.
+ */
+export function aroundHandlers(
+  hook: (host: ArgumentsHost, call: () => Promise<unknown>) => Promise<unknown>,
 ): void {
-  app.registerPreRequestHook?.(hook);
+  wrap(InterceptorsConsumer, 'intercept', 'a deadline may not reach a handler', (_, given, call) => {
+    const [, args, , , , type] = given as Parameters<InterceptorsConsumer['intercept']>;
+    const host = new ExecutionContextHost(args);
+    host.setType(type!);
+    return hook(host, call);
+  });
 }

@@ -3,7 +3,7 @@ import type { EventEmitter } from 'node:events';
 /** The way to a client, such as a socket, a gRPC call or an HTTP response, for noticing that it has closed. */
 export interface Connection {
   readonly isClosed: boolean;
-  readonly emitter: EventEmitter;
+  readonly emitter: EventEmitter & { [LISTENERS]?: Set<() => void> };
   readonly closeEvent: string;
   /** An event that ends it as well, as `closeEvent` may not follow. */
   readonly finishEvent?: string;
@@ -12,10 +12,14 @@ export interface Connection {
 }
 
 /** Each emitter gets one real listener, as any number of its messages may be waiting. */
-const listenersByEmitter = new WeakMap<EventEmitter, Set<() => void>>();
+const LISTENERS = Symbol('listeners');
 const signals = new WeakMap<EventEmitter, AbortSignal>();
 /** The default reason is an exception with a stack trace, which is slow to make. */
 const CLOSED = new Error('The client has left');
+
+export const socketConnection = (
+  socket: (EventEmitter & { destroyed: boolean }) | undefined,
+): Connection | undefined => socket && { isClosed: socket.destroyed, emitter: socket, closeEvent: 'close' };
 
 /** Calls back once, when the connection closes, or at once if it has. Gives the way to stop listening. */
 export function onClosed(connection: Connection, listener: () => void): () => void {
@@ -23,7 +27,7 @@ export function onClosed(connection: Connection, listener: () => void): () => vo
     listener();
     return () => {};
   }
-  const listeners = listenersByEmitter.get(connection.emitter) ?? listenTo(connection);
+  const listeners = (connection.emitter[LISTENERS] ??= listenTo(connection));
   listeners.add(listener);
   return () => void listeners.delete(listener);
 }
@@ -38,7 +42,6 @@ function listenTo({ emitter, closeEvent, finishEvent, carrier }: Connection): Se
   const leaveCarrier = carrier && onClosed(carrier, close);
   emitter.on(closeEvent, close);
   if (finishEvent) emitter.on(finishEvent, close);
-  listenersByEmitter.set(emitter, listeners);
   return listeners;
 }
 

@@ -5,16 +5,13 @@ import { serialize } from 'node:v8';
 import { Observable, type Subscriber } from 'rxjs';
 import { Passage } from '../../backlog/passage.js';
 import { passInOrder } from '../../backlog/stay.js';
-import type { IncomingEvent, PolicyKey, Step } from '../../backlog/step.js';
+import type { Custody, IncomingEvent, PolicyKey, Step } from '../../backlog/step.js';
 import { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import { classesOf, kindOf, labelOf, methodsOf } from '../discovery.js';
-import { hookServers, stopCountingAsUnfinished } from '../internals/rpc-servers.js';
-import type { Brokered } from './broker.js';
+import { hookServers, microservices, stopCountingAsUnfinished } from '../internals/microservices.js';
 import { refuse } from './index.js';
-import { aroundKafkaEvent } from './kafka.js';
-import { WatchedChannel } from './rabbitmq-channel.js';
-import { brokeredOf, nestPackage } from './rpc.js';
+import { custodyOf } from './rpc.js';
 
 /** Stands for a payload that cannot be measured, such as one that holds a function. */
 const UNKNOWN_BYTES = 16_384;
@@ -25,20 +22,19 @@ export const SERVER_HOOKS: Provider = {
   inject: [ModulesContainer],
   async useFactory(modules: ModulesContainer) {
     const handlers = classesOf(modules).flatMap(methodsOf);
-    if (!handlers.some((handler) => kindOf(handler) === 'microservice')) return;
-    await hookServers({ onRmqMessage: WatchedChannel.watch, aroundKafkaEvent });
+    if (handlers.some((handler) => kindOf(handler) === 'microservice')) await hookServers();
   },
 };
 
 class HandlerEvent implements IncomingEvent {
   readonly passage: Passage = new Passage(this);
-  readonly custody: Brokered | undefined;
+  readonly custody: Custody | undefined;
 
   constructor(
     private readonly context: ExecutionContext,
     runtime: Runtime,
   ) {
-    this.custody = brokeredOf(context, runtime.clock);
+    this.custody = custodyOf(context, runtime.clock);
   }
 
   get handler(): string {
@@ -84,7 +80,7 @@ export async function passEvent(context: ExecutionContext, runtime: Runtime, ste
 async function quietError(message: string): Promise<Error> {
   const Intrinsic: new (message: string) => Error = Object.getPrototypeOf(HttpException);
   return Intrinsic.name === 'Error'
-    ? new (await nestPackage()).RpcException(message)
+    ? new (await microservices()).RpcException(message)
     : new Intrinsic(message);
 }
 

@@ -1,9 +1,10 @@
 import { HttpException } from '@nestjs/common';
-import type { IncomingMessage } from 'node:http';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { LimitErrorBody, LimitException } from '../../exceptions.js';
+import { socketConnection } from './connection.js';
 import { connectionOf, type HttpResponse, rawOf, setRetryAfter } from './http-response.js';
-import type { Origin, Transport } from './transport.js';
+import { foreign, type Origin, type Transport } from './transport.js';
 
 /** Node's request or Fastify's, which has `ws` set if it opened a WebSocket. */
 interface Request extends Origin {
@@ -74,6 +75,7 @@ function responseOf(args: unknown[]): HttpResponse | undefined {
 }
 
 export const graphql: Transport = {
+  ...foreign,
   isLimitedByDefault: true,
   request: requestOf,
   response: responseOf,
@@ -86,17 +88,18 @@ export const graphql: Transport = {
 
   connection(args) {
     const response = responseOf(args);
-    if (response) return connectionOf(response);
-    const socket = socketOf(requestOf(args));
-    return socket && { isClosed: socket.destroyed, emitter: socket, closeEvent: 'close' };
+    return response ? connectionOf(response) : socketConnection(socketOf(requestOf(args)));
   },
 
   translate(exception, args) {
     setRetryAfter(responseOf(args), exception);
     return new GraphqlLimitError(exception);
   },
-
-  report(exception, host) {
-    throw this.translate(exception, host.getArgs());
-  },
 };
+
+/** Answers a whole HTTP request in GraphQL's place. */
+export function answerAsGraphql(response: ServerResponse, exception: LimitException): void {
+  const { message, ...extensions } = exception.getResponse();
+  response.writeHead(extensions.statusCode, { 'content-type': 'application/json; charset=utf-8' });
+  response.end(JSON.stringify({ errors: [{ message, extensions }] }));
+}

@@ -2,7 +2,7 @@ import type { ArgumentsHost } from '@nestjs/common';
 import type { ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
 import type { LimitException } from '../../exceptions.js';
-import { type Connection, onClosed } from './connection.js';
+import { type Connection, onClosed, socketConnection } from './connection.js';
 
 /** Node's own response, which Express extends, or Fastify's reply around one. */
 export type HttpResponse =
@@ -13,7 +13,7 @@ export const rawOf = (response: HttpResponse): ServerResponse =>
 
 /** Guards and interceptors get different contexts for one request. They share its response over HTTP, and its arguments elsewhere. */
 export const carrierOf = (host: ArgumentsHost): object =>
-  host.getType() === 'http' ? rawOf(host.getArgByIndex(1)) : host.getArgs();
+  host.getType() === 'http' ? rawOf(Object(host.getArgByIndex(1))) : host.getArgs();
 
 /** Does nothing once the headers have gone out. */
 export function setHeader(response: HttpResponse, name: string, value: string): void {
@@ -50,9 +50,7 @@ export function connectionOf(response: HttpResponse): Connection {
 /** A pipelined response that waits behind another hears nothing if its client leaves, nor does a HEAD over HTTP/2. */
 function socketBeneath(raw: ServerResponse | Http2ServerResponse): Connection | undefined {
   const carrier = 'stream' in raw ? raw.stream : raw.socket === null ? raw.req?.socket : undefined;
-  return typeof carrier?.on === 'function'
-    ? { isClosed: carrier.destroyed, emitter: carrier, closeEvent: 'close' }
-    : undefined;
+  return typeof carrier?.on === 'function' ? socketConnection(carrier) : undefined;
 }
 
 /**

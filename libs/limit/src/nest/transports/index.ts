@@ -1,27 +1,21 @@
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import { isGetOrHead } from '../../context/wire.js';
+import type { LimitException } from '../../exceptions.js';
 import { after, type MaybePromise } from '../../maybe-async.js';
+import type { Runtime } from '../../runtime.js';
 import { refundBill } from '../bill.js';
 import { graphql, operationOf } from './graphql.js';
 import { http } from './http.js';
-import { isEvent, rpc } from './rpc.js';
-import type { Refusal, Transport } from './transport.js';
+import { custodyOf, isEvent, rpc } from './rpc.js';
+import { foreign, type Transport } from './transport.js';
 import { websocket } from './websocket.js';
 
-/** Another library's kind of handler. */
-const foreign: Transport = {
-  isLimitedByDefault: false,
-  request: (args) => args[0],
-  origin: () => undefined,
-  response: () => undefined,
-  connection: () => undefined,
-  token: (args) => args.find((arg) => typeof arg === 'object' && arg !== null),
-  translate: (exception) => exception,
-
-  report(exception) {
-    throw exception;
-  },
-};
+/** A request that is refused before its handler has run. */
+interface Refusal {
+  readonly exception: LimitException;
+  readonly context: ExecutionContext;
+  readonly runtime: Runtime;
+}
 
 const TRANSPORTS = new Map(Object.entries({ http, graphql, ws: websocket, rpc }));
 
@@ -39,14 +33,10 @@ export const isAwaited = (execution: ExecutionContext): boolean =>
   transportOf(execution) !== foreign && !isEvent(execution);
 
 /** Turns away a request whose handler has not run, by throwing its transport's error. An event goes to `passEvent` instead. */
-export function refuse(refusal: Refusal): MaybePromise<never> {
-  const { exception, context } = refusal;
-  const transport = transportOf(context);
-  transport.onRefusal?.(refusal);
+export function refuse({ exception, context, runtime }: Refusal): MaybePromise<never> {
+  if (context.getType() === 'rpc') custodyOf(context, runtime.clock)?.discard(isEvent(context));
   refundBill(context);
-  return after(transport.translate(exception, context.getArgs()), raise);
-}
-
-function raise(error: unknown): never {
-  throw error;
+  return after(transportOf(context).translate(exception, context.getArgs()), (error) => {
+    throw error;
+  });
 }

@@ -1,23 +1,13 @@
+import type { KafkaContext } from '@nestjs/microservices';
+import type { Custody } from '../../backlog/step.js';
 import type { Clock } from '../../time/clock.js';
 import type { Timer } from '../../time/timer-heap.js';
-import type { Brokered } from './broker.js';
-
-/** kafkajs's consumer. */
-interface Consumer {
-  disconnect(): Promise<void>;
-  seek(position: { topic: string; partition: number; offset: string }): void;
-}
-
-export interface KafkaContext {
-  getMessage(): { readonly offset: string; readonly headers?: Record<string, unknown> };
-  getTopic(): string;
-  getPartition(): number;
-  getConsumer(): Consumer;
-  getHeartbeat(): () => Promise<void>;
-}
 
 /** kafkajs sends a heartbeat only when its own interval has passed, however often it is asked. */
 const HEARTBEAT_MS = 1000;
+
+const custodies = new WeakMap<KafkaContext, KafkaCustody>();
+const recallsByConsumer = new WeakMap<object, Set<() => void>>();
 
 export const isKafkaContext = (context: unknown): context is KafkaContext =>
   typeof (context as Partial<KafkaContext> | undefined)?.getHeartbeat === 'function';
@@ -27,52 +17,47 @@ export function isKafkaRequest(kafka: KafkaContext): boolean {
   return Boolean(headers?.kafka_correlationId && headers.kafka_replyTopic);
 }
 
-const messages = new WeakMap<KafkaContext, KafkaMessage>();
+export function kafkaCustodyOf(kafka: KafkaContext, clock: Clock): Custody {
+  if (!custodies.has(kafka)) custodies.set(kafka, new KafkaCustody(kafka, clock));
+  return custodies.get(kafka)!;
+}
 
 /** kafkajs commits an event's offset unless its handling fails, and an app's filter may swallow any error. */
-export async function aroundKafkaEvent(
-  kafka: KafkaContext,
-  handle: () => Promise<unknown>,
-): Promise<unknown> {
+export async function aroundKafkaEvent(kafka: KafkaContext, handle: () => Promise<unknown>): Promise<void> {
   const [handled] = await Promise.allSettled([handle()]);
-  const failure = handled.status === 'rejected' ? handled : undefined;
-  messages.get(kafka)?.conclude(failure !== undefined);
-  if (failure) throw failure.reason;
-  return undefined;
+  custodies.get(kafka)?.conclude(handled.status === 'rejected');
+  if (handled.status === 'rejected') throw handled.reason;
 }
 
 /** An event holds up its partition while it is held, so no offset is committed past it. */
-export class KafkaMessage implements Brokered {
-  isKept = true;
+class KafkaCustody implements Custody {
+  private state: 'kept' | 'handed back' | 'committed' = 'kept';
   private readonly recalls = new Set<() => void>();
-  private isHandedBack = false;
   /** kafkajs rejoins its group in good order if it gets its own error back. */
   private heartbeatError: unknown;
 
-  static of(kafka: KafkaContext, clock: Clock): KafkaMessage {
-    if (!messages.has(kafka)) messages.set(kafka, new KafkaMessage(kafka, clock));
-    return messages.get(kafka)!;
-  }
-
-  private constructor(
+  constructor(
     private readonly kafka: KafkaContext,
     private readonly clock: Clock,
   ) {}
 
+  isKept(): boolean {
+    return this.state !== 'committed';
+  }
+
   watch(recall: () => void): () => void {
     const { kafka, clock, recalls } = this;
-    const onDisconnect = disconnectListenersOf(kafka.getConsumer());
+    const heartbeat = kafka.getHeartbeat();
+    const onDisconnect = recallsOnDisconnect(kafka.getConsumer());
     let timer: Timer | undefined;
-    const beatLater = (): void => {
-      if (recalls.has(recall) && this.isKept) timer = clock.setTimer(clock.now() + HEARTBEAT_MS, beat);
+    const fail = (error: unknown): void => {
+      this.heartbeatError = error;
+      recall();
     };
-    const beat = (): void =>
-      void kafka
-        .getHeartbeat()()
-        .then(beatLater, (error) => {
-          this.heartbeatError = error;
-          recall();
-        });
+    const beatLater = (): void => {
+      if (!recalls.has(recall) || !this.isKept()) return;
+      timer = clock.setTimer(clock.now() + HEARTBEAT_MS, () => void heartbeat().then(beatLater, fail));
+    };
     recalls.add(recall);
     onDisconnect.add(recall);
     beatLater();
@@ -84,7 +69,7 @@ export class KafkaMessage implements Brokered {
   }
 
   handBack(): void {
-    this.isHandedBack = true;
+    this.state = 'handed back';
   }
 
   discard(isEvent: boolean): void {
@@ -96,28 +81,25 @@ export class KafkaMessage implements Brokered {
 
   /** Nest is done with the event. An interceptor of the app, such as a timeout, may have given up on it while it is held. */
   conclude(hasFailed: boolean): void {
-    if (this.isHandedBack) {
+    if (this.state === 'handed back')
       throw (
         this.heartbeatError ?? new Error("The event was held, and is left to its partition's next consumer")
       );
-    }
     if (hasFailed) for (const recall of this.recalls) recall();
-    else this.isKept = false;
+    else this.state = 'committed';
   }
 }
 
-const listenersByConsumer = new WeakMap<Consumer, Set<() => void>>();
-
 /** A microservice's `close()` disconnects before any shutdown hook, and kafkajs then waits for the event with no notice. */
-function disconnectListenersOf(consumer: Consumer): Pick<Set<() => void>, 'add' | 'delete'> {
-  const known = listenersByConsumer.get(consumer);
+function recallsOnDisconnect(consumer: { disconnect(): Promise<void> }): Set<() => void> {
+  const known = recallsByConsumer.get(consumer);
   if (known) return known;
-  const listeners = new Set<() => void>();
+  const recalls = new Set<() => void>();
   const disconnect = consumer.disconnect.bind(consumer);
   consumer.disconnect = () => {
-    for (const listener of listeners) listener();
+    for (const recall of recalls) recall();
     return disconnect();
   };
-  listenersByConsumer.set(consumer, listeners);
-  return listeners;
+  recallsByConsumer.set(consumer, recalls);
+  return recalls;
 }

@@ -1,8 +1,26 @@
 import { setImmediate } from 'node:timers';
+import type { Custody } from '../../backlog/step.js';
 import { log, show } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
-import type { Brokered } from './broker.js';
-import { type Channel, type Delivery, WatchedChannel } from './rabbitmq-channel.js';
+
+/** Nest's `ServerRMQ`. */
+export interface RmqServer {
+  readonly noAck: boolean;
+  readonly options?: { readonly noAssert?: boolean };
+  readonly queueOptions?: { readonly noAssert?: boolean; readonly arguments?: Record<string, unknown> };
+}
+
+interface Delivery {
+  readonly fields: { readonly deliveryTag: number };
+  readonly properties: { readonly headers?: Record<string, unknown> };
+}
+
+type Settle = (delivery: Delivery, ...flags: boolean[]) => void;
+
+/** amqplib's channel. */
+export type Channel = Record<'ack' | 'nack' | 'reject', Settle> &
+  Record<'ackAll' | 'nackAll', (requeue?: boolean) => void> &
+  NodeJS.EventEmitter;
 
 export interface RmqContext {
   getMessage(): Delivery;
@@ -14,87 +32,126 @@ const [CONSUMER_TIMEOUT_MS, DELIVERY_LIMIT] = [30 * 60_000, 20];
 /** The rest of the timeout is the handler's. */
 const HOLD_SHARE = 2 / 3;
 
-export const isRmqContext = (context: unknown): context is RmqContext =>
-  typeof (context as Partial<RmqContext> | undefined)?.getChannelRef === 'function';
+const channels = new WeakMap<Channel, WatchedChannel>();
+
+/** Call it before a delivery is handled. Under `noAck: true` the broker has forgotten the message. */
+export function watchChannel(channel: Channel, server: RmqServer): void {
+  if (!server.noAck && !channels.has(channel)) channels.set(channel, new WatchedChannel(channel, server));
+}
+
+export const rmqCustodyOf = (rmq: RmqContext, clock: Clock): Custody | undefined =>
+  channels.get(rmq.getChannelRef())?.custodyOf(rmq.getMessage(), clock);
 
 /**
- * A delivery that must be acknowledged. It stays unacknowledged while it is held, and is requeued only when the
+ * A channel whose deliveries must be settled. One that is held stays unacknowledged, and is requeued only when the
  * broker would soon close the channel over it, as a quorum queue deletes a message that it has delivered too often.
  */
-export class RmqMessage implements Brokered {
+class WatchedChannel {
+  /** One for each delivery that is held. */
+  private readonly recalls = new Set<() => void>();
+  /** The limits and breakers whose waits have been reported as too long. */
+  private readonly endangered = new Set<string>();
+  private readonly settled = new WeakSet<Delivery>();
+  /** The app may settle one of these too, from an interceptor or a filter, and the broker closes a channel that does it twice. */
+  private readonly adopted = new WeakSet<Delivery>();
+  private settledUpTo = 0;
+  private adoptedUpTo = 0;
   private readonly longestHoldMs: number;
-  private readonly arrivedAt: number;
+  private readonly deliveryLimit: number;
+  private readonly mayBeQuorum: boolean;
 
-  /** Gives nothing under `noAck: true`, where the broker has forgotten the message. */
-  static of(rmq: RmqContext, clock: Clock): RmqMessage | undefined {
-    const watched = WatchedChannel.of(rmq.getChannelRef());
-    return watched && new RmqMessage(rmq.getMessage(), watched, clock);
-  }
-
-  private constructor(
-    private readonly delivery: Delivery,
-    private readonly watched: WatchedChannel,
-    private readonly clock: Clock,
+  constructor(
+    private readonly channel: Channel,
+    { queueOptions, options }: RmqServer,
   ) {
-    this.longestHoldMs =
-      HOLD_SHARE * Number(watched.queueArguments['x-consumer-timeout'] ?? CONSUMER_TIMEOUT_MS);
-    this.arrivedAt = clock.now();
+    const queue = queueOptions?.arguments ?? {};
+    const type = queue['x-queue-type'];
+    this.longestHoldMs = HOLD_SHARE * Number(queue['x-consumer-timeout'] ?? CONSUMER_TIMEOUT_MS);
+    this.deliveryLimit = Number(queue['x-delivery-limit'] ?? DELIVERY_LIMIT);
+    this.mayBeQuorum =
+      type === undefined ? Boolean(options?.noAssert ?? queueOptions?.noAssert) : type === 'quorum';
+    channel.once('close', () => this.recallAll());
+
+    for (const name of ['ack', 'nack', 'reject'] as const) {
+      const send = channel[name].bind(channel);
+      channel[name] = (delivery, ...flags) => {
+        if (this.adopted.has(delivery) && this.isSettled(delivery)) return;
+        this.settled.add(delivery);
+        send(delivery, ...flags);
+        if (name !== 'reject' && flags[0])
+          this.settledUpTo = Math.max(this.settledUpTo, delivery.fields.deliveryTag);
+      };
+    }
+    for (const name of ['ackAll', 'nackAll'] as const) {
+      const send = channel[name].bind(channel);
+      channel[name] = (requeue) => {
+        send(requeue);
+        this.settledUpTo = Math.max(this.settledUpTo, this.adoptedUpTo);
+      };
+    }
   }
 
-  get isKept(): boolean {
-    return !this.watched.isSettled(this.delivery);
-  }
-
-  watch(recall: () => void): () => void {
-    const { watched, clock } = this;
-    watched.adopt(this.delivery);
-    watched.recalls.add(recall);
-    // All of the channel's go back together, or this one would come again behind the others of its key.
-    const timer = clock.setTimer(
-      this.arrivedAt + this.longestHoldMs,
-      () => this.isKept && watched.recallAll(),
-    );
-    return () => {
-      watched.recalls.delete(recall);
-      clock.clearTimer(timer);
+  custodyOf(delivery: Delivery, clock: Clock): Custody {
+    const { channel, recalls } = this;
+    const dueAt = clock.now() + this.longestHoldMs;
+    return {
+      isKept: () => !this.isSettled(delivery),
+      watch: (recall) => {
+        this.adopt(delivery);
+        recalls.add(recall);
+        // All of the channel's go back together, or this one would come again behind the others of its key.
+        const timer = clock.setTimer(dueAt, () => this.isSettled(delivery) || this.recallAll());
+        return () => {
+          recalls.delete(recall);
+          clock.clearTimer(timer);
+        };
+      },
+      expect: (policy, waitMs) => this.checkDeliveryLimit(delivery, policy, waitMs),
+      handBack: () => unlessClosed(() => channel.nack(delivery, false, true)),
+      // A request is answered with the refusal, and its sender decides whether to repeat it. The app's filter goes first.
+      discard: (isEvent) => {
+        this.adopt(delivery);
+        setImmediate(unlessClosed, () =>
+          isEvent ? channel.nack(delivery, false, false) : channel.ack(delivery),
+        );
+      },
     };
   }
 
-  expect(policy: string, waitMs: number): void {
-    const { queueArguments, endangered } = this.watched;
+  private isSettled(delivery: Delivery): boolean {
+    return this.settled.has(delivery) || delivery.fields.deliveryTag <= this.settledUpTo;
+  }
+
+  private adopt(delivery: Delivery): void {
+    this.adopted.add(delivery);
+    this.adoptedUpTo = Math.max(this.adoptedUpTo, delivery.fields.deliveryTag);
+  }
+
+  private recallAll(): void {
+    for (const recall of this.recalls) recall();
+  }
+
+  private checkDeliveryLimit({ properties }: Delivery, policy: string, waitMs: number): void {
+    const { deliveryLimit: limit, longestHoldMs, endangered } = this;
     // Only a quorum queue sends this header, and only once it has had the message back.
-    const returns = this.delivery.properties.headers?.['x-delivery-count'];
-    const limit = Number(queueArguments['x-delivery-limit'] ?? DELIVERY_LIMIT);
-    if ((returns === undefined && !this.watched.mayBeQuorum) || limit < 0 || endangered.has(policy)) return;
+    const count = properties.headers?.['x-delivery-count'];
+    if ((count === undefined && !this.mayBeQuorum) || limit < 0 || endangered.has(policy)) return;
+    const returns = Number(count ?? 0);
     // An event also waits behind others, for a time that nobody knows.
-    if (Number(returns ?? 0) + waitMs / this.longestHoldMs < limit && Number(returns ?? 0) < limit / 2)
-      return;
+    if (returns + waitMs / longestHoldMs < limit && returns < limit / 2) return;
     endangered.add(policy);
     log.error(
       `RabbitMQ events may wait for ${show(policy)} for longer than a quorum queue's delivery limit of ${limit} allows, ` +
-        `as each is requeued every ${Math.ceil(this.longestHoldMs / 60_000)} min. The broker then deletes them: ` +
+        `as each is requeued every ${Math.ceil(longestHoldMs / 60_000)} min. The broker then deletes them: ` +
         'give the queue a dead-letter exchange, or raise its x-delivery-limit',
     );
   }
+}
 
-  handBack(): void {
-    this.settle((channel) => channel.nack(this.delivery, false, true));
-  }
-
-  /** A request is answered with the refusal, and its sender decides whether to repeat it. The app's filter goes first. */
-  discard(isEvent: boolean): void {
-    const { delivery } = this;
-    this.watched.adopt(delivery);
-    setImmediate(() =>
-      this.settle((channel) => (isEvent ? channel.nack(delivery, false, false) : channel.ack(delivery))),
-    );
-  }
-
-  private settle(send: (channel: Channel) => void): void {
-    try {
-      send(this.watched.channel);
-    } catch {
-      // The channel has closed, so the broker requeues the delivery by itself.
-    }
+function unlessClosed(settle: () => void): void {
+  try {
+    settle();
+  } catch {
+    // The channel has closed, so the broker requeues the delivery by itself.
   }
 }

@@ -1,37 +1,38 @@
+import type { Metadata, ServerUnaryCall } from '@grpc/grpc-js';
 import type { ExecutionContext } from '@nestjs/common';
-import type { EventEmitter } from 'node:events';
+import type { IncomingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { throwError } from 'rxjs';
+import type { Custody } from '../../backlog/step.js';
 import type { LimitException } from '../../exceptions.js';
 import { describeError, log } from '../../log.js';
 import { never } from '../../maybe-async.js';
 import type { Clock } from '../../time/clock.js';
 import { isEventHandler } from '../internals/metadata.js';
-import { wasEmitted } from '../internals/rpc-servers.js';
-import type { Brokered } from './broker.js';
-import type { Connection } from './connection.js';
-import { isKafkaContext, isKafkaRequest, KafkaMessage } from './kafka.js';
-import { isRmqContext, RmqMessage } from './rabbitmq.js';
-import type { Transport } from './transport.js';
+import { microservices, wasEmitted } from '../internals/microservices.js';
+import { type Connection, socketConnection } from './connection.js';
+import { isKafkaContext, isKafkaRequest, kafkaCustodyOf } from './kafka.js';
+import { type RmqContext, rmqCustodyOf } from './rabbitmq.js';
+import { foreign, type Transport } from './transport.js';
 
-interface GrpcMetadata {
-  set(key: string, value: string): void;
-  get(key: string): unknown[];
-}
+type GrpcCall = ServerUnaryCall<unknown, unknown>;
+type Headers = Record<string, unknown>;
 
-interface GrpcCall extends EventEmitter {
-  readonly cancelled: boolean;
-  readonly metadata: GrpcMetadata;
-  getPeer(): string;
-  getDeadline(): Date | number;
+/** The contexts of Nest's transports. Only the later releases of Nest 12 have `getMetadata`. */
+export interface MessageSource {
+  getMetadata?(): Headers | undefined;
+  /** NATS. */
+  getHeaders?(): { keys(): string[]; values(name: string): string[] } | undefined;
+  /** MQTT. */
+  getPacket?(): { properties?: { userProperties?: Headers } } | undefined;
+  /** Kafka and RabbitMQ. */
+  getMessage?(): { headers?: Headers; properties?: { headers?: Headers } };
+  /** TCP. */
+  getSocketRef?(): { socket: Socket };
 }
 
 /** RESOURCE_EXHAUSTED, CANCELLED, UNAVAILABLE and DEADLINE_EXCEEDED. */
 const GRPC_CODES: Record<number, number> = { 429: 8, 499: 1, 503: 14, 504: 4 };
-
-let loaded: Promise<typeof import('@nestjs/microservices')> | undefined;
-/** The package is optional, so it is loaded when first needed. */
-export const nestPackage = () => (loaded ??= import('@nestjs/microservices'));
 
 /** No payload can pass for a call, as none holds a function. */
 export const grpcCallOf = (args: unknown[]): GrpcCall | undefined =>
@@ -42,7 +43,7 @@ function payloadOf(exception: LimitException, args: unknown[]): object {
   const body = exception.getResponse();
   const call = grpcCallOf(args);
   if (!call) return { status: 'error', ...body };
-  const metadata = new (call.metadata.constructor as new () => GrpcMetadata)();
+  const metadata = new (call.metadata.constructor as typeof Metadata)();
   metadata.set('code', body.code);
   if (body.retryAfter !== undefined) metadata.set('retry-after', String(body.retryAfter));
   return { code: GRPC_CODES[body.statusCode], message: body.message, metadata };
@@ -63,23 +64,35 @@ export function isEvent(context: ExecutionContext): boolean {
 }
 
 /** Nothing where the transport forgets a message once it has delivered it. */
-export function brokeredOf(context: ExecutionContext, clock: Clock): Brokered | undefined {
-  const source: unknown = context.getArgByIndex(1);
-  if (isKafkaContext(source)) return KafkaMessage.of(source, clock);
-  return isRmqContext(source) ? RmqMessage.of(source, clock) : undefined;
+export function custodyOf(context: ExecutionContext, clock: Clock): Custody | undefined {
+  const source = context.getArgByIndex<RmqContext | undefined>(1);
+  if (isKafkaContext(source)) return kafkaCustodyOf(source, clock);
+  return source?.getChannelRef && rmqCustodyOf(source, clock);
 }
 
 /** The socket of a TCP message. It is not the transport's `connection`, as an event is still wanted once its sender has left. */
-export function tcpConnectionOf(args: unknown[]): Connection | undefined {
-  const socket = (args[1] as { getSocketRef?(): { socket: Socket } } | undefined)?.getSocketRef?.().socket;
-  return socket && { isClosed: socket.destroyed, emitter: socket, closeEvent: 'close' };
+export const tcpConnectionOf = (args: unknown[]): Connection | undefined =>
+  socketConnection((args[1] as MessageSource | undefined)?.getSocketRef?.().socket);
+
+function rawHeadersOf(source: MessageSource | undefined): Headers | undefined {
+  const [message, nats] = [source?.getMessage?.(), source?.getHeaders?.()];
+  if (nats?.keys) return Object.fromEntries(nats.keys().map((name) => [name, nats.values(name)]));
+  const mqtt = source?.getPacket?.()?.properties?.userProperties;
+  return message?.headers ?? message?.properties?.headers ?? mqtt ?? source?.getMetadata?.();
+}
+
+/** A message's headers, or a call's metadata, by their names in lower case. What is neither text nor a number is left out. */
+export function headersOfMessage(args: unknown[]): IncomingHttpHeaders {
+  const headers = grpcCallOf(args)?.metadata.toJSON() ?? rawHeadersOf(args[1] as MessageSource | undefined);
+  const isText = (value: unknown): boolean =>
+    ['string', 'number'].includes(typeof value) || Buffer.isBuffer(value);
+  const entries = Object.entries(headers ?? {}).filter(([, value]) => [value].flat().every(isText));
+  return Object.fromEntries(entries.map(([name, value]) => [name.toLowerCase(), String(value)]));
 }
 
 export const rpc: Transport = {
-  isLimitedByDefault: false,
+  ...foreign,
   request: (args) => grpcCallOf(args)?.metadata ?? args[1],
-  origin: () => undefined,
-  response: () => undefined,
   token: (args) => grpcCallOf(args) ?? (args[1] as object | undefined),
 
   connection(args) {
@@ -87,10 +100,8 @@ export const rpc: Transport = {
     return call && { isClosed: call.cancelled, emitter: call, closeEvent: 'cancelled' };
   },
 
-  onRefusal: ({ context, runtime }) => brokeredOf(context, runtime.clock)?.discard(isEvent(context)),
-
   async translate(exception, args) {
-    const { RpcException, ServerGrpc } = await nestPackage();
+    const { RpcException, ServerGrpc } = await microservices();
     const payload = payloadOf(exception, args);
     const isStreamCall = grpcCallOf(args.slice(0, 1)) !== undefined;
     // A Nest without this method leaves the error of a `@GrpcStreamCall` unhandled, which ends the process.

@@ -1,7 +1,6 @@
-import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import type { ArgumentsHost } from '@nestjs/common';
 import type { IncomingHttpHeaders } from 'node:http';
 import type { LimitException } from '../../exceptions.js';
-import type { Runtime } from '../../runtime.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Connection } from './connection.js';
 import type { HttpResponse } from './http-response.js';
@@ -12,13 +11,6 @@ export interface Origin {
   readonly ip?: string;
   readonly headers?: IncomingHttpHeaders;
   readonly socket?: { readonly remoteAddress?: string; readonly destroyed?: boolean };
-}
-
-/** A request that was refused before its handler ran. */
-export interface Refusal {
-  readonly exception: LimitException;
-  readonly context: ExecutionContext;
-  readonly runtime: Runtime;
 }
 
 /** How one kind of handler meets its clients. `args` are those that Nest calls the handler with. */
@@ -33,10 +25,23 @@ export interface Transport {
   connection(args: unknown[]): Connection | undefined;
   /** An object that stands for this one request, and that a parameter decorator can find again. */
   token(args: unknown[]): object | undefined;
-  /** Does what a broker needs done about a message that is refused for good. */
-  onRefusal?(refusal: Refusal): void;
   /** The error to throw from a guard or an interceptor, so that the client learns of the exception. */
   translate(exception: LimitException, args: unknown[]): MaybePromise<unknown>;
   /** Tells the client of the exception, as an exception filter must. */
   report(exception: LimitException, host: ArgumentsHost): unknown;
 }
+
+/** Another library's kind of handler. The other transports say where they differ from it. */
+export const foreign: Transport = {
+  isLimitedByDefault: false,
+  request: (args) => args[0],
+  origin: () => undefined,
+  response: () => undefined,
+  connection: () => undefined,
+  token: (args) => args.find((arg) => typeof arg === 'object' && arg !== null),
+  translate: (exception) => exception,
+
+  report(exception, host) {
+    throw this.translate(exception, host.getArgs());
+  },
+};

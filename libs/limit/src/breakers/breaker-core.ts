@@ -5,19 +5,15 @@ import {
   type BreakerSettings,
 } from '../config/breaker-schema.js';
 import { parse } from '../config/problems.js';
-import type { CallEvent, CallType, TraceEvent } from '../events.js';
-import type { LimitException } from '../exceptions.js';
+import type { CallType } from '../events.js';
 import { LiveOverride } from '../live-override.js';
 import type { Runtime } from '../runtime.js';
 import { BreakerCircuits } from './circuit/breaker-circuits.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
-import type { Outcome } from './failures/verdict.js';
 import { Latency } from './latency/latency.js';
 import type { Partition } from './circuit/partition.js';
 import { RetryBudget } from './retry/retry-budget.js';
 import { Results } from './wrappers/results.js';
-
-type Details = Pick<CallEvent, 'durationMs' | 'error' | 'attempt' | 'delayMs'>;
 
 /** What all the calls under one breaker's name have in common: its settings, its circuits and its counters. */
 export class BreakerCore {
@@ -110,47 +106,5 @@ export class BreakerCore {
 
   trySpendRetry(partition: Partition): boolean {
     return !this.enforces || this.retryBudget.trySpend(partition, this.runtime.clock.now());
-  }
-
-  /** Counts an attempt, and tells those who listen. */
-  count(partition: Partition, { verdict, result, at, durationMs }: Outcome): void {
-    if (this.passive) return;
-    this.calls[verdict.event]++;
-    if (durationMs !== undefined && verdict.counts !== 'ignored')
-      this.latency.record(at, durationMs, this.settings, verdict.counts === 'success');
-    if (!this.runtime.events.calls.observed) return;
-    this.emit(partition, verdict.event, at, {
-      durationMs,
-      error: verdict.gives === 'value' ? undefined : result,
-    });
-  }
-
-  /** The same for something that begins. To be called in the caller's async context, like `refuse` and `trace`. */
-  announce(partition: Partition, type: CallType & TraceEvent['type'], details: Details): void {
-    this.trace(type, { attempt: details.attempt, delayMs: details.delayMs });
-    if (this.passive) return;
-    this.calls[type]++;
-    if (this.runtime.events.calls.observed) this.emit(partition, type, this.runtime.clock.now(), details);
-  }
-
-  refuse<T extends LimitException>(refusal: T): T {
-    this.trace('refusal', { code: refusal.code, retryAfterMs: refusal.retryAfterMs });
-    return refusal;
-  }
-
-  trace(type: TraceEvent['type'], attributes: TraceEvent['attributes']): void {
-    const { traces } = this.runtime.events;
-    if (traces.observed) traces.next({ type, policy: this.name, attributes });
-  }
-
-  private emit({ key }: Partition, type: CallType, at: number, details: Details): void {
-    const { durationMs, error, attempt, delayMs } = details;
-    const event: CallEvent = { at, name: this.name, type };
-    if (key !== undefined) event.key = key;
-    if (durationMs !== undefined) event.durationMs = durationMs;
-    if (error !== undefined) event.error = error;
-    if (attempt !== undefined) event.attempt = attempt;
-    if (delayMs !== undefined) event.delayMs = delayMs;
-    this.runtime.events.calls.next(event);
   }
 }

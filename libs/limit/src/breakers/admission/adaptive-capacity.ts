@@ -1,8 +1,7 @@
-import { AdaptiveLimit, type Ending, type Slot, type Workload } from '../../adaptive/adaptive-limit.js';
+import { AdaptiveLimit, type Ending, type Workload } from '../../adaptive/adaptive-limit.js';
 import type { RequestContext } from '../../context/request-context.js';
 import type { Clock } from '../../time/clock.js';
-import type { Outcome } from '../failures/verdict.js';
-import type { Ticket } from './ticket.js';
+import type { Verdict } from '../failures/verdict.js';
 
 /** Far enough apart that a limit which falls at a stroke still leaves room for the higher priority. */
 const RANKS = { low: 0, normal: 6, critical: 12 };
@@ -15,14 +14,18 @@ const ABSENT_MS = 2000;
 export const rankOf = (request: RequestContext | undefined, breaker: string): number =>
   RANKS[request?.priority ?? 'normal'] + (request?.continues(breaker) ? 1 : 0);
 
-function endingOf({ verdict: { event, counts } }: Outcome): Ending | undefined {
+function endingOf({ event, counts, gives }: Verdict): Ending | undefined {
+  if (gives === 'value' || counts === 'success') return 'answered';
   if (counts === 'ignored') return undefined;
-  return event === 'timeout' ? 'late' : counts === 'failure' ? 'failed' : 'answered';
+  return event === 'timeout' ? 'late' : 'failed';
 }
 
-/** Who is told when a slot is free, and when its attempt is over. */
-interface Owner {
-  fill(): void;
+/** An attempt's place in a bulkhead. */
+export interface Slot {
+  /** The attempt has waited since it got the slot, which must not look like a queue at the dependency. */
+  restart?(): void;
+  /** The work has given its first value, or has ended without one. */
+  settle?(verdict: Verdict): void;
   release(): void;
 }
 
@@ -38,7 +41,7 @@ export class AdaptiveCapacity {
 
   constructor(
     private readonly clock: Clock,
-    private readonly owner: Owner,
+    private readonly bulkhead: { fill(): void; release(): void },
   ) {
     this.slots = new AdaptiveLimit(clock);
     this.workload = this.slots.addWorkload();
@@ -49,54 +52,38 @@ export class AdaptiveCapacity {
     return this.slots.limit;
   }
 
-  take(rank: number): Ticket | undefined {
-    const { slots, workload } = this;
+  /** The limit goes by latency, so a stream counts against it only until its first value. */
+  take(rank: number): Slot | undefined {
+    const { slots, workload, bulkhead } = this;
     this.seenAt[rank] = this.clock.now();
-    const slot = slots.tryEnter(workload) ?? (this.hasHeadroom(rank) ? slots.enter(workload) : undefined);
-    return slot && new AdaptiveTicket(slots, workload, slot, this.owner);
+    let taken = slots.tryEnter(workload) ?? (this.hasHeadroom(rank) ? slots.enter(workload) : undefined);
+    if (!taken) return undefined;
+
+    function free(ending?: Ending): void {
+      if (taken && ending) slots.leave(taken, ending);
+      else if (taken) slots.cancel(taken);
+      taken = undefined;
+    }
+
+    return {
+      restart() {
+        free();
+        taken = slots.enter(workload);
+      },
+      settle(verdict) {
+        free(endingOf(verdict));
+        bulkhead.fill();
+      },
+      release() {
+        free();
+        bulkhead.release();
+      },
+    };
   }
 
   private hasHeadroom(rank: number): boolean {
     const { limit, inFlight } = this.slots;
     const steps = rank - this.seenAt.findIndex((at) => at > this.seenAt[rank] - ABSENT_MS);
     return steps > 0 && limit < Infinity && inFlight < limit + steps * Math.max(HEADROOM * limit, 2);
-  }
-}
-
-/** The limit goes by latency, so a stream holds its slot only until its first value. */
-class AdaptiveTicket implements Ticket {
-  constructor(
-    private readonly slots: AdaptiveLimit,
-    private readonly workload: Workload,
-    private slot: Slot | undefined,
-    private readonly owner: Owner,
-  ) {}
-
-  /** The slot is timed anew, as a wait for the pace must not look like a queue at the dependency. */
-  confirm(): boolean {
-    this.slots.cancel(this.slot!);
-    this.slot = this.slots.enter(this.workload);
-    return true;
-  }
-
-  onFirstValue(): void {
-    this.free('answered');
-  }
-
-  record(outcome: Outcome | undefined): void {
-    this.free(outcome && endingOf(outcome));
-  }
-
-  release(): void {
-    this.owner.release();
-  }
-
-  private free(ending: Ending | undefined): void {
-    const { slot } = this;
-    if (!slot) return;
-    this.slot = undefined;
-    if (ending) this.slots.leave(slot, ending);
-    else this.slots.cancel(slot);
-    this.owner.fill();
   }
 }

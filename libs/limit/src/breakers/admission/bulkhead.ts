@@ -2,8 +2,7 @@ import type { BreakerSettings } from '../../config/breaker-schema.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
 import type { Runtime } from '../../runtime.js';
 import { Wakeup } from '../../time/wakeup.js';
-import { AdaptiveCapacity } from './adaptive-capacity.js';
-import type { Ticket } from './ticket.js';
+import { AdaptiveCapacity, type Slot } from './adaptive-capacity.js';
 
 /** The adaptive limit may write off calls that hang, which frees their slots although no call has ended. */
 const LOOK_AGAIN_MS = 250;
@@ -11,11 +10,11 @@ const LOOK_AGAIN_MS = 250;
 interface Waiter extends Listed<Waiter> {
   readonly rank: number;
   /** With no slot if a call of a higher rank has taken its place in the queue. */
-  readonly resume: (slot: Ticket | undefined) => void;
+  readonly resume: (slot: Slot | undefined) => void;
 }
 
 /** A queue over a capacity, which is `maxConcurrent` or is found from latency. A fixed slot is the bulkhead itself. */
-export class Bulkhead implements Ticket {
+export class Bulkhead implements Slot {
   inFlight = 0;
   /** Made by the first call under `maxConcurrent: 'auto'`. */
   private adaptive: { readonly capacity: AdaptiveCapacity; readonly wakeup: Wakeup } | undefined = undefined;
@@ -34,7 +33,7 @@ export class Bulkhead implements Ticket {
     return this.breaker.settings.maxConcurrent === 'auto' && limit < Infinity ? limit : undefined;
   }
 
-  tryEnter(rank: number): Ticket | undefined {
+  tryEnter(rank: number): Slot | undefined {
     this.fill();
     const { first } = this.queue;
     return first && first.rank >= rank ? undefined : this.take(rank);
@@ -73,11 +72,11 @@ export class Bulkhead implements Ticket {
     }
   }
 
-  private take(rank: number): Ticket | undefined {
+  private take(rank: number): Slot | undefined {
     const { maxConcurrent } = this.breaker.settings;
-    let slot: Ticket | undefined;
+    let slot: Slot | undefined;
     if (maxConcurrent === 'auto') slot = (this.adaptive ??= this.adapt()).capacity.take(rank);
-    else if (this.inFlight < maxConcurrent) slot = this as Ticket;
+    else if (this.inFlight < maxConcurrent) slot = this as Slot;
     if (slot) this.inFlight++;
     return slot;
   }

@@ -1,5 +1,5 @@
 import { onAbort } from '../../time/abort.js';
-import type { CallSetup } from './work.js';
+import type { Call } from './call.js';
 
 /** The signal of one attempt. Its controller is made only if the work reads it, which may be after the abort. */
 export class AttemptSignal {
@@ -7,7 +7,7 @@ export class AttemptSignal {
   private abortion: { reason: unknown } | undefined;
 
   /** It stays joined with the caller's signal and with the request after the attempt, as a body may still be read. */
-  joinedWith({ signal, request }: Pick<CallSetup, 'signal' | 'request'>): AbortSignal {
+  joinedWith({ signal, request }: Pick<Call, 'signal' | 'request'>): AbortSignal {
     if (this.controller) return this.controller.signal;
     const reason = request?.abortReason;
     const controller = (this.controller = new AbortController());
@@ -34,7 +34,7 @@ const collected = new FinalizationRegistry<() => void>((stopListening) => stopLi
  * Aborts `controller` with its sources, for as long as anyone holds its signal. An `AbortSignal.any` for each call
  * would do that too, but Node 20 never frees one that has a listener, and a long-lived source grows with each.
  */
-function follow(controller: AbortController, signal?: AbortSignal, request?: CallSetup['request']): void {
+function follow(controller: AbortController, signal?: AbortSignal, request?: Call['request']): void {
   kept.set(controller.signal, { controller, signal });
   const abort = weakly(controller);
   if (request) collected.register(controller, request.onAbort(abort));

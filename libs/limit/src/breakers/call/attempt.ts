@@ -1,73 +1,64 @@
+import { defaultIfEmpty, isObservable, Observable, takeLast, takeUntil } from 'rxjs';
 import { relayedBy } from '../../context/relayed.js';
-import { isStrangers, REQUEST_POLICY } from '../../context/request-context.js';
+import { REQUEST_POLICY } from '../../context/request-context.js';
 import { CallTimeoutException, LimitException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Timer } from '../../time/timer-heap.js';
 import { type Candidate, Tickets } from '../admission/tickets.js';
-import { isTimeout, judgeError, judgeRefusal, judgeValue } from '../failures/judge.js';
-import { isImpatience } from '../failures/silence.js';
+import { isCutShort, judgeError, judgeGiveUp, judgeRefusal, judgeValue } from '../failures/judge.js';
 import {
   EXCUSED,
   IGNORED,
+  type Outcome,
   SUCCESS,
   TIMEOUT,
   uncounted,
-  type Outcome,
   type Verdict,
 } from '../failures/verdict.js';
-import { type RetrySchedule, waitForRetry } from '../retry/retry.js';
 import { AttemptSignal } from './attempt-signal.js';
+import type { Call, Layer, Receiver } from './call.js';
 import { cancelBody, isResponse, mustRead, read } from './responses.js';
-import { type CallSetup, deadlineOf, type RunningAttempt, timeoutOf } from './work.js';
+import { unsubscribeFor } from './streams.js';
+import type { RunningAttempt } from './work.js';
 
 /** The result of a retry whose work, by the time that it was due, could not run again. */
 export const UNREPEATABLE = new DOMException('The work cannot be repeated', 'AbortError');
-/** A dependency that was told the caller's deadline reports it about this much earlier, at most. */
-const ECHO_MS = 5;
 const NOTHING = Symbol('nothing');
 
-/** The call that an attempt belongs to. */
-export interface AttemptOwner {
-  readonly call: CallSetup;
-  /** Runs the work, and tells the attempt how it goes. */
+/** Chooses among the attempts of a call that may make several. */
+export interface Referee {
   onStart(attempt: Attempt): void;
-  /** After a value the attempt goes on until the owner ends it. After an error it has ended. */
+  /** Its first value or its error, which the receiver gets only if the referee calls `deliver`. */
   onOutcome(attempt: Attempt, outcome: Outcome): void;
 }
 
-/** The subscription of an attempt whose work is an Observable. */
-export interface Feed {
-  /** Lets its values through to the caller. */
-  open?(verdict: Verdict): void;
-  close(reason: unknown): void;
-}
-
-/** One try of a call, from its first ticket to its end. It is counted exactly once. */
-export class Attempt implements RunningAttempt, Candidate {
-  private readonly call: CallSetup;
+/** One try of a call: it collects its tickets, runs the work, has the result judged, and is counted exactly once. */
+export class Attempt implements Layer, RunningAttempt, Candidate {
+  readonly tickets: Tickets;
   /**
-   * A stream is `counted` before its end if its first value already decides how it counts. An `orphaned`
+   * One that has a value is `counted` before its end if that value already decides how it counts. An `orphaned`
    * attempt has been counted and told to stop, and keeps its slots until its work has.
    */
-  private phase: 'waiting' | 'running' | 'answered' | 'counted' | 'orphaned' | 'ended' = 'waiting';
-  private readonly tickets: Tickets;
+  phase: 'waiting' | 'running' | 'answered' | 'counted' | 'orphaned' | 'ended' = 'waiting';
+  /** Until it has left, or has had all. */
+  protected receiver: Receiver | undefined = undefined;
   private startedAt: number | undefined = undefined;
   /** Until the first value. */
   private durationMs: number | undefined = undefined;
   private timeout: Timer | undefined = undefined;
   private ownSignal: AttemptSignal | undefined = undefined;
-  private feed: Feed | undefined = undefined;
-  /** The work's value, until the caller has it. */
+  private unsubscribe: (() => void) | undefined = undefined;
+  /** The work's value, until the receiver has it. */
   private held: unknown = NOTHING;
   /** Gives the error, if any, of the work that goes on after its result. */
   private rest: Promise<unknown> | undefined = undefined;
 
   constructor(
-    private readonly owner: AttemptOwner,
+    protected readonly call: Call,
     readonly number: number,
+    private referee: Referee | undefined,
   ) {
-    this.call = owner.call;
-    this.tickets = new Tickets(this.call, this);
+    this.tickets = new Tickets(call, this);
   }
 
   get signal(): AbortSignal {
@@ -75,28 +66,12 @@ export class Attempt implements RunningAttempt, Candidate {
   }
 
   get remainingMs(): number {
-    const dueAt = Math.min(this.timeout?.dueAt ?? Infinity, deadlineOf(this.call));
-    return Math.max(0, dueAt - this.call.breaker.runtime.clock.now());
+    const dueAt = Math.min(this.timeout?.dueAt ?? Infinity, this.call.givesUpAt);
+    return Math.max(0, dueAt - this.call.clock.now());
   }
 
   get hasWaited(): boolean {
-    return this.tickets.waitsFor !== undefined;
-  }
-
-  get isWaiting(): boolean {
-    return this.phase === 'waiting';
-  }
-
-  get isRunning(): boolean {
-    return this.phase === 'running';
-  }
-
-  get hasEnded(): boolean {
-    return this.phase === 'ended';
-  }
-
-  get isProbe(): boolean {
-    return this.tickets.isProbe;
+    return this.tickets.hasWaited;
   }
 
   extend(): (error?: unknown) => void {
@@ -105,78 +80,61 @@ export class Attempt implements RunningAttempt, Candidate {
     return end;
   }
 
-  /** Asks for its tickets: a retry when it is due, and any other attempt at once. */
-  begin(retry?: RetrySchedule): void {
-    const { tickets } = this;
-    if (retry?.delayMs) tickets.collectAfter(waitForRetry(this.call, retry, tickets.signal));
-    else tickets.collect();
+  start(receiver: Receiver, delay?: Promise<void>): void {
+    this.receiver = receiver;
+    if (delay) this.tickets.collectAfter(delay);
+    else this.tickets.collect();
+  }
+
+  onRefused(error: unknown): void {
+    if (this.phase === 'waiting') this.conclude(judgeRefusal(error), error);
   }
 
   onAdmitted(): void {
     const { call } = this;
-    const { breaker } = call;
+    const { breaker, clock, timeoutMs } = call;
     if (this.number > 1 && call.work.canRepeat?.(false) === false)
       return this.conclude(EXCUSED, UNREPEATABLE);
-    const now = (this.startedAt = breaker.runtime.clock.now());
-    const timeoutMs = timeoutOf(call);
+    const now = (this.startedAt = clock.now());
     this.phase = 'running';
+    call.hasRun = true;
     breaker.inFlight++;
     call.partition.silence.awaited++;
     if (this.number === 1) breaker.retryBudget.earn(now);
-    if (timeoutMs > 0) this.setTimeout(now + timeoutMs);
+    if (timeoutMs > 0) this.timeout = clock.setTimeLimit(now + timeoutMs, this.timeOut.bind(this));
     try {
-      this.owner.onStart(this);
+      this.referee?.onStart(this);
+      this.follow(call.work.run(this));
     } catch (error) {
       this.fail(error);
     }
   }
 
-  onRefused(error: unknown): void {
-    if (this.isWaiting) this.conclude(judgeRefusal(error), error);
-  }
-
-  /** Takes the work's value, or the first of a stream. */
-  answer(value: unknown): void {
-    if (this.phase === 'orphaned') this.end();
-    if (this.hasEnded) return this.discard(value);
-    this.held = value;
-    if (isResponse(value) && mustRead(this.call, value)) this.answerWhenRead(value);
-    else this.conclude(judgeValue(this.call, value), value);
-  }
-
-  fail(thrown: unknown): void {
-    if (this.hasEnded) return;
-    const error = relayedBy(thrown, this.call.breaker) ?? thrown;
-    this.conclude(judgeError(this.call, error), error);
-  }
-
-  attach(feed: Feed): void {
-    if (this.hasEnded) feed.close(undefined);
-    else this.feed = feed;
-  }
-
-  /** Its value is the caller's from now on. */
-  handOver(): void {
-    this.held = NOTHING;
-  }
-
-  openFeed(verdict: Verdict): void {
-    this.feed?.open?.(verdict);
-  }
-
-  /** The caller has had its result. */
-  complete(outcome = this.outcome(SUCCESS, undefined)): void {
-    if (!this.rest) return this.end(outcome);
-    if (this.phase === 'running') this.markAnswered(outcome);
-    void this.rest.then((error) => (error === undefined ? this.end() : this.fail(error)));
+  /** Gives the receiver this outcome. The referee has no say in what follows it. */
+  deliver(outcome: Outcome): void {
+    this.referee = undefined;
+    if (outcome.verdict.gives === 'value') {
+      this.held = NOTHING;
+      this.give(outcome);
+    } else {
+      // Rejecting before the caller has attached its handler would send Node down its slow path for unhandled rejections.
+      void Promise.resolve(outcome).then(this.giveError.bind(this));
+    }
   }
 
   /** Gives the attempt up, and tells its work to stop. */
-  abandon(reason: unknown): void {
-    if (this.hasEnded) return this.held === NOTHING ? undefined : this.stopWork(reason);
-    const { phase } = this;
+  leave(reason: unknown): void {
+    const { phase, call } = this;
+    if (!this.receiver) return;
+    this.receiver = this.referee = undefined;
+    if (phase === 'ended') return this.held === NOTHING ? undefined : this.stopWork(reason);
     // If it had answered by then, the dependency did its part.
-    const verdict = phase === 'answered' ? SUCCESS : phase === 'running' ? this.judgeGiveUp(reason) : IGNORED;
+    const verdict =
+      phase === 'answered'
+        ? SUCCESS
+        : phase === 'running'
+          ? judgeGiveUp(call, this.startedAt!, reason)
+          : IGNORED;
     const outcome = this.outcome(verdict, reason);
     if (!this.outlives(reason)) return this.end(outcome, true);
     this.phase = 'orphaned';
@@ -184,32 +142,124 @@ export class Attempt implements RunningAttempt, Candidate {
     this.stopWork(reason);
   }
 
-  /** Ends the attempt, by default as a success. */
+  /** Frees all that it holds, by default as a success. */
   end(outcome = this.outcome(SUCCESS, undefined), stopsWork = false): void {
-    const { phase } = this;
+    const { phase, call } = this;
     if (phase === 'ended') return;
     this.phase = 'ended';
-    const { breaker } = this.call;
-    breaker.runtime.clock.clearTimer(this.timeout);
-    if (phase !== 'waiting') breaker.inFlight--;
+    call.clock.clearTimer(this.timeout);
+    if (phase !== 'waiting') call.breaker.inFlight--;
     this.tickets.release();
     if (phase !== 'counted' && phase !== 'orphaned') this.count(outcome);
     if (stopsWork) this.stopWork(outcome.result);
-    this.feed?.close(stopsWork ? outcome.result : undefined);
+    if (this.unsubscribe) unsubscribeFor(stopsWork ? outcome.result : undefined, this.unsubscribe);
   }
 
-  /** A client that leaves has run out of patience too, but a handler may keep it waiting on purpose, as a long poll does. */
-  private judgeGiveUp(reason: unknown): Verdict {
-    const { work, policy, partition } = this.call;
-    const isByStranger = isStrangers(reason);
-    if (!isTimeout(reason) && (!isByStranger || policy.isHandler)) return IGNORED;
-    return work.verdictOn?.(reason) ?? partition.silence.onGivenUp(this.startedAt!, isByStranger, reason);
+  /** Waits for what the work has returned. */
+  protected follow(returned: unknown): void {
+    const onValue = this.call.policy.kind === 'last-value' ? this.answerWithLast : this.answer;
+    Promise.resolve(returned).then(onValue.bind(this), this.fail.bind(this));
+  }
+
+  /** Takes the work's value, or the first of a stream. */
+  protected answer(value: unknown): void {
+    if (this.phase === 'orphaned') this.end();
+    if (this.phase === 'ended') return this.discard(value);
+    this.held = value;
+    if (!isResponse(value) || !mustRead(this.call, value)) this.judge(value);
+    else read(this.call, value).then(this.judge.bind(this), this.fail.bind(this));
+  }
+
+  protected fail(thrown: unknown): void {
+    const { call, phase } = this;
+    if (phase === 'ended') return;
+    const error = relayedBy(thrown, call.breaker) ?? thrown;
+    this.conclude(judgeError(call, error), error);
+  }
+
+  protected give(outcome: Outcome): void {
+    const { receiver } = this;
+    this.complete(outcome);
+    receiver?.next(outcome.result, outcome.verdict);
+    receiver?.complete();
+  }
+
+  /** The receiver has had all that it wants. */
+  protected complete(outcome?: Outcome): void {
+    this.receiver = undefined;
+    if (!this.rest) this.end(outcome);
+    else void this.rest.then((error) => (error === undefined ? this.end() : this.fail(error)));
+  }
+
+  /** Unlike a kept subscription, this also stops a source that is still emitting from within `subscribe`. */
+  protected untilEnded<T>(source: Observable<T>): Observable<T> {
+    const ended = new Observable<void>((observer) => {
+      this.unsubscribe = () => observer.next();
+      if (this.phase === 'ended') observer.next();
+    });
+    return source.pipe(takeUntil(ended));
+  }
+
+  /** An Observable answers with its last value, as Nest has it do for a handler. */
+  private answerWithLast(value: unknown): void {
+    if (!isObservable(value)) return this.answer(value);
+    if (this.phase !== 'running') return this.end();
+    const last = value.pipe(takeLast(1), defaultIfEmpty(undefined));
+    this.untilEnded(last).subscribe({ next: this.answer.bind(this), error: this.fail.bind(this) });
+  }
+
+  private judge(value: unknown): void {
+    if (this.phase === 'ended') this.discard(value);
+    else this.conclude(judgeValue(this.call, value), value);
+  }
+
+  /** The timeout runs on while an async rule judges, as such a rule may be reading the body. */
+  private conclude(verdict: MaybePromise<Verdict>, result: unknown): void {
+    const { phase } = this;
+    if (verdict instanceof Promise) return void verdict.then((known) => this.conclude(known, result));
+    if (phase === 'orphaned' || phase === 'ended') return this.end();
+    const isExcused =
+      verdict.counts === 'failure' && phase === 'running' && isCutShort(this.call, this.startedAt!, result);
+    const outcome = this.outcome(isExcused ? uncounted(verdict) : verdict, result);
+    if (verdict.gives === 'value') this.markAnswered(outcome);
+    else this.end(outcome);
+    this.submit(outcome);
+  }
+
+  private timeOut(): void {
+    const error = new CallTimeoutException(this.call.breaker.name);
+    const outcome = this.outcome(this.call.work.verdictOn?.(error) ?? TIMEOUT, error);
+    this.end(outcome, true);
+    this.submit(outcome);
+  }
+
+  private submit(outcome: Outcome): void {
+    if (this.referee) this.referee.onOutcome(this, outcome);
+    else this.deliver(outcome);
+  }
+
+  private markAnswered(outcome: Outcome): void {
+    this.call.clock.clearTimer(this.timeout);
+    // A stream may never end, so its first value settles a probe.
+    const isDecided = outcome.verdict !== SUCCESS || this.tickets.isProbe;
+    this.phase = isDecided ? 'counted' : 'answered';
+    if (isDecided) this.count(outcome);
+  }
+
+  private giveError({ result, verdict }: Outcome): void {
+    const { receiver } = this;
+    // Another call's refusal, too, is no longer a promise that nothing was done.
+    if (this.call.hasRun && result instanceof LimitException) Object.assign(result, { neverRan: false });
+    this.leave(result);
+    receiver?.error(result, verdict);
   }
 
   /** A client can give its request up at will, and must not get round a bulkhead by that. */
   private outlives(reason: unknown): boolean {
     const isByRequest = reason instanceof LimitException && reason.policy === REQUEST_POLICY;
-    return isByRequest && this.isRunning && (!this.feed || this.call.work.isUnstoppable?.() === true);
+    return (
+      isByRequest && this.phase === 'running' && (!this.unsubscribe || !!this.call.work.isUnstoppable?.())
+    );
   }
 
   private stopWork(reason: unknown): void {
@@ -224,73 +274,20 @@ export class Attempt implements RunningAttempt, Candidate {
     this.call.work.discard?.(value);
   }
 
-  private answerWhenRead(response: Response): void {
-    read(this.call, response).then(
-      (value) => (this.hasEnded ? this.discard(value) : this.conclude(judgeValue(this.call, value), value)),
-      (error) => this.fail(error),
-    );
-  }
-
-  private setTimeout(dueAt: number): void {
-    const { breaker, work } = this.call;
-    this.timeout = breaker.runtime.clock.setTimeLimit(dueAt, () => {
-      const error = new CallTimeoutException(breaker.name);
-      const outcome = this.outcome(work.verdictOn?.(error) ?? TIMEOUT, error);
-      this.end(outcome, true);
-      this.owner.onOutcome(this, outcome);
-    });
-  }
-
-  /** The timeout runs on while an async rule judges, as such a rule may be reading the body. */
-  private conclude(verdict: MaybePromise<Verdict>, result: unknown): void {
-    if (verdict instanceof Promise) return this.concludeLater(verdict, result);
-    if (this.phase === 'orphaned') return this.end();
-    const isExcused = verdict.counts === 'failure' && this.isCutShort(result);
-    const outcome = this.outcome(isExcused ? uncounted(verdict) : verdict, result);
-    if (verdict.gives !== 'value') this.end(outcome);
-    // The owner ends a promise's success at once. Any other value leaves the attempt running for now.
-    else if (this.feed || verdict !== SUCCESS) this.markAnswered(outcome);
-    this.owner.onOutcome(this, outcome);
-  }
-
-  private concludeLater(verdict: Promise<Verdict>, result: unknown): void {
-    void verdict.then((known) => this.hasEnded || this.conclude(known, result));
-  }
-
-  /** Whether a failure is only a caller's deadline, which a call within the work or the dependency itself has met. */
-  private isCutShort(failure: unknown): boolean {
-    const { call } = this;
-    if (this.phase !== 'running') return false;
-    const isDue = deadlineOf(call) - call.breaker.runtime.clock.now() < ECHO_MS;
-    if (!isDue && !isImpatience(failure)) return false;
-    const isByStranger = isStrangers(failure) || (isDue && call.request?.deadline.isStrangers === true);
-    return call.partition.silence.onGivenUp(this.startedAt!, isByStranger, failure) !== TIMEOUT;
-  }
-
-  private markAnswered(outcome: Outcome): void {
-    if (this.phase !== 'running') return;
-    const { verdict, at } = outcome;
-    this.call.breaker.runtime.clock.clearTimer(this.timeout);
-    this.tickets.onFirstValue();
-    if (verdict === SUCCESS) this.call.partition.silence.onAnswer(at);
-    // A stream may never end, so its first value settles a probe.
-    const isDecided = verdict !== SUCCESS || this.isProbe;
-    this.phase = isDecided ? 'counted' : 'answered';
-    if (isDecided) this.count(outcome);
-  }
-
   private count(outcome: Outcome): void {
-    const { breaker, partition } = this.call;
-    if (outcome.verdict === SUCCESS) partition.silence.onAnswer(this.startedAt! + outcome.durationMs!);
     this.tickets.record(outcome);
-    breaker.count(partition, outcome);
+    this.call.count(outcome);
   }
 
+  /** The first outcome of work that has started is what ends its timing. */
   private outcome(verdict: Verdict, result: unknown): Outcome {
-    const at = this.call.breaker.runtime.clock.now();
+    const { clock, partition } = this.call;
+    const at = clock.now();
     if (this.startedAt !== undefined && this.durationMs === undefined) {
       this.durationMs = at - this.startedAt;
-      this.call.partition.silence.awaited--;
+      partition.silence.awaited--;
+      if (verdict === SUCCESS) partition.silence.onAnswer(at);
+      this.tickets.slot?.settle?.(verdict);
     }
     return { verdict, result, at, durationMs: this.durationMs };
   }

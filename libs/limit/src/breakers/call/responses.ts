@@ -1,6 +1,8 @@
 import { relayedFrom } from '../../context/relayed.js';
 import { isDependencyFault } from '../failures/failures.js';
-import type { CallSetup } from './work.js';
+import { holdsStream } from '../retry/stream-arguments.js';
+import type { Share } from '../wrappers/results.js';
+import type { Call } from './call.js';
 
 const STATUSES_OF_EXCEPTIONS = [429, 503, 504];
 const LONGEST_EXCEPTION_BYTES = 1024;
@@ -36,15 +38,15 @@ export function responseLike(model: Response, body: ArrayBuffer | ReadableStream
   return dress(new (model.constructor as typeof Response)(body, { status, headers: [...headers] }));
 }
 
-const mayBeException = ({ breaker }: CallSetup, { status }: Response): boolean =>
+const mayBeException = ({ breaker }: Call, { status }: Response): boolean =>
   breaker.settings.internal && STATUSES_OF_EXCEPTIONS.includes(status);
 
 /** A body may hold another service's exception. And it can be read only once, though it may go to several callers. */
-export const mustRead = (call: CallSetup, response: Response): boolean =>
+export const mustRead = (call: Call, response: Response): boolean =>
   call.resultKey !== undefined || mayBeException(call, response);
 
 /** Throws the exception that a response stands for, or gives a response that its caller can read. */
-export async function read(call: CallSetup, response: Response): Promise<Response> {
+export async function read(call: Call, response: Response): Promise<Response> {
   if (mayBeException(call, response)) {
     const exception = relayedFrom(await smallJsonOf(response), call.breaker.name, response.status);
     if (exception) throw exception;
@@ -61,8 +63,13 @@ export async function read(call: CallSetup, response: Response): Promise<Respons
   return copy();
 }
 
-/** For a response that was read to be shared. */
-export const copierOf = (response: Response): (() => Response) | undefined => copiers.get(response);
+/** `undefined` for a stream, which only one caller can read. */
+export function shareOf({ work: { copy } }: Call, value: unknown): Share | undefined {
+  if (isResponse(value)) return copiers.get(value);
+  if (holdsStream(value)) return undefined;
+  const kept = copy ? copy(value) : value;
+  return copy ? () => copy(kept) : () => kept;
+}
 
 /** The body as JSON, if it is as short as one of the library's exceptions. The response can still be read. */
 async function smallJsonOf(response: Response): Promise<unknown> {

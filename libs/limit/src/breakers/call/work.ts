@@ -1,4 +1,3 @@
-import type { Observable } from 'rxjs';
 import {
   type BreakerFields,
   DEFAULT_TIMEOUT_MS,
@@ -6,9 +5,6 @@ import {
   type LastGoodSettings,
   type RetrySettings,
 } from '../../config/breaker-schema.js';
-import type { RequestContext } from '../../context/request-context.js';
-import type { BreakerCore } from '../breaker-core.js';
-import type { Partition } from '../circuit/partition.js';
 import type { Verdict } from '../failures/verdict.js';
 import type { Results } from '../wrappers/results.js';
 
@@ -93,33 +89,3 @@ export interface Work {
   /** Gives a caller of `merge` or `lastGood` a value of its own. */
   readonly copy?: (value: unknown) => unknown;
 }
-
-/** A call, as its parts see it. */
-export interface CallSetup {
-  readonly breaker: BreakerCore;
-  readonly partition: Partition;
-  readonly policy: CallPolicy;
-  readonly work: Work;
-  readonly signal: AbortSignal | undefined;
-  readonly request: RequestContext | undefined;
-  /** The call's own. `Infinity` if it has none. */
-  readonly deadlineAt: number;
-  /** Present if `merge` or `lastGood` applies. */
-  readonly resultKey: string | undefined;
-  /** Present if the caller gets a stream: makes one of whatever the work or the fallback gives. */
-  readonly streamOf: ((source: unknown) => Observable<unknown>) | undefined;
-}
-
-/** Read for each attempt, since an override may change it. 0 is off. */
-export const timeoutOf = ({ policy, breaker }: CallSetup): number =>
-  policy.timeout ?? breaker.settings.timeout ?? policy.defaultTimeoutMs;
-
-/** When the caller stops waiting, by its own deadline or its request's. */
-export const deadlineOf = ({ deadlineAt, request }: CallSetup): number =>
-  request ? Math.min(deadlineAt, request.deadline.at) : deadlineAt;
-
-/** Whether the caller has given up, so that nothing may start. A deadline's timer fires later, as answers are read first. */
-export const isGivenUp = ({ signal, request, deadlineAt, breaker }: CallSetup): boolean =>
-  signal?.aborted ||
-  request?.abortReason !== undefined ||
-  (deadlineAt < Infinity && deadlineAt <= breaker.runtime.clock.now());

@@ -1,12 +1,14 @@
 import { DEFAULT_TIMEOUT_MS } from '../../config/breaker-schema.js';
 import { isRelayed } from '../../context/relayed.js';
+import { isStrangers } from '../../context/request-context.js';
 import { CallTimeoutException, ShuttingDownException } from '../../exceptions.js';
 import { show } from '../../log.js';
 import { after, isThenable, type MaybePromise } from '../../maybe-async.js';
-import { BEGUN, type CallSetup, timeoutOf } from '../call/work.js';
+import type { Call } from '../call/call.js';
+import { isFailedResponse } from '../call/responses.js';
+import { BEGUN } from '../call/work.js';
 import { isDependencyFault, isHandlerFault, isRefusal, isSteering, refusalWithin } from './failures.js';
 import { isOwnFault } from './own-faults.js';
-import { isFailedResponse } from '../call/responses.js';
 import {
   EXCUSED,
   FAILED_VALUE,
@@ -15,8 +17,16 @@ import {
   REFUSED,
   SHUT_OUT,
   SUCCESS,
+  TIMEOUT,
   type Verdict,
 } from './verdict.js';
+
+/** A dependency that was told the caller's deadline reports it about this much earlier, at most. */
+const ECHO_MS = 5;
+const impatience = new WeakSet<object>();
+
+/** Marks the error of a caller's own deadline, so that a breaker further out knows it for what it is. */
+export const markImpatience = (error: object): void => void impatience.add(error);
 
 /** Whether an abort's reason is a breaker's timeout or deadline, or that of `AbortSignal.timeout()`. */
 export const isTimeout = (reason: unknown): boolean =>
@@ -25,13 +35,13 @@ export const isTimeout = (reason: unknown): boolean =>
 const ofValue = (hasFailed: boolean): Verdict => (hasFailed ? FAILED_VALUE : SUCCESS);
 const ofError = (isFailure: boolean): Verdict => (isFailure ? FAILURE : IGNORED);
 
-export function judgeValue(call: CallSetup, value: unknown): MaybePromise<Verdict> {
+export function judgeValue(call: Call, value: unknown): MaybePromise<Verdict> {
   const rule = call.policy.isFailureResult ?? call.breaker.settings.isFailureResult;
   if (!rule || value === BEGUN) return ofValue(isFailedResponse(value));
   return after(ask(call, 'isFailureResult', rule, value), ofValue);
 }
 
-export function judgeError(call: CallSetup, error: unknown): MaybePromise<Verdict> {
+export function judgeError(call: Call, error: unknown): MaybePromise<Verdict> {
   const { policy, breaker, work } = call;
   const known = isSteering(error) ? IGNORED : work.verdictOn?.(error);
   if (known) return known;
@@ -52,26 +62,40 @@ export function judgeRefusal(error: unknown): Verdict {
   return isRefusal(error) ? REFUSED : IGNORED;
 }
 
+/** A client that leaves has run out of patience too, but a handler may keep it waiting on purpose, as a long poll does. */
+export function judgeGiveUp({ work, policy, partition }: Call, startedAt: number, reason: unknown): Verdict {
+  const isByStranger = isStrangers(reason);
+  if (!isTimeout(reason) && (!isByStranger || policy.isHandler)) return IGNORED;
+  return work.verdictOn?.(reason) ?? partition.silence.onGivenUp(startedAt, isByStranger, reason);
+}
+
+/** Whether a failure is only a caller's deadline, which a call within the work or the dependency itself has met. */
+export function isCutShort(call: Call, startedAt: number, failure: unknown): boolean {
+  const isDue = call.givesUpAt - call.clock.now() < ECHO_MS;
+  if (!isDue && !impatience.has(failure as object)) return false;
+  const isByStranger = isStrangers(failure) || (isDue && call.request?.deadline.isStrangers === true);
+  return call.partition.silence.onGivenUp(startedAt, isByStranger, failure) !== TIMEOUT;
+}
+
 /** Asks a user's rule, which may be async. If it throws or outlasts a timeout, the failure stands, with no retry. */
 export function ask(
-  call: CallSetup,
+  call: Call,
   name: 'isFailure' | 'isFailureResult' | 'retry.onlyIf',
   rule: (result: unknown) => unknown,
   result: unknown,
 ): MaybePromise<boolean> {
-  const { runtime } = call.breaker;
-  const { clock } = runtime;
+  const { breaker, clock } = call;
   function assume(trouble: string): boolean {
     const isFailure = name !== 'retry.onlyIf';
     const outcome = isFailure ? 'are failures' : 'are not retried';
-    runtime.warnings.once(`The ${name} of ${show(call.breaker.name)} ${trouble}; such calls ${outcome}`);
+    breaker.runtime.warnings.once(`The ${name} of ${show(breaker.name)} ${trouble}; such calls ${outcome}`);
     return isFailure;
   }
   try {
     const answer = rule(result);
     if (!isThenable(answer)) return Boolean(answer);
     return new Promise((resolve) => {
-      const dueAt = clock.now() + (timeoutOf(call) || DEFAULT_TIMEOUT_MS);
+      const dueAt = clock.now() + (call.timeoutMs || DEFAULT_TIMEOUT_MS);
       const timer = clock.setTimeLimit(dueAt, () => resolve(assume('did not answer in time')));
       void Promise.resolve(answer)
         .then(Boolean, () => assume('threw'))

@@ -11,13 +11,6 @@ const UNUSUAL = 4;
 /** What each answer leaves of the memory of that run. */
 const KEPT_PER_ANSWER = 0.95;
 
-const impatience = new WeakSet<object>();
-
-/** Marks the error of a caller's own deadline, so that a breaker further out knows it for what it is. */
-export const markImpatience = (error: object): void => void impatience.add(error);
-
-export const isImpatience = (error: unknown): boolean => impatience.has(error as object);
-
 /** What a breaker knows of how long its calls may take, and do. */
 export interface TimedBreaker {
   readonly settings: BreakerSettings;

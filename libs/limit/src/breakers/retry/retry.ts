@@ -1,5 +1,5 @@
 import type { MaybePromise } from '../../maybe-async.js';
-import { type CallSetup, deadlineOf } from '../call/work.js';
+import type { Call } from '../call/call.js';
 import { ask, isTimeout } from '../failures/judge.js';
 import type { Outcome } from '../failures/verdict.js';
 import { retryAfterMs } from './retry-after.js';
@@ -15,11 +15,7 @@ export interface RetrySchedule {
 }
 
 /** Whether the method's `retry` asks for retry `number`, counted from 1, after this outcome. */
-export function mayRetry(
-  call: CallSetup,
-  number: number,
-  { verdict, result }: Outcome,
-): MaybePromise<boolean> {
+export function mayRetry(call: Call, number: number, { verdict, result }: Outcome): MaybePromise<boolean> {
   const { retry } = call.policy;
   if (!retry || !verdict.isRetried || number >= retry.attempts) return false;
   // Work that timed out has been told to stop, and may not have.
@@ -28,26 +24,24 @@ export function mayRetry(
 }
 
 /** Pays for retry `number`, and says when it is due. `undefined` if it would be in vain. */
-export function scheduleRetry(call: CallSetup, number: number, failure: Outcome): RetrySchedule | undefined {
-  const deadlineAt = deadlineOf(call);
-  const { breaker, partition, policy } = call;
+export function scheduleRetry(call: Call, number: number, failure: Outcome): RetrySchedule | undefined {
+  const { breaker, partition, policy, clock, givesUpAt } = call;
   const { delay, maxDelay } = policy.retry!;
   // Read before the clock, so that a pause for the failure's own Retry-After is never the longer of the two.
   const openForMs = timeToProbe(call);
-  const now = breaker.runtime.clock.now();
+  const now = clock.now();
   const askedMs = retryAfterMs(failure.result, now);
   const ceilingMs = Math.min(delay * 2 ** Math.min(number - 1, 64), maxDelay);
   const wantedMs = Math.max(askedMs, Math.random() * ceilingMs);
-  if (askedMs > maxDelay || now + wantedMs >= deadlineAt || openForMs > Math.ceil(wantedMs)) return undefined;
+  if (askedMs > maxDelay || now + wantedMs >= givesUpAt || openForMs > Math.ceil(wantedMs)) return undefined;
   if (!breaker.trySpendRetry(partition)) return undefined;
   const delayMs = Math.max(wantedMs, openForMs);
-  return { delayMs, latestAt: Math.min(now + delayMs + (askedMs > 0 ? PAUSE_SLACK_MS : 0), deadlineAt) };
+  return { delayMs, latestAt: Math.min(now + delayMs + (askedMs > 0 ? PAUSE_SLACK_MS : 0), givesUpAt) };
 }
 
 /** Waits until a retry is due, or until its circuit has opened for so long that it can only be refused. */
-export function waitForRetry(call: CallSetup, schedule: RetrySchedule, signal: AbortSignal): Promise<void> {
-  const { breaker, partition } = call;
-  const { clock, waits } = breaker.runtime;
+export function waitForRetry(call: Call, schedule: RetrySchedule, signal: AbortSignal): Promise<void> {
+  const { breaker, partition, clock } = call;
   const dueAt = clock.now() + schedule.delayMs;
 
   function enlist(resume: () => void): () => void {
@@ -72,8 +66,8 @@ export function waitForRetry(call: CallSetup, schedule: RetrySchedule, signal: A
     };
   }
 
-  return waits.hold(breaker.name, signal, enlist, schedule.delayMs);
+  return breaker.runtime.waits.hold(breaker.name, signal, enlist, schedule.delayMs);
 }
 
-const timeToProbe = ({ breaker, partition: { circuit } }: CallSetup): number =>
+const timeToProbe = ({ breaker, partition: { circuit } }: Call): number =>
   breaker.enforces && circuit.state === 'open' ? circuit.retryAfterMs()! : 0;

@@ -1,8 +1,9 @@
+import { CallTimeoutException } from '../../exceptions.js';
 import { onAbort } from '../../time/abort.js';
-import type { Receiver } from '../call/layer.js';
-import { isTimeout } from '../failures/judge.js';
-import { markImpatience } from '../failures/silence.js';
-import { IGNORED, SUCCESS, type Verdict } from '../failures/verdict.js';
+import type { Timer } from '../../time/timer-heap.js';
+import type { Receiver } from '../call/call.js';
+import { isTimeout, markImpatience } from '../failures/judge.js';
+import { IGNORED, SUCCESS, TIMEOUT, type Verdict } from '../failures/verdict.js';
 import { Wrapper } from './wrapper.js';
 
 /** Ends the call, and its fallback, when the caller's signal aborts or its request is given up. */
@@ -11,15 +12,14 @@ export class Cancellation extends Wrapper {
   private stopFollowingRequest: (() => void) | undefined = undefined;
 
   override start(receiver: Receiver): void {
-    const { signal, request } = this.call;
-    const abortion = signal?.aborted ? signal : request?.abortReason && { reason: request.abortReason };
-    if (!abortion) {
+    const { signal, request, isCancelled } = this.call;
+    if (!isCancelled) {
       this.stopFollowingSignal = signal && onAbort(signal, () => this.cancel(signal.reason));
       this.stopFollowingRequest = request?.onAbort((reason) => this.cancel(reason));
     }
     // A call that was given up beforehand starts no work, but is still reported.
     super.start(receiver);
-    if (abortion) this.cancel(abortion.reason);
+    if (isCancelled) this.cancel(signal?.aborted ? signal.reason : request!.abortReason);
   }
 
   override next(value: unknown, verdict: Verdict): void {
@@ -36,5 +36,35 @@ export class Cancellation extends Wrapper {
     if (isTimeout(reason)) markImpatience(reason as object);
     this.leave(reason);
     this.receiver.error(reason, IGNORED);
+  }
+}
+
+/** Bounds the wait for a call's first value, with its queues and retries. Its fallback may still answer. */
+export class Deadline extends Wrapper {
+  private timer: Timer | undefined = undefined;
+
+  override start(receiver: Receiver): void {
+    const { clock, deadlineAt } = this.call;
+    this.timer = clock.setTimeLimit(deadlineAt!, () => this.expire());
+    const hasPassed = deadlineAt! <= clock.now();
+    super.start(receiver);
+    if (hasPassed && !this.timer.isCleared) this.expire();
+  }
+
+  override next(value: unknown, verdict: Verdict): void {
+    this.tidy();
+    super.next(value, verdict);
+  }
+
+  protected override tidy(): void {
+    this.call.clock.clearTimer(this.timer);
+  }
+
+  private expire(): void {
+    const { breaker, servedBy } = this.call;
+    const error = Object.assign(new CallTimeoutException(breaker.name), { neverRan: !servedBy.hasRun });
+    markImpatience(error);
+    this.leave(error);
+    this.receiver.error(error, TIMEOUT);
   }
 }

@@ -1,12 +1,13 @@
-import { isResponse } from '../call/responses.js';
+import { isResponse, shareOf } from '../call/responses.js';
 import { IGNORED, SUBSTITUTE, SUCCESS, type Verdict } from '../failures/verdict.js';
-import { resultsOf, shareOf } from './sharing.js';
 import { Wrapper } from './wrapper.js';
 
 const REPLACED = new DOMException('An earlier result has taken the place of this one', 'AbortError');
 
 /** Keeps each key's last good result, and gives it in place of a failure or a refusal. */
 export class LastGood extends Wrapper {
+  private readonly results = this.call.policy.results ?? this.call.breaker.results;
+  private readonly key = this.call.resultKey!;
   private hasGiven = false;
 
   override next(value: unknown, verdict: Verdict): void {
@@ -15,28 +16,26 @@ export class LastGood extends Wrapper {
     this.hasGiven = true;
     const share = shareOf(call, value);
     const isGood = !hasGiven && share && (!isResponse(value) || value.ok);
-    const { clock } = call.breaker.runtime;
     if (verdict === SUCCESS) {
       // The first of several values is no result, and a 404 says that the old one no longer holds.
-      if (isGood) resultsOf(call).keep(call.resultKey!, share, clock.now(), call.policy.lastGood!);
-      else if (!isResponse(value) || value.status >= 400) resultsOf(call).drop(call.resultKey!);
+      if (isGood) this.results.keep(this.key, share, call.clock.now(), call.policy.lastGood!);
+      else if (!isResponse(value) || value.status >= 400) this.results.drop(this.key);
     }
     super.next(share ? share() : value, verdict);
   }
 
   override error(error: unknown, verdict: Verdict): void {
-    const { call } = this;
-    if (verdict === IGNORED && this.hasRun) resultsOf(call).drop(call.resultKey!);
+    if (verdict === IGNORED && this.call.servedBy.hasRun) this.results.drop(this.key);
     if (verdict.gives !== 'fallback' || !this.giveStale(error)) super.error(error, verdict);
   }
 
   private giveStale(failure: unknown): boolean {
-    const { breaker, partition, policy, resultKey } = this.call;
-    const since = breaker.runtime.clock.now() - policy.lastGood!.for;
-    const share = this.hasGiven ? undefined : resultsOf(this.call).recall(resultKey!, since);
+    const { call } = this;
+    const share =
+      !this.hasGiven && this.results.recall(this.key, call.clock.now() - call.policy.lastGood!.for);
     if (!share) return false;
     this.inner.leave(REPLACED);
-    breaker.announce(partition, 'stale', { error: failure });
+    call.announce('stale', { error: failure });
     this.receiver.next(share(), SUBSTITUTE);
     this.receiver.complete();
     return true;

@@ -1,5 +1,21 @@
+import { showBadKey } from '../../log.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
-import type { Share, SharedCall } from './shared-call.js';
+import { storedKey } from '../../storage/stored-key.js';
+
+/** Gives a result to one more caller. */
+export type Share = () => unknown;
+
+/** Calls on different circuits never share a result. `undefined`, `null` and `''` mean that this call shares none. */
+export function readResultKey(
+  key: unknown,
+  circuitKey: string | undefined,
+  kind: string,
+): string | undefined {
+  if (key === undefined || key === null || key === '') return undefined;
+  if (typeof key !== 'string' && typeof key !== 'bigint' && !Number.isFinite(key))
+    throw new TypeError(`A resultKey must be a string or a number, but is ${showBadKey(key)}`);
+  return storedKey(JSON.stringify([kind, circuitKey, String(key as string | number | bigint)]));
+}
 
 interface Kept extends Listed<Kept> {
   readonly key: string;
@@ -9,7 +25,8 @@ interface Kept extends Listed<Kept> {
 
 /** What `merge` and `lastGood` keep for one method, or one client, by result key. */
 export class Results {
-  readonly running = new Map<string, SharedCall>();
+  /** The merged calls that can still be joined. */
+  readonly running = new Map<string, object>();
   private readonly kept = new Map<string, Kept>();
   private readonly byAge = new OrderedList<Kept>();
 

@@ -1,5 +1,4 @@
-import type { Layer, Receiver } from '../call/layer.js';
-import type { CallSetup } from '../call/work.js';
+import type { Call, Layer, Receiver } from '../call/call.js';
 import type { Verdict } from '../failures/verdict.js';
 
 /** A layer that passes everything on. Each wrapper overrides what it changes. */
@@ -7,13 +6,9 @@ export abstract class Wrapper implements Layer, Receiver {
   protected receiver!: Receiver;
 
   constructor(
-    protected readonly call: CallSetup,
+    protected readonly call: Call,
     protected readonly inner: Layer,
   ) {}
-
-  get hasRun(): boolean {
-    return this.inner.hasRun;
-  }
 
   start(receiver: Receiver): void {
     this.receiver = receiver;

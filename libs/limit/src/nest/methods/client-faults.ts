@@ -1,8 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { isSignal } from '../../breakers/execute-options.js';
 import { errorChain, fieldsOf } from '../../breakers/failures/error-chain.js';
-import { isTimeout } from '../../breakers/failures/judge.js';
-import { markImpatience } from '../../breakers/failures/silence.js';
+import { isTimeout, markImpatience } from '../../breakers/failures/judge.js';
 import { IGNORED, TIMEOUT, uncounted, type Verdict } from '../../breakers/failures/verdict.js';
 import { isGetOrHead } from '../../context/wire.js';
 

@@ -17,7 +17,7 @@ function start() {
   const clock = new ManualClock();
   const backlog = new Backlog(clock, new EventHub());
   const passageOf = (bytes = 1) =>
-    new Passage({ handler: 'Jobs.job', data: undefined, custody: undefined, bytes: () => bytes });
+    new Passage({ handler: () => 'Jobs.job', data: undefined, custody: undefined, bytes: () => bytes });
   const refusal = new RateLimitException('tenant', 1000);
   /** Gives whether an event that is always refused is held. */
   const offer = (keys: Record<string, string>, bytes?: number): boolean => {

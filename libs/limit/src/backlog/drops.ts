@@ -27,10 +27,10 @@ export class Drops {
     this.summary = new Wakeup(clock, () => this.flush());
   }
 
-  add({ handler, data }: IncomingEvent, name: string, reason: DropReason): void {
-    const at = this.clock.now();
+  add(event: IncomingEvent, name: string, reason: DropReason): void {
+    const handler = event.handler();
     this.counts[reason]++;
-    this.events.drops.next({ at, name, handler, reason, data });
+    this.events.drops.next({ at: this.clock.now(), name, handler, reason, data: event.data });
     const what = `Events for ${show(handler)} that ${show(name)} turned away are dropped: ${EXPLANATIONS[reason]}`;
     const count = this.unlogged.get(what);
     const isFirst = count === undefined && reason !== 'shutdown';

@@ -34,10 +34,10 @@ export interface Custody {
 
 /** A message whose sender awaits no answer, on its way to one handler. */
 export interface IncomingEvent {
-  /** `Class.method`. */
-  readonly handler: string;
   readonly data: unknown;
   readonly custody: Custody | undefined;
+  /** `Class.method`. */
+  handler(): string;
   /** Roughly what it takes to keep the event in memory. */
   bytes(): number;
   /** Called whenever it has to wait. */

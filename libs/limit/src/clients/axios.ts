@@ -1,3 +1,4 @@
+import type * as Axios from 'axios';
 import type { Breaker } from '../breakers/breaker.js';
 import type { RunningAttempt } from '../breakers/call/work.js';
 import { relayedFrom } from '../context/relayed.js';
@@ -24,48 +25,13 @@ export interface AxiosRequest {
   readonly data?: unknown;
 }
 
-type Transform = (this: Config, data: unknown, headers: unknown, status: number) => unknown;
-type Adapter = ((config: Config) => Promise<Reply>) & { [WRAPPED]?: unknown };
+type Config = Axios.InternalAxiosRequestConfig;
+type Reply = Axios.AxiosResponse<unknown>;
+type Failure = Partial<Axios.AxiosError>;
 
-interface Config extends AxiosRequest {
-  adapter?: unknown;
-  signal?: AbortSignal;
-  cancelToken?: Record<'subscribe' | 'unsubscribe', (listener: (reason: unknown) => void) => void>;
-  responseType?: string;
-  transformResponse?: Transform | Transform[];
-  validateStatus?: ((status: number) => boolean) | null;
-  beforeRedirect?(target: { href: string; headers: Record<string, unknown> }, ...rest: unknown[]): void;
-}
-
-interface Reply {
-  status: number;
-  data: unknown;
-  headers: object;
-  config: Config;
-}
-
-interface Failure {
-  readonly isAxiosError?: boolean;
-  response?: Reply;
-  config?: Config;
-}
-
-interface Instance extends AxiosClient {
-  readonly interceptors: {
-    readonly request: {
-      use(change: (config: Config) => Config, onError: null, options: object): number;
-      eject(id: number): void;
-    };
-  };
-  readonly defaults: Record<string, unknown>;
-  create(): Instance;
-  request(config: object): Promise<Reply>;
-}
-
-const WRAPPED = Symbol('wrapped');
 /** Each reply's body before axios parsed it. */
 const rawBodies = new WeakMap<Reply, unknown>();
-const protections = new WeakMap<Instance, { interceptor: number; breaker: string }>();
+const protections = new WeakMap<Axios.AxiosInstance, { interceptor: number; breaker: string }>();
 
 /**
  * Sends an axios instance's requests through the breaker, in place of any earlier protection, and gives the instance.
@@ -76,60 +42,54 @@ export function protectAxios<T extends AxiosClient>(
   breaker: Breaker,
   options?: ClientOptions<AxiosRequest, unknown>,
 ): T {
-  const instance = axios as unknown as Instance;
-  if (typeof instance?.create !== 'function' || !instance.interceptors) {
+  const instance = axios as unknown as Axios.AxiosInstance;
+  if (typeof instance?.create !== 'function' || !instance.interceptors)
     throw new TypeError(
       `protectAxios takes an axios instance, such as HttpService.axiosRef, but got ${show(axios)}`,
     );
-  }
   const client = new Client('protectAxios', breaker, options);
   // Attempts go through an instance that adds nothing to a config, as that is the way to reach axios's own adapters.
   const bare = instance.create();
-  for (const name of Object.keys(bare.defaults)) delete bare.defaults[name];
+  for (const name of Object.keys(bare.defaults)) Reflect.deleteProperty(bare.defaults, name);
 
   function protect(config: Config): Config {
-    const adapter: Adapter = (final) => new AxiosCall(client, bare, final, adapter[WRAPPED]).dispatch(final);
-    adapter[WRAPPED] = config.adapter;
-    config.adapter = adapter;
+    const { adapter } = config;
+    config.adapter = (final) => new AxiosCall(client, bare, { ...final, adapter }).dispatch(final);
     return config;
   }
 
   const earlier = protections.get(instance);
   if (earlier) instance.interceptors.request.eject(earlier.interceptor);
-  warnIfShared(instance, breaker.name, earlier?.breaker);
   const interceptor = instance.interceptors.request.use(protect, null, { synchronous: true });
   protections.set(instance, { interceptor, breaker: breaker.name });
+
+  const remedy =
+    'Give each dependency an instance of its own, with HttpModule.register({}) or axios.create()';
+  if (earlier && earlier.breaker !== breaker.name)
+    log.warn(
+      `${show(breaker.name)} takes the place of ${show(earlier.breaker)} on an axios instance. ${remedy}`,
+    );
+  else if ('Axios' in instance)
+    log.warn(`${show(breaker.name)} protects the global axios, which all of the process uses. ${remedy}`);
   return axios;
 }
 
-function warnIfShared(instance: Instance, breaker: string, earlier = breaker): void {
-  const remedy =
-    'Give each dependency an instance of its own, with HttpModule.register({}) or axios.create()';
-  if (earlier !== breaker)
-    log.warn(`${show(breaker)} takes the place of ${show(earlier)} on an axios instance. ${remedy}`);
-  else if ('Axios' in instance)
-    log.warn(`${show(breaker)} protects the global axios, which all of the process uses. ${remedy}`);
-}
-
 class AxiosCall implements Outgoing {
-  /** The caller's config, with nothing of ours in it, as an interceptor may send it again. */
-  readonly request: Config;
   signal: AbortSignal | undefined;
   /** Of the latest attempt, if it failed by its status. */
   private failed?: Reply;
 
   constructor(
     private readonly client: Client,
-    private readonly bare: Instance,
-    config: Config,
-    adapter: unknown,
+    private readonly bare: Axios.AxiosInstance,
+    /** The caller's config, with nothing of ours in it, as an interceptor may send it again. */
+    readonly request: Config,
   ) {
-    this.request = { ...config, adapter };
-    this.signal = config.signal;
+    this.signal = request.signal as AbortSignal | undefined;
   }
 
   get host(): string {
-    return new URL(this.bare.getUri(this.request as never)).host;
+    return new URL(this.bare.getUri(this.request)).host;
   }
 
   get isRepeatable(): boolean {
@@ -145,10 +105,12 @@ class AxiosCall implements Outgoing {
   readonly copy = (value: unknown): Reply => {
     const reply = value as Reply;
     const { request } = this;
-    const parse = (data: unknown, transform: Transform) =>
-      transform.call(request, data, reply.headers, reply.status);
     const raw = rawBodies.get(reply);
-    const data = transformsOf(request).reduce(parse, raw);
+    const data = transformsOf(request).reduce(
+      (parsed, transform) =>
+        transform.call(request, parsed, reply.headers as Config['headers'], reply.status),
+      raw,
+    );
     const copy = { ...reply, config: request, headers: { ...reply.headers }, data };
     rawBodies.set(copy, raw);
     return copy;
@@ -156,7 +118,7 @@ class AxiosCall implements Outgoing {
 
   /** The adapter's work. Attempts have parsed their responses, for the breaker's rules, so `outer` must not. */
   async dispatch(outer: Config): Promise<Reply> {
-    const { request: config } = this;
+    const empty = { status: 200, data: undefined, headers: {}, config: this.request } as Reply;
     outer.transformResponse = [];
     const stopFollowing = this.followToken();
     try {
@@ -164,7 +126,7 @@ class AxiosCall implements Outgoing {
       const isReply = Object.hasOwn(Object(result), 'data') || typeof Object(result).status === 'number';
       const reply = (isReply ? result : { data: result }) as Partial<Reply>;
       if (this.failed?.data !== reply.data) this.discard(this.failed);
-      return { status: 200, data: undefined, headers: {}, ...reply, config };
+      return { ...empty, ...reply, config: this.request };
     } catch (thrown) {
       const error = this.own(Object(thrown));
       if (this.isAccepted(error)) return error.response!;
@@ -174,10 +136,10 @@ class AxiosCall implements Outgoing {
       outer.transformResponse = () => {
         throw thrown;
       };
-      return { status: 500, data: undefined, headers: {}, config };
+      return { ...empty, status: 500 };
     } finally {
       // A stream's body is still to come.
-      if (config.responseType !== 'stream') stopFollowing?.();
+      if (this.request.responseType !== 'stream') stopFollowing?.();
     }
   }
 
@@ -214,7 +176,7 @@ class AxiosCall implements Outgoing {
 
   /** Makes a token, with which `HttpService` cancels, part of the caller's signal. Gives the way to stop. */
   private followToken(): (() => void) | undefined {
-    const { cancelToken, signal } = this.request;
+    const [{ cancelToken }, signal] = [this.request, this.signal];
     if (!cancelToken) return undefined;
     const controller = new AbortController();
     const cancel = (reason: unknown): void => controller.abort(reason);
@@ -248,17 +210,16 @@ class AxiosCall implements Outgoing {
     return {
       headers: { ...request.headers, ...context } as Config['headers'],
       beforeRedirect: (target, ...rest) => {
-        if (new URL(target.href).host !== this.host) {
-          for (const name of Object.keys(target.headers))
-            if (name.toLowerCase() in context) delete target.headers[name];
-        }
+        const ours = Object.keys(target.headers).filter((name) => name.toLowerCase() in context);
+        if (new URL(target.href).host !== this.host) for (const name of ours) delete target.headers[name];
         request.beforeRedirect?.(target, ...rest);
       },
     };
   }
 }
 
-const transformsOf = ({ transformResponse = [] }: Config): Transform[] => [transformResponse].flat();
+const transformsOf = ({ transformResponse = [] }: Config): Axios.AxiosResponseTransformer[] =>
+  [transformResponse].flat();
 
 /** Text, bytes, or what a mock gives. */
 const jsonOf = (raw: unknown): unknown =>

@@ -1,35 +1,16 @@
-import { catchError, defer, type Observable, throwError } from 'rxjs';
+import type { CallOptions, Client as Stub, Metadata, MethodDefinition } from '@grpc/grpc-js';
+import { catchError, defer, type Observable } from 'rxjs';
 import { TIMEOUT_HEADER } from '../context/wire.js';
 import { CallTimeoutException } from '../exceptions.js';
 import { log, show } from '../log.js';
 import type { Client } from './client.js';
-
-interface Metadata {
-  get(key: string): unknown[];
-  set(key: string, value: string): void;
-  clone(): Metadata;
-}
-
-interface CallOptions {
-  readonly deadline?: Date | number;
-}
-
-/** grpc-js's client of one service, which also has a property for each method. */
-interface Stub {
-  makeUnaryRequest(path: string, ...rest: unknown[]): unknown;
-}
-
-interface Definition {
-  readonly requestStream?: boolean;
-  readonly responseStream?: boolean;
-}
 
 type Method = (...args: unknown[]) => Observable<unknown>;
 
 /** Nest's `ClientGrpcProxy`. */
 export interface GrpcClient {
   getService(name: string): Record<string, Method>;
-  getClientByServiceName(name: string): Stub;
+  getClientByServiceName(name: string): Stub & Record<string, MethodDefinition<unknown, unknown>>;
   readonly clients?: ReadonlyMap<string, Stub>;
 }
 
@@ -43,47 +24,41 @@ export function protectGrpc(client: GrpcClient, protection: () => Client, host: 
       `The gRPC service ${show(name)} was taken from its client before protectClient, and that copy is not protected. Call getService afterwards`,
     );
   }
+
+  function protect(service: string, name: string, method: Method): Method {
+    const stub = client.getClientByServiceName(service);
+    const { requestStream, responseStream } = stub[name];
+    return (data, ...rest) => {
+      const metadata = rest.find(isMetadata);
+      const options: CallOptions = rest.find((each) => each && each !== metadata) ?? {};
+
+      function send(_: unknown, headers: Record<string, string> | undefined): Observable<unknown> {
+        if (!headers) return method(data, ...rest);
+        const { [TIMEOUT_HEADER]: timeoutMs, ...others } = headers;
+        // gRPC's deadline would cut a stream, while ours ends at the first value.
+        if (timeoutMs === undefined || requestStream || responseStream)
+          return method(data, metadataWith(stub, metadata, headers), options);
+        const dueAt = Date.now() + Number(timeoutMs);
+        const deadline = Math.min(dueAt, Number(options.deadline ?? Infinity));
+        return method(data, metadataWith(stub, metadata, others), { ...options, deadline }).pipe(
+          catchError((error) => {
+            const isOurs = error?.code === DEADLINE_EXCEEDED && Date.now() > dueAt - TIMER_SLACK_MS;
+            throw isOurs ? new CallTimeoutException(protection().breaker.name) : error;
+          }),
+        );
+      }
+
+      const request = { pattern: `${service}.${name}`, data, metadata };
+      // The first attempt has read what a stream of requests gave until then.
+      const outgoing = { request, host, isRepeatable: !requestStream, send };
+      return defer(() => protection().call(outgoing) as Observable<unknown>);
+    };
+  }
+
   const getService = client.getService.bind(client);
   client.getService = (service) => {
     const methods = Object.entries(getService(service));
-    const stub = client.getClientByServiceName(service);
-    const protect = (name: string, method: Method): Method => {
-      const { requestStream, responseStream } = Reflect.get(stub, name) as Definition;
-      return (data, ...rest) => {
-        const metadata = rest.find(isMetadata);
-        const options: CallOptions | undefined = rest.find(
-          (each): each is object => Boolean(each) && each !== metadata,
-        );
-
-        function sendWith(headers: Record<string, string>): Observable<unknown> {
-          const { [TIMEOUT_HEADER]: timeoutMs, ...others } = headers;
-          // gRPC's deadline would cut a stream, while ours ends at the first value.
-          if (timeoutMs === undefined || requestStream || responseStream)
-            return method(data, metadataWith(stub, metadata, headers), options ?? {});
-          const dueAt = Date.now() + Number(timeoutMs);
-          const deadline = Math.min(dueAt, Number(options?.deadline ?? Infinity));
-          const isOurs = (error: { code?: unknown }): boolean =>
-            error?.code === DEADLINE_EXCEEDED && Date.now() > dueAt - TIMER_SLACK_MS;
-          return method(data, metadataWith(stub, metadata, others), { ...options, deadline }).pipe(
-            catchError((error) =>
-              throwError(() => (isOurs(error) ? new CallTimeoutException(protection().breaker.name) : error)),
-            ),
-          );
-        }
-
-        return defer(
-          () =>
-            protection().call({
-              request: { pattern: `${service}.${name}`, data, metadata },
-              host,
-              // The first attempt has read what the stream gave until then.
-              isRepeatable: !requestStream,
-              send: (_, headers) => (headers ? sendWith(headers) : method(data, ...rest)),
-            }) as Observable<unknown>,
-        );
-      };
-    };
-    return Object.fromEntries(methods.map(([name, method]) => [name, protect(name, method)]));
+    return Object.fromEntries(methods.map(([name, method]) => [name, protect(service, name, method)]));
   };
 }
 
@@ -103,10 +78,10 @@ const emptyByStub = new WeakMap<Stub, Metadata>();
 /** It must come from the client's own copy of grpc-js, which hands one to the interceptor of a call. This call goes no further. */
 function emptyMetadataOf(stub: Stub): Metadata {
   if (!emptyByStub.has(stub)) {
-    const ignore = (): void => {};
+    const ignore = (): never => undefined as never;
     const start = (metadata: Metadata): void => void emptyByStub.set(stub, metadata);
-    const interceptors = [() => ({ start, sendMessage: ignore, halfClose: ignore })];
-    stub.makeUnaryRequest('', ignore, ignore, {}, { interceptors }, ignore);
+    const interceptor = () => ({ start, sendMessage: ignore, halfClose: ignore }) as never;
+    stub.makeUnaryRequest('', ignore, ignore, {}, { interceptors: [interceptor] }, ignore);
   }
   return emptyByStub.get(stub)!;
 }

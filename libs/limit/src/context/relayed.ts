@@ -1,41 +1,36 @@
 // Another service's exception, known again by the body that this library gave it.
 import * as e from '../exceptions.js';
 
-type Make = (policy: string, retryAfterMs: number | undefined) => e.LimitException;
+type Exception = new (policy: string, retryAfterMs?: number, isCostTooHigh?: boolean) => e.LimitException;
 
-const MAKERS: readonly Make[] = [
-  ...[
-    e.RateLimitException,
-    e.CircuitOpenException,
-    e.BulkheadFullException,
-    e.PaceExceededException,
-    e.StorageUnavailableException,
-    e.LookupUnavailableException,
-    e.OverloadedException,
-    e.CallTimeoutException,
-    e.ShuttingDownException,
-  ].map(
-    (Exception): Make =>
-      (policy, retryAfterMs) =>
-        new Exception(policy, retryAfterMs),
-  ),
-  (policy) => new e.RateLimitException(policy, Infinity, true),
-  (policy) => new e.PaceExceededException(policy, Infinity, true),
-];
-
-const nameOf = ({ statusCode, code }: { statusCode?: unknown; code?: unknown }): string =>
+const nameOf = ({ statusCode, code }: Partial<e.LimitErrorBody>): string =>
   typeof statusCode === 'number' && typeof code === 'string' ? `${statusCode} ${code}` : '';
 
-const MAKERS_BY_NAME = new Map(MAKERS.map((make) => [nameOf(make('', undefined).getResponse()), make]));
+const EXCEPTIONS: readonly Exception[] = [
+  e.RateLimitException,
+  e.CircuitOpenException,
+  e.BulkheadFullException,
+  e.PaceExceededException,
+  e.StorageUnavailableException,
+  e.LookupUnavailableException,
+  e.OverloadedException,
+  e.CallTimeoutException,
+  e.ShuttingDownException,
+];
+const EXCEPTIONS_BY_NAME = new Map(EXCEPTIONS.map((type) => [nameOf(new type('').getResponse()), type]))
+  .set('429 COST_TOO_HIGH', e.RateLimitException)
+  .set('503 COST_TOO_HIGH', e.PaceExceededException);
 const relayed = new WeakSet<object>();
 
 /** The exception that a `LimitErrorBody` stands for, under the name of the breaker that called, or else nothing. */
 export function relayedFrom(body: unknown, policy: string, status?: unknown): e.LimitException | undefined {
-  const { retryAfter, ...rest } = Object(body) as Partial<e.LimitErrorBody>;
-  if (status !== undefined && status !== rest.statusCode) return undefined;
-  const hasTime = Number.isSafeInteger(retryAfter) && retryAfter! >= 0;
-  const exception = MAKERS_BY_NAME.get(nameOf(rest))?.(policy, hasTime ? retryAfter! * 1000 : undefined);
-  if (exception) relayed.add(exception);
+  const { retryAfter, statusCode, code } = Object(body) as e.LimitErrorBody;
+  const type = EXCEPTIONS_BY_NAME.get(nameOf({ statusCode, code }));
+  if (!type || (status !== undefined && status !== statusCode)) return undefined;
+  const retryAfterMs = Number.isSafeInteger(retryAfter) && retryAfter! >= 0 ? retryAfter! * 1000 : undefined;
+  const exception =
+    code === 'COST_TOO_HIGH' ? new type(policy, Infinity, true) : new type(policy, retryAfterMs);
+  relayed.add(exception);
   return exception;
 }
 
@@ -52,13 +47,8 @@ export function relayedBy(
     if (settings.internal && response?.data) return relayedFrom(response.data, policy, response.status);
     if (status === 'error') return relayedFrom(error, policy);
     if (typeof code !== 'number' || typeof metadata?.get !== 'function') return undefined;
-    const trailer = (name: string): unknown => metadata.get(name)[0];
-    const body = {
-      statusCode: STATUS_BY_GRPC_CODE[code],
-      code: trailer('code'),
-      retryAfter: Number(trailer('retry-after')),
-    };
-    return relayedFrom(body, policy);
+    const [name, retryAfter] = [metadata.get('code')[0], Number(metadata.get('retry-after')[0])];
+    return relayedFrom({ statusCode: STATUS_BY_GRPC_CODE[code], code: name, retryAfter }, policy);
   } catch {
     // A getter of the error threw. The call must still end with its own error.
     return undefined;

@@ -5,16 +5,19 @@ import { serialize } from 'node:v8';
 import { Observable, type Subscriber } from 'rxjs';
 import { Passage } from '../../backlog/passage.js';
 import { passInOrder } from '../../backlog/stay.js';
-import type { Custody, IncomingEvent, PolicyKey, Step } from '../../backlog/step.js';
+import type { IncomingEvent, PolicyKey, Step } from '../../backlog/step.js';
 import { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import { classesOf, kindOf, labelOf, methodsOf } from '../discovery.js';
 import { hookServers, microservices, stopCountingAsUnfinished } from '../internals/microservices.js';
 import { refuse } from './index.js';
-import { custodyOf } from './rpc.js';
+import { custodyOf, type MessageSource } from './rpc.js';
 
 /** Stands for a payload that cannot be measured, such as one that holds a function. */
 const UNKNOWN_BYTES = 16_384;
+
+/** By their arguments, which the guards and the interceptors of one handler share. */
+const passages = new WeakMap<unknown[], Passage>();
 
 /** A provider, as a hybrid app's microservices may be started before any lifecycle hook. */
 export const SERVER_HOOKS: Provider = {
@@ -26,53 +29,34 @@ export const SERVER_HOOKS: Provider = {
   },
 };
 
-class HandlerEvent implements IncomingEvent {
-  readonly passage: Passage = new Passage(this);
-  readonly custody: Custody | undefined;
-
-  constructor(
-    private readonly context: ExecutionContext,
-    runtime: Runtime,
-  ) {
-    this.custody = custodyOf(context, runtime.clock);
-  }
-
-  get handler(): string {
-    return labelOf(this.context.getClass(), this.context.getHandler());
-  }
-
-  get data(): unknown {
-    return this.context.getArgByIndex(0);
-  }
-
-  onHeld(): void {
-    stopCountingAsUnfinished(this.context.getArgByIndex(1));
-  }
-
-  bytes(): number {
-    const source = this.context.getArgByIndex<{ getMetadata?(): unknown } | undefined>(1);
-    try {
-      return serialize([this.data, source?.getMetadata?.()]).length;
-    } catch {
-      return UNKNOWN_BYTES;
-    }
-  }
+function eventOf(context: ExecutionContext, { clock }: Runtime): IncomingEvent {
+  const [data, source] = context.getArgs<[unknown, MessageSource]>();
+  return {
+    data,
+    custody: custodyOf(context, clock),
+    handler: () => labelOf(context.getClass(), context.getHandler()),
+    onHeld: () => stopCountingAsUnfinished(source),
+    bytes() {
+      try {
+        return serialize([data, source?.getMetadata?.()]).length;
+      } catch {
+        return UNKNOWN_BYTES;
+      }
+    },
+  };
 }
-
-/** By their arguments, which the guards and the interceptors of one handler share. */
-const events = new WeakMap<unknown[], HandlerEvent>();
 
 /** Resolves once the step has admitted the event, and the earlier ones of its keys. Otherwise it rejects with the error for Nest. */
 export async function passEvent(context: ExecutionContext, runtime: Runtime, step: Step): Promise<void> {
   const args = context.getArgs();
-  if (!events.has(args)) events.set(args, new HandlerEvent(context, runtime));
-  const { passage, custody } = events.get(args)!;
+  if (!passages.has(args)) passages.set(args, new Passage(eventOf(context, runtime)));
+  const passage = passages.get(args)!;
   const ending = await passInOrder(runtime.backlog, passage, step).catch((error) => {
     if (!(error instanceof LimitException)) throw error;
     return refuse({ exception: error, context, runtime });
   });
   if (ending === 'passed') return;
-  if (ending === 'recalled') custody!.handBack();
+  if (ending === 'recalled') passage.event.custody!.handBack();
   throw await quietError(ending === 'recalled' ? 'The event is left to its broker' : 'The event is dropped');
 }
 

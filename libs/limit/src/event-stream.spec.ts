@@ -1,6 +1,17 @@
 import { Logger } from '@nestjs/common';
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
-import { map, type Observable, observeOn, asapScheduler, Subject, take, tap } from 'rxjs';
+import {
+  config,
+  map,
+  merge,
+  NEVER,
+  type Observable,
+  observeOn,
+  asapScheduler,
+  Subject,
+  take,
+  tap,
+} from 'rxjs';
 import { EventHub } from './events.js';
 import { log } from './log.js';
 
@@ -16,6 +27,8 @@ describe.each(['breakers', 'calls', 'refusals', 'storage', 'shedding'])('the str
     ['an async function', (events) => events.subscribe(async () => bug())],
     ['an observer', (events) => events.subscribe({ next: bug })],
     ['an operator', (events) => events.pipe(tap(bug)).subscribe()],
+    ['a function behind merge()', (events) => merge(events, NEVER).subscribe(bug)],
+    ['an operator behind merge()', (events) => merge(events, NEVER).pipe(tap(bug)).subscribe()],
     ['an error handler', (events) => events.pipe(tap(bug)).subscribe({ error: bug })],
     [
       'a function after operators',
@@ -46,8 +59,34 @@ it('lets go of a subscriber that leaves, and feeds a subject', () => {
   expect([seen, hub.calls.observed]).toEqual([[1], false]);
 });
 
-it('outlives a logger that throws', () => {
-  const warn = jest.spyOn(Logger.prototype, 'warn').mockImplementation(bug);
-  expect(() => log.warn('line')).not.toThrow();
-  expect(warn).toHaveBeenCalledWith('line');
+it("leaves the errors of the app's own streams to RxJS", async () => {
+  jest.spyOn(log, 'warn').mockImplementation(() => {});
+  const [hub, own] = [new EventHub(), new Subject<void>()];
+  merge(hub.calls$, own).subscribe(bug);
+  hub.calls.next(1 as never);
+  const unhandled = new Promise((resolve) => (config.onUnhandledError = resolve));
+  own.next();
+  expect(await unhandled).toBeInstanceOf(RangeError);
+  config.onUnhandledError = null;
+});
+
+describe.each([false, true])('with bufferLogs: %s', (isBuffered) => {
+  async function warnThrough(write: () => unknown) {
+    const warn = jest.fn(write);
+    Logger.overrideLogger({ log: bug, error: bug, warn });
+    if (isBuffered) Logger.attachBuffer();
+    log.warn('line');
+    Logger.flush();
+    await new Promise(setImmediate);
+    expect(warn.mock.calls).toEqual([['line', 'LimitModule']]);
+  }
+
+  it('a logger that throws harms nothing', () => warnThrough(bug));
+
+  it("a logger's rejection is handled", async () => {
+    const rejection = Promise.reject(new Error('down'));
+    const handle = jest.spyOn(rejection, 'then');
+    await warnThrough(() => rejection);
+    expect(handle).toHaveBeenCalledWith(expect.anything(), expect.any(Function));
+  });
 });

@@ -1,14 +1,55 @@
 import { Observable, type Observer, type Operator, type Subscription } from 'rxjs';
+import { timeoutProvider } from 'rxjs/internal/scheduler/timeoutProvider';
+import type { Requests } from './context/requests.js';
+import { describeError, Warnings } from './log.js';
 import { isThenable } from './maybe-async.js';
+
+type Report = (error: unknown) => void;
+
+/** The public side of a subject. With `requests`, subscribers run outside the context of the current one. */
+export function streamOf<T>(name: string, events: Observable<T>, requests?: Requests): Observable<T> {
+  const warnings = new Warnings();
+  const report: Report = (error) => warnings.once(`A subscriber to ${name} threw: ${describeError(error)}`);
+  // Behind `merge()` a subscriber is RxJS's own. RxJS uses this timer only to throw such a one's error.
+  const atOnce = { setTimeout: reporting(report, (rethrow: () => void) => rethrow()), clearTimeout() {} };
+  function deliver(notify: () => void): void {
+    const { delegate } = timeoutProvider;
+    timeoutProvider.delegate = atOnce as unknown as typeof delegate;
+    try {
+      if (requests) requests.run(undefined, notify);
+      else notify();
+    } finally {
+      timeoutProvider.delegate = delegate;
+    }
+  }
+  const delivered = new Observable<T>((subscriber) =>
+    events.subscribe({
+      next: (event) => deliver(() => subscriber.next(event)),
+      complete: () => deliver(() => subscriber.complete()),
+    }),
+  );
+  return new EventStream(delivered, report);
+}
+
+function reporting<T>(report: Report, callback: (value: T) => unknown): (value: T) => void {
+  return (value) => {
+    try {
+      const result = callback(value);
+      if (isThenable(result)) result.then(undefined, report);
+    } catch (error) {
+      report(error);
+    }
+  };
+}
 
 /**
  * An Observable that reports its subscribers' errors, where RxJS would throw them from a timer and end the process.
  * So does every stream that is piped from it.
  */
-export class EventStream<T> extends Observable<T> {
+class EventStream<T> extends Observable<T> {
   constructor(
     source: Observable<T>,
-    private readonly report: (error: unknown) => void,
+    private readonly report: Report,
   ) {
     super((subscriber) => source.subscribe(subscriber));
   }
@@ -25,20 +66,11 @@ export class EventStream<T> extends Observable<T> {
     // An operator's own subscriber hands its errors downstream, and must keep its link for unsubscribing.
     if (next && 'add' in next && 'unsubscribe' in next) return super.subscribe(next);
     const observer = next && typeof next === 'object' ? next : { next, error, complete };
-    const guarded =
-      (callback: ((value: never) => unknown) | null | undefined) =>
-      (value?: unknown): void => {
-        try {
-          const result = callback?.call(observer, value as never);
-          if (isThenable(result)) result.then(undefined, this.report);
-        } catch (thrown) {
-          this.report(thrown);
-        }
-      };
+    const { report } = this;
     return super.subscribe({
-      next: guarded(observer.next),
-      error: guarded(observer.error ?? this.report),
-      complete: guarded(observer.complete),
+      next: reporting(report, (value) => observer.next?.(value)),
+      error: reporting(report, (error) => (observer.error ?? report).call(observer, error)),
+      complete: reporting<void>(report, () => observer.complete?.()),
     });
   }
 }

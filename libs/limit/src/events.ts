@@ -1,7 +1,6 @@
-import { Observable, Subject } from 'rxjs';
+import { type Observable, Subject } from 'rxjs';
 import { Requests } from './context/requests.js';
-import { EventStream } from './event-stream.js';
-import { describeError, Warnings } from './log.js';
+import { streamOf } from './event-stream.js';
 import type { UnsentEvent } from './storage/unsent-event.js';
 
 /** The states of a circuit. */
@@ -139,15 +138,9 @@ export abstract class LimitEvents {
   abstract readonly shedding$: Observable<SheddingEvent>;
 }
 
-function streamOf<T>(name: string, events: Observable<T>): Observable<T> {
-  const warnings = new Warnings();
-  return new EventStream(events, (error) =>
-    warnings.once(`A subscriber to ${name} threw: ${describeError(error)}`),
-  );
-}
-
 /** @internal The sending side of `LimitEvents`. */
 export class EventHub extends LimitEvents {
+  readonly requests = new Requests();
   readonly breakers = new Subject<BreakerEvent>();
   readonly calls = new Subject<CallEvent>();
   readonly refusals = new Subject<RefusalEvent>();
@@ -157,31 +150,16 @@ export class EventHub extends LimitEvents {
   readonly shedding = new Subject<SheddingEvent>();
   readonly traces = new Subject<TraceEvent>();
 
-  readonly breakers$ = streamOf('breakers$', this.detached(this.breakers));
   readonly calls$ = streamOf('calls$', this.calls);
   readonly refusals$ = streamOf('refusals$', this.refusals);
   readonly drops$ = streamOf('drops$', this.drops);
-  readonly storage$ = streamOf('storage$', this.detached(this.storage));
-  readonly unsent$ = streamOf('unsent$', this.detached(this.unsent));
-  readonly shedding$ = streamOf('shedding$', this.detached(this.shedding));
-
-  constructor(private readonly requests = new Requests()) {
-    super();
-  }
+  // A change of state is no part of the request that happens to cause it, whose deadline may well have passed.
+  readonly breakers$ = streamOf('breakers$', this.breakers, this.requests);
+  readonly storage$ = streamOf('storage$', this.storage, this.requests);
+  readonly unsent$ = streamOf('unsent$', this.unsent, this.requests);
+  readonly shedding$ = streamOf('shedding$', this.shedding, this.requests);
 
   complete(): void {
-    const { breakers, calls, refusals, drops, storage, unsent, shedding, traces } = this;
-    for (const subject of [breakers, calls, refusals, drops, storage, unsent, shedding, traces])
-      subject.complete();
-  }
-
-  /** A change of state is no part of the request that happens to cause it, whose deadline may well have passed. */
-  private detached<T>(source: Observable<T>): Observable<T> {
-    return new Observable((subscriber) =>
-      source.subscribe({
-        next: (event) => this.requests.run(undefined, () => subscriber.next(event)),
-        complete: () => subscriber.complete(),
-      }),
-    );
+    for (const member of Object.values(this)) if (member instanceof Subject) member.complete();
   }
 }

@@ -1,19 +1,27 @@
-import { Logger } from '@nestjs/common';
+import { Logger, type LoggerService } from '@nestjs/common';
 import { createHash } from 'node:crypto';
 import { inspect } from 'node:util';
 
-const logger = new Logger('LimitModule');
+type Log = Record<'log' | 'warn' | 'error', (line: string) => void>;
 
-const writer = (level: 'log' | 'warn' | 'error') => (line: string) => {
-  try {
-    logger[level](line);
-  } catch {
-    // The app's logger is broken, so there is nowhere to say so. A request or a timer must not fail with it.
+/** A broken logger leaves nowhere to say so, and a request or a timer must not fail with it. */
+function harmless(logger: LoggerService | undefined): Log {
+  function writer(level: keyof Log) {
+    const write = async (parts: [string]): Promise<unknown> => logger?.[level](...parts);
+    return (...parts: [string]): void => void write(parts).catch(() => {});
   }
-};
+  return { log: writer('log'), warn: writer('warn'), error: writer('error') };
+}
+
+/** Nest drops the promise of an async logger, and writes buffered lines later, so both are met behind it. */
+class LimitLogger extends Logger {
+  override get localInstance(): LoggerService {
+    return harmless(super.localInstance);
+  }
+}
 
 /** The app's logger. It never throws. */
-export const log = { log: writer('log'), warn: writer('warn'), error: writer('error') };
+export const log = harmless(new LimitLogger('LimitModule'));
 
 /** Shows any value on one short line, so that users' text cannot forge a log line. */
 export function show(value: unknown): string {

@@ -3,7 +3,6 @@ import { Backlog } from './backlog/backlog.js';
 import { parse } from './config/problems.js';
 import type { Duration } from './config/value-types.js';
 import { positiveDuration } from './config/values.js';
-import { Requests } from './context/requests.js';
 import { EventHub } from './events.js';
 import { Warnings } from './log.js';
 import type { MaybePromise } from './maybe-async.js';
@@ -24,8 +23,8 @@ interface Pacer {
 export class Runtime {
   /** This app's name among the replicas. */
   readonly replica = randomUUID();
-  readonly requests = new Requests();
-  readonly events = new EventHub(this.requests);
+  readonly events = new EventHub();
+  readonly requests = this.events.requests;
   readonly warnings = new Warnings();
   readonly waits: Waits;
   readonly backlog: Backlog;

@@ -3,10 +3,6 @@ import * as v from './values.js';
 
 const MOST_BUCKETS = 1000;
 
-const share = v.percentage(0);
-/** Off is `Infinity`. */
-const shareOrOff = v.unlessOff(share).transform((parts) => parts ?? Infinity);
-
 const overridable = {
   failureRate: v.percentage(1),
   minimumCalls: v.wholeNumber(1),
@@ -25,7 +21,7 @@ const overridable = {
   ),
   maxQueued: v.wholeNumberOrOff(0, 0),
   maxConcurrentFallbacks: v.wholeNumberOrOff(1, Infinity),
-  retryBudget: shareOrOff,
+  retryBudget: v.unlessOff(v.percentage(0)).transform((parts) => parts ?? Infinity),
   latencyWindow: v.positiveDuration,
   latencyBuckets: v.wholeNumber(1, MOST_BUCKETS),
   quorum: v.value<number | 'majority'>(
@@ -55,17 +51,10 @@ export const withOrderedOpenTimes = <T extends { openFor?: number; maxOpenFor?: 
   });
 
 const ON_METHOD = "this belongs to one method: give it to @CircuitBreaker('name', { … }) or to execute";
+const METHOD_FIELDS = ['fallback', 'retry', 'hedge', 'deadline', 'merge', 'lastGood', 'resultKey'];
 
 export const breakerSchema = withOrderedOpenTimes(
-  v.fields(breakerFields, {
-    fallback: ON_METHOD,
-    retry: ON_METHOD,
-    hedge: ON_METHOD,
-    deadline: ON_METHOD,
-    merge: ON_METHOD,
-    lastGood: ON_METHOD,
-    resultKey: ON_METHOD,
-  }),
+  v.fields(breakerFields, Object.fromEntries(METHOD_FIELDS.map((field) => [field, ON_METHOD]))),
 );
 export const breakerOverrideSchema = withOrderedOpenTimes(v.fields(v.optional(overridable)));
 
@@ -118,22 +107,15 @@ export const BREAKER_DEFAULTS: BreakerSettings = {
 
 export const DEFAULT_TIMEOUT_MS = 30_000;
 
+const retryFields = v.fields({
+  attempts: v.wholeNumber(1).default(3),
+  delay: v.durationOrOff.default(100),
+  maxDelay: v.duration.optional(),
+  onlyIf: v.callback<(failure: unknown) => unknown>('(error) => boolean').optional(),
+});
+
 export const retrySchema = v.unlessOff(
-  v
-    .fields(
-      v.optional({
-        attempts: v.wholeNumber(1),
-        delay: v.durationOrOff,
-        maxDelay: v.duration,
-        onlyIf: v.callback<(failure: unknown) => unknown>('(error) => boolean'),
-      }),
-    )
-    .transform(({ attempts = 3, delay = 100, maxDelay = Math.max(delay, 10_000), onlyIf }) => ({
-      attempts,
-      delay,
-      maxDelay,
-      onlyIf,
-    })),
+  retryFields.transform((retry) => ({ maxDelay: Math.max(retry.delay, 10_000), ...retry })),
 );
 
 export type RetrySettings = NonNullable<z.output<typeof retrySchema>>;
@@ -141,22 +123,16 @@ export type RetrySettings = NonNullable<z.output<typeof retrySchema>>;
 const MOST_HEDGED_ATTEMPTS = 100;
 
 export const hedgeSchema = v.unlessOff(
-  v
-    .fields({
-      after: v.value<number | 'p95'>(
-        "'p95', or a duration: milliseconds or text such as '250ms'",
-        (input) => v.choiceOf<'p95'>(['p95'], input) ?? v.duration.safeParse(input).data,
-      ),
-      attempts: v.wholeNumber(1, MOST_HEDGED_ATTEMPTS).optional(),
-    })
-    .transform(({ after, attempts = 2 }) => ({ after, attempts })),
+  v.fields({
+    after: v.value<number | 'p95'>(
+      "'p95', or a duration: milliseconds or text such as '250ms'",
+      (input) => v.choiceOf<'p95'>(['p95'], input) ?? v.duration.safeParse(input).data,
+    ),
+    attempts: v.wholeNumber(1, MOST_HEDGED_ATTEMPTS).default(2),
+  }),
 );
 
 export type HedgeSettings = NonNullable<z.output<typeof hedgeSchema>>;
-
-const lastGoodFields = v
-  .fields({ for: v.positiveDuration, maxKeys: v.wholeNumber(1).optional() })
-  .transform((given) => ({ for: given.for, maxKeys: given.maxKeys ?? 10_000 }));
 
 export const lastGoodSchema = v.unlessOff(
   v
@@ -164,7 +140,7 @@ export const lastGoodSchema = v.unlessOff(
       if (typeof input === 'object' && input !== null) return input;
       return v.positiveDuration.safeParse(input).success ? { for: input } : undefined;
     })
-    .pipe(lastGoodFields),
+    .pipe(v.fields({ for: v.positiveDuration, maxKeys: v.wholeNumber(1).default(10_000) })),
 );
 
 export type LastGoodSettings = NonNullable<z.output<typeof lastGoodSchema>>;

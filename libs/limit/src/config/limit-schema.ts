@@ -2,7 +2,7 @@ import type { ExecutionContext } from '@nestjs/common';
 import type { z } from 'zod';
 import { anchor, timeZone } from './calendar-values.js';
 import type { AlgorithmName, LimitClient, StorageErrorPolicy } from './limit-options.js';
-import { rate } from './rate.js';
+import { RATE, type Rate, rate } from './rate.js';
 import * as v from './values.js';
 
 export type Reader = (request: unknown, context: ExecutionContext, client: LimitClient) => unknown;
@@ -46,39 +46,32 @@ const overridable = v.optional({
   maxConcurrent: v.wholeNumber(1),
 });
 const ownToKey = { ...overridable, ...v.optional({ timeZone, anchor }) };
+const sameForAllKeys = v.optional({
+  algorithm: v.choice(...ALGORITHM_NAMES),
+  lookup: v.callback<(key: string) => unknown>("(key) => the key's own fields, undefined or false"),
+  lookupTtl: v.positiveDuration,
+  lease: v.value("a duration from 100 ms to a day, such as '15s'", (input) =>
+    v.within(v.millisecondsOf(input), 100, 86_400_000),
+  ),
+  maxHold: v.durationOrOff,
+  onStorageError: storageErrorPolicy,
+  localShare: v.percentage(1),
+  always: v.flag,
+  trackKeys: v.flag,
+  key: v.value("'ip', 'global' or a function of the request", (input) =>
+    typeof input === 'function' ? (input as Reader) : v.choiceOf<'ip' | 'global'>(['ip', 'global'], input),
+  ),
+  cost: v.value('a number of at least 0, or a function of the request', (input) =>
+    typeof input === 'function' ? (input as Reader) : v.amount(0).safeParse(input).data,
+  ),
+  skipIf: v.callback<Reader>('(request, context) => boolean'),
+  refundIf: v.callback<(response: unknown) => unknown>('(response) => boolean'),
+  perHandler: v.flag,
+});
 
 const AS_RATE = "write the count and its period together, as in rate: '5/min'";
 
-const limitFields = v.fields(
-  {
-    ...ownToKey,
-    ...v.optional({
-      algorithm: v.choice(...ALGORITHM_NAMES),
-      lookup: v.callback<(key: string) => unknown>("(key) => the key's own fields, undefined or false"),
-      lookupTtl: v.positiveDuration,
-      lease: v.value("a duration from 100 ms to a day, such as '15s'", (input) =>
-        v.within(v.millisecondsOf(input), 100, 86_400_000),
-      ),
-      maxHold: v.durationOrOff,
-      onStorageError: storageErrorPolicy,
-      localShare: v.percentage(1),
-      always: v.flag,
-      trackKeys: v.flag,
-      key: v.value("'ip', 'global' or a function of the request", (input) =>
-        typeof input === 'function'
-          ? (input as Reader)
-          : v.choiceOf<'ip' | 'global'>(['ip', 'global'], input),
-      ),
-      cost: v.value('a number of at least 0, or a function of the request', (input) =>
-        typeof input === 'function' ? (input as Reader) : v.amount(0).safeParse(input).data,
-      ),
-      skipIf: v.callback<Reader>('(request, context) => boolean'),
-      refundIf: v.callback<(response: unknown) => unknown>('(response) => boolean'),
-      perHandler: v.flag,
-    }),
-  },
-  { limit: AS_RATE, ttl: AS_RATE },
-);
+const limitFields = v.fields({ ...ownToKey, ...sameForAllKeys }, { limit: AS_RATE, ttl: AS_RATE });
 type Fields = z.output<typeof limitFields>;
 
 export const limitOverrideSchema = v.fields(overridable);
@@ -99,17 +92,11 @@ function checkCombination(limit: Fields, context: z.RefinementCtx): void {
   const refuse = (field: string, message: string): void =>
     context.addIssue({ code: 'custom', path: [field], message });
 
-  if (counting === 'slots' && rate !== undefined)
-    return refuse(
-      'maxConcurrent',
-      'a limit has a rate or a maxConcurrent, not both; declare two limits and stack them',
-    );
-  if (counting !== 'slots' && rate === undefined)
-    refuse(
-      'rate',
-      "expected a count above 0 per period, such as '100/s', '10/15min' or '1000 per day', or else maxConcurrent",
-    );
-
+  if (counting === 'slots' && rate !== undefined) {
+    const advice = 'a limit has a rate or a maxConcurrent, not both; declare two limits and stack them';
+    return refuse('maxConcurrent', advice);
+  }
+  if (counting !== 'slots' && rate === undefined) refuse('rate', `expected ${RATE}, or else maxConcurrent`);
   for (const [field, takers] of Object.entries<Counting[]>(TAKERS)) {
     if (limit[field as keyof Fields] && !takers.includes(counting))
       refuse(field, notTaken(field, counting, takers));
@@ -117,19 +104,17 @@ function checkCombination(limit: Fields, context: z.RefinementCtx): void {
   if (queue !== undefined && maxWait !== undefined) refuse('queue', 'set queue or maxWait, not both');
   if (counting === 'leaky-bucket' && queue === undefined && maxWait === undefined)
     refuse('queue', "a leaky bucket needs queue or maxWait, such as queue: 100 or maxWait: '5s'");
-  if (!rate?.periodMs) return;
+  const advice = rate?.periodMs && adviceOnRate(rate, counting);
+  if (advice) refuse('rate', advice);
+}
+
+function adviceOnRate(rate: Rate, counting: Counting): string | undefined {
   if (counting.endsWith('window') && rate.count < 1)
-    refuse('rate', 'a window must hold at least one call; use a longer period');
+    return 'a window must hold at least one call; use a longer period';
   if (counting === 'calendar-window' && !rate.unit)
-    refuse(
-      'rate',
-      "a calendar window, as timeZone and anchor need, is one day, week, month or year, as in '1000/month'",
-    );
-  if (counting !== 'calendar-window' && variesInLength(limit))
-    refuse(
-      'rate',
-      `months and years vary in length: use 'calendar-window', or write the period in days, such as '${rate.count}/30d'`,
-    );
+    return "a calendar window, as timeZone and anchor need, is one day, week, month or year, as in '1000/month'";
+  if (counting !== 'calendar-window' && variesInLength({ rate }))
+    return `months and years vary in length: use 'calendar-window', or write the period in days, such as '${rate.count}/30d'`;
 }
 
 function notTaken(field: string, counting: Counting, takers: Counting[]): string {
@@ -145,14 +130,9 @@ const hasKnownAlgorithm = ({ issues }: z.core.ParsePayload): boolean =>
 export const limitSchema = limitFields
   .superRefine(checkCombination, { when: hasKnownAlgorithm })
   .transform((limit) => {
-    const { queue, rate, maxWait } = limit;
-    return {
-      key: 'ip' as const,
-      cost: 1,
-      ...limit,
-      algorithm: countingOf(limit),
-      maxWait: queue === undefined || !rate ? maxWait : (queue * rate.periodMs) / rate.count,
-    };
+    const { queue, rate } = limit;
+    const maxWait = queue === undefined || !rate ? limit.maxWait : (queue * rate.periodMs) / rate.count;
+    return { key: 'ip' as const, cost: 1, ...limit, algorithm: countingOf(limit), maxWait };
   });
 
 /** A checked limit, with durations in milliseconds and `localShare` in parts per million. */

@@ -3,8 +3,9 @@ type Fields = Record<string, unknown>;
 /** On a decorator's literal, these are called with the protected method's `this`. */
 const UNBOUND = ['fallback', 'key', 'cost', 'deadline', 'resultKey'];
 
+/** But no class, whose `prototype` alone cannot be replaced. */
 const isFunction = (value: unknown): value is (...args: unknown[]) => unknown =>
-  typeof value === 'function' && !String(value).startsWith('class ');
+  typeof value === 'function' && Object.getOwnPropertyDescriptor(value, 'prototype')?.writable !== false;
 
 /** The names of all options in lower case, which tell an instance's options from its other members. */
 const optionNames = new Set<string>();

@@ -55,10 +55,9 @@ export interface SheddingSettings {
 
 export const SHEDDING_DEFAULTS = { maxWait: 4000 };
 
-const maxWait = v.value("a duration from 1 ms to a minute, such as 500 or '2s'", (input) => {
-  const milliseconds = v.millisecondsOf(input);
-  return milliseconds >= 1 && milliseconds <= 60_000 ? milliseconds : undefined;
-});
+const maxWait = v.value("a duration from 1 ms to a minute, such as 500 or '2s'", (input) =>
+  v.within(v.millisecondsOf(input), 1, 60_000),
+);
 
 export const sheddingOverrideSchema = v.fields(v.optional({ enabled: v.flag, maxWait }));
 

@@ -31,16 +31,15 @@ function periodOf(length: string, unitText: string): Omit<Rate, 'count'> | Advic
   return unit ? { periodMs, unit } : { periodMs };
 }
 
-export const rate = value<Rate>(
-  "a count above 0 per period, such as '100/s', '10/15min' or '1000 per day'",
-  (input) => {
-    if (numberOf(input) > 0) return new Advice(`a rate needs a period, such as '${numberOf(input)}/s'`);
-    const [countText, length, unitText] = partsOf(input);
-    const count = within(numberOf(countText), 1e-9, Number.MAX_SAFE_INTEGER);
-    const period = count ? periodOf(length, unitText) : undefined;
-    return !period || period instanceof Advice ? period : { count: count!, ...period };
-  },
-);
+export const RATE = "a count above 0 per period, such as '100/s', '10/15min' or '1000 per day'";
+
+export const rate = value<Rate>(RATE, (input) => {
+  if (numberOf(input) > 0) return new Advice(`a rate needs a period, such as '${numberOf(input)}/s'`);
+  const [countText, length, unitText] = partsOf(input);
+  const count = within(numberOf(countText), 1e-9, Number.MAX_SAFE_INTEGER);
+  const period = count ? periodOf(length, unitText) : undefined;
+  return !period || period instanceof Advice ? period : { count: count!, ...period };
+});
 
 /** Whether this is a rate but for its count of 0, which only a lookup may give. */
 export function isZeroRate(input: unknown): boolean {

@@ -28,11 +28,8 @@ export function value<T>(expected: string, read: (input: unknown) => T | Advice 
   return z.unknown().transform((input, context) => {
     const result = doubtfulPoint(input) ?? read(input);
     if (result !== undefined && !(result instanceof Advice)) return result;
-    context.issues.push({
-      code: 'custom',
-      input,
-      message: (result as Advice | undefined)?.text ?? `expected ${expected}`,
-    });
+    const message = (result as Advice | undefined)?.text ?? `expected ${expected}`;
+    context.issues.push({ code: 'custom', input, message });
     return z.NEVER;
   });
 }

@@ -15,7 +15,7 @@ export const statesOf = ({ state }: BreakerSnapshot) => ({ closed: 0, open: 0, '
 @Injectable()
 export class Counters {
   constructor(
-    @Inject(RUNTIME) private readonly runtime: Runtime,
+    @Inject(RUNTIME) readonly runtime: Runtime,
     private readonly limiterRegistry: LimiterRegistry,
     private readonly breakerRegistry: BreakerRegistry,
     private readonly shedder: Shedder,

@@ -30,11 +30,9 @@ abstract class ShutdownHooks implements OnModuleDestroy, BeforeApplicationShutdo
     @Inject(ShutdownOrder) private readonly order: ShutdownOrder,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    setDistance(modules, this.constructor, this.distance());
+    // Nest sorts modules by their distance from the root.
+    setDistance(modules, new.target, this instanceof LimitInnerHooksModule ? Infinity : -Infinity);
   }
-
-  /** From the root module, which is what Nest sorts by. */
-  protected abstract distance(): number;
 
   /** The server serves on through this hook and the next, for as long as Terminus or the like makes them last. */
   onModuleDestroy(): void {
@@ -56,17 +54,9 @@ abstract class ShutdownHooks implements OnModuleDestroy, BeforeApplicationShutdo
 }
 
 @Module({})
-class LimitInnerHooksModule extends ShutdownHooks {
-  protected distance(): number {
-    return Infinity;
-  }
-}
+class LimitInnerHooksModule extends ShutdownHooks {}
 
 @Module({})
-class LimitOuterHooksModule extends ShutdownHooks {
-  protected distance(): number {
-    return -Infinity;
-  }
-}
+class LimitOuterHooksModule extends ShutdownHooks {}
 
 export const SHUTDOWN_MODULES = [LimitInnerHooksModule, LimitOuterHooksModule];

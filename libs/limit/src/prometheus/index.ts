@@ -1,2 +1,5 @@
-export type { PrometheusRegistry } from './collectors.js';
-export { LimitPrometheusModule, type LimitPrometheusOptions } from './prometheus.module.js';
+export {
+  LimitPrometheusModule,
+  type LimitPrometheusOptions,
+  type PrometheusRegistry,
+} from './prometheus.module.js';

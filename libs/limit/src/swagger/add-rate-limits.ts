@@ -7,15 +7,9 @@ import { type GuardScope, scopesOf } from '../nest/guard/guard-scope.js';
 import type { Choice, Route } from '../nest/guard/route.js';
 import type { Routes } from '../nest/guard/routes.js';
 import { ROUTES } from '../nest/tokens.js';
-import { type Endpoint, Endpoints } from './endpoints.js';
+import { endpointsOf, type Operation } from './endpoints.js';
 import { lineOn } from './limit-text.js';
 import { refusalResponse } from './refusal-response.js';
-
-interface Operation {
-  operationId?: string;
-  description?: string;
-  responses: Record<string, { $ref?: string; headers?: object } | undefined>;
-}
 
 /**
  * Adds a 429, and a line on the limits that apply, to each limited operation of an OpenAPI document, and returns the
@@ -38,28 +32,13 @@ export function addRateLimits<Document extends { paths: object }>(
   const globalScopes = scopesOf(globalEnhancersOf(config, 'guards'));
 
   // The document may have been made with `ignoreGlobalPrefix`.
-  const [prefixed, bare] = [config.getGlobalPrefix(), ''].map((prefix) =>
-    match(document.paths, new Endpoints(app, prefix)),
-  );
+  const prefixed = endpointsOf(document.paths, app, config.getGlobalPrefix());
+  const bare = endpointsOf(document.paths, app, '');
   for (const [operation, { type, handler }] of bare.size > prefixed.size ? bare : prefixed) {
     const limits = limitsOn(routes.get(type, handler), globalScopes);
     if (limits.length > 0) describe(operation, lineOn(limits), refusalResponse(headers));
   }
   return document;
-}
-
-function match(paths: object, endpoints: Endpoints): Map<Operation, Endpoint> {
-  const matches = new Map<Operation, Endpoint>();
-  for (const [path, item] of Object.entries(paths)) {
-    // OpenAPI 3.2 keeps the rarer methods apart.
-    const fields = Object.entries<Operation | undefined>({ ...item, ...item.additionalOperations });
-    for (const [method, operation] of fields) {
-      if (!operation?.responses) continue;
-      const endpoint = endpoints.find(path, method.toLowerCase(), operation.operationId);
-      if (endpoint) matches.set(operation, endpoint);
-    }
-  }
-  return matches;
 }
 
 /** A dry run is left out, as no client can notice it. */

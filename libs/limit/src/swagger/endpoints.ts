@@ -2,43 +2,41 @@ import type { INestApplication, Type } from '@nestjs/common';
 import { type Handler, kindOf, methodsOf } from '../nest/discovery.js';
 import { httpRoutesOf, swaggerNotesOf } from '../nest/internals/http-routes.js';
 
-/** One of the paths at which a controller's method is served. */
-export interface Endpoint {
+interface Endpoint {
   readonly type: Type;
   readonly handler: Handler;
-  /** In lower case; `'all'` for any. */
-  readonly method: string;
 }
 
-/** An app's HTTP endpoints, by the paths of an OpenAPI document. */
-export class Endpoints {
-  private readonly byPath = new Map<string, Endpoint[]>();
+export interface Operation {
+  operationId?: string;
+  description?: string;
+  responses: Record<string, { $ref?: string; headers?: object } | undefined>;
+}
 
-  constructor(app: INestApplication, globalPrefix: string) {
-    const documentedIn = (type: Type): Handler[] =>
-      methodsOf(type).filter(
-        (handler) => kindOf(handler) === 'route' && !swaggerNotesOf(type, handler).isExcluded,
-      );
-    for (const { path, ...endpoint } of httpRoutesOf(app, globalPrefix, documentedIn))
-      this.add(templateOf(path), endpoint);
-  }
+const documentedIn = (type: Type): Handler[] =>
+  methodsOf(type).filter(
+    (handler) => kindOf(handler) === 'route' && !swaggerNotesOf(type, handler).isExcluded,
+  );
 
-  /**
-   * The endpoint that an operation describes. Versions by header, or hosts, put several at one path: the document then
-   * has the last among the modules that it includes, and only the operation's id tells which that is.
-   */
-  find(path: string, method: string, operationId = ''): Endpoint | undefined {
-    const candidates = (this.byPath.get(comparable(path)) ?? []).filter((endpoint) =>
-      [method, 'all'].includes(endpoint.method),
-    );
-    const likeness = candidates.map((endpoint) => likenessTo(operationId, endpoint));
-    return candidates[likeness.lastIndexOf(Math.max(...likeness))];
+/** The endpoint that each operation among the paths of an OpenAPI document describes. */
+export function endpointsOf(paths: object, app: INestApplication, prefix: string): Map<Operation, Endpoint> {
+  const endpoints = [...httpRoutesOf(app, prefix, documentedIn)];
+  const templates = endpoints.map(({ path }) => comparable(templateOf(path)));
+  const matches = new Map<Operation, Endpoint>();
+  for (const [path, item] of Object.entries(paths)) {
+    const template = comparable(path);
+    const atPath = endpoints.filter((_, i) => templates[i] === template);
+    // OpenAPI 3.2 keeps the rarer methods apart.
+    for (const [verb, operation] of Object.entries<Operation>({ ...item, ...item.additionalOperations })) {
+      const candidates = atPath.filter(({ method }) => method === verb.toLowerCase() || method === 'all');
+      if (!operation?.responses || candidates.length === 0) continue;
+      // Versions by header, or hosts, put several at one path: the document then has the last among the modules that
+      // it includes, and only the operation's id tells which that is.
+      const likeness = candidates.map((endpoint) => likenessTo(operation.operationId ?? '', endpoint));
+      matches.set(operation, candidates[likeness.lastIndexOf(Math.max(...likeness))]);
+    }
   }
-
-  private add(path: string, endpoint: Endpoint): void {
-    const key = comparable(path);
-    this.byPath.set(key, [...(this.byPath.get(key) ?? []), endpoint]);
-  }
+  return matches;
 }
 
 /** An id is given outright, or a factory makes it from the names of the class and the method. */

@@ -195,7 +195,7 @@ describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
     cut();
     fleet.clock.leapt += laterMs;
     const other = await fleet.start({ limit: { rate: '1000/year' } });
-    const { batcher } = (other.limiters.runtime.session.limits as any).failover;
+    const { batcher } = other.limiters.runtime.session.limits as any;
     for (batcher.writer = 1; batcher.writer <= others; batcher.writer++) await other.limiter().take('key');
     await restore();
     expect(await used()).toBe(10 + others);

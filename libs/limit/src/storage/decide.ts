@@ -15,18 +15,50 @@ export function decide(
   source: Source = 'storage',
   wallNow = now,
 ): Outcome[] {
-  const delays = operations.map((operation, i) => {
+  const delays: number[] = [];
+  let isVetoed = false;
+  for (let i = 0; i < operations.length; i++) {
+    const operation = operations[i];
     advance(operation.rule, states[i], operation.rule.algorithm.isBilled ? wallNow : now);
-    return isQuestion(operation) ? delayOf(operation, states[i]) : 0;
-  });
-  const isVetoed = operations.some((operation, i) => refuses(operation, states[i], delays[i]));
+    delays.push(delayOf(operation, states[i]));
+    isVetoed ||= refuses(operation, states[i], delays[i]);
+  }
   return operations.map((operation, i) => conclude(operation, states[i], delays[i], isVetoed, source));
 }
 
 /** `decide` for a step of one operation, without the lists. */
 export function decideAlone(operation: Operation, state: KeyState, now: number): Outcome {
   advance(operation.rule, state, now);
-  return conclude(operation, state, isQuestion(operation) ? delayOf(operation, state) : 0, false, 'storage');
+  return conclude(operation, state, delayOf(operation, state), false, 'storage');
+}
+
+/**
+ * The short way to decide a lone take from a rate, which makes no object. A store has one of these for all such
+ * takes: it loads a key's state into it, and the caller reads the outcome before it makes another.
+ */
+export class InstantTake extends KeyState implements Outcome {
+  readonly source = 'storage';
+  verdict: Ruling = 'passed';
+  rule!: Rule;
+  delayMs = 0;
+  idleInMs = 0;
+
+  /** Gives false if it takes `decide`, to reserve a turn or to begin a block. */
+  decide(rule: Rule, amount: number, mayWait: boolean, now: number): boolean {
+    const { algorithm } = rule;
+    advance(rule, this, now);
+    const delayMs = rule.limit === 0 ? Infinity : algorithm.delay(this, rule, amount);
+    if (delayMs === 0 && this.blocked === 0) {
+      algorithm.charge(this, rule, amount, Infinity);
+      this.changed = true;
+      this.verdict = 'charged';
+    } else if (mayWait || (rule.blockForMs > 0 && this.blocked === 0)) return false;
+    else this.verdict = 'refused';
+    this.rule = rule;
+    this.delayMs = Math.max(delayMs, this.blocked);
+    this.idleInMs = Math.max(algorithm.idleIn(this, rule), this.blocked);
+    return true;
+  }
 }
 
 /** The outcome where no store was asked, as for a key that is idle. */
@@ -49,7 +81,7 @@ export function advance(rule: Rule, state: KeyState, now: number): void {
 }
 
 function delayOf({ kind, rule, amount }: Operation, state: KeyState): number {
-  if (kind === 'check') return 0;
+  if (kind !== 'take' && kind !== 'peek') return 0;
   return rule.limit === 0 ? Infinity : rule.algorithm.delay(state, rule, amount);
 }
 

@@ -35,6 +35,12 @@ export const operationOn = (
   origin?: Outcome,
 ): Operation => ({ kind, rule, key, amount, maxWaitMs: 0, origin });
 
+/** The same operation, with some of it changed. What else a claim has is left behind. */
+export const altered = (
+  { kind, rule, key, amount, maxWaitMs, origin }: Operation,
+  changes: Partial<Operation>,
+): Operation => ({ kind, rule, key, amount, maxWaitMs, origin, ...changes });
+
 export const isQuestion = ({ kind }: Operation): boolean =>
   kind === 'take' || kind === 'peek' || kind === 'check';
 

@@ -61,4 +61,10 @@ export interface Rule {
   readonly localShare: number;
 }
 
+/** Works something out once for each rule. */
+export function perRule<T>(workOut: (rule: Rule) => T): (rule: Rule) => T {
+  const known = new WeakMap<Rule, T>();
+  return (rule) => known.get(rule) ?? known.set(rule, workOut(rule)).get(rule)!;
+}
+
 export const limitNameOf = ({ id }: Rule): string => decodeURIComponent(id.slice(id.indexOf(':') + 1));

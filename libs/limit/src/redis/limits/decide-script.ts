@@ -2,7 +2,7 @@ import { ALGORITHMS } from '../../limits/algorithms/index.js';
 import { CENTURY_MS, STATE_BYTES, TEST_SLACK_MS } from '../../storage/backend/value-layout.js';
 import { chargeTimeOf } from '../../storage/key-state.js';
 import type { Operation } from '../../storage/operation.js';
-import type { Rule } from '../../storage/rule.js';
+import { perRule } from '../../storage/rule.js';
 import { Script } from '../connection/script.js';
 import { AMEND, CALENDAR_FORMAT, PLAIN_FORMAT, SLOTS_FORMAT } from './value-formats.js';
 
@@ -221,18 +221,15 @@ return table.concat(reply) .. foreign`,
   'binary',
 );
 
-const ruleTexts = new WeakMap<Rule, string>();
+const ruleText = perRule((rule) =>
+  [algorithms.indexOf(rule.algorithm), ...RULE_FIELDS.map((field) => rule[field])].join(),
+);
 
 /** An action, as its part of the script's list. `now` is the best guess at Redis's time. */
 export function actionText({ rule, kind, amount, maxWaitMs, origin }: Operation, now: number): string {
-  let text = ruleTexts.get(rule);
-  if (text === undefined) {
-    text = [algorithms.indexOf(rule.algorithm), ...RULE_FIELDS.map((field) => rule[field])].join();
-    ruleTexts.set(rule, text);
-  }
   const patienceMs = rule.algorithm.reservesTurns || rule.algorithm.isHeld ? maxWaitMs : 0;
   const period = rule.periods?.at(now);
   const originText =
     origin && origin.idleInMs < Infinity ? `${chargeTimeOf(origin)},${origin.idleInMs}` : '0,0';
-  return `,${text},${KINDS[kind]},${amount},${patienceMs},${originText},${period ? `${period.priorStartsAt},${period.startsAt},${period.endsAt}` : '0,0,0'}`;
+  return `,${ruleText(rule)},${KINDS[kind]},${amount},${patienceMs},${originText},${period ? `${period.priorStartsAt},${period.startsAt},${period.endsAt}` : '0,0,0'}`;
 }

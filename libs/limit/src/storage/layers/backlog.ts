@@ -1,11 +1,12 @@
-import type { UnsentUsage } from '../unsent-event.js';
+import type { Clock } from '../../time/clock.js';
 import { advance } from '../decide.js';
 import { chargeTimeOf, KeyState, type Period, type StoredState } from '../key-state.js';
 import type { KeyRef } from '../operation.js';
 import { limitNameOf, type Rule } from '../rule.js';
 import { ownCopy } from '../stored-key.js';
-import type { Batch } from './batch.js';
-import type { BillNote, LateAmendments, SequenceRange } from './notes.js';
+import type { UnsentUsage } from '../unsent-event.js';
+import type { Batch, Cell } from './batch.js';
+import type { LateAmendments, SequenceRange } from './notes.js';
 
 /** For each period. Their times tell which of them came before another replica's reset. */
 const MOST_CHARGES = 4;
@@ -29,12 +30,6 @@ interface Amendments extends Pick<LateAmendments, 'resetAt' | 'liftedAt'> {
   readonly blockedUntil: number;
 }
 
-/** What one batch carries of a backlog. */
-interface Load extends Omit<BillNote, 'oldestOpen'> {
-  readonly amendments: LateAmendments | undefined;
-  finish(hasRun: boolean): void;
-}
-
 const UNAMENDED: Amendments = {
   resetAt: undefined,
   liftedAt: undefined,
@@ -52,15 +47,16 @@ export class Backlog implements KeyRef {
   rule: Rule;
   readonly key: string;
   carrier: Batch | undefined = undefined;
-  /** The sequence number of the key's latest batch. */
-  latest = 0;
+  /** The sequence number of the key's latest batch, if that left after this began. */
+  latestBatch: number | undefined = undefined;
   private amendments = UNAMENDED;
   private charges: Charge[] = [];
-  private doubts: SequenceRange[] = [];
+  private doubts: readonly SequenceRange[] = [];
 
   constructor(
     { rule, key }: KeyRef,
     readonly cause: Cause,
+    private readonly appClock: Clock,
   ) {
     this.rule = rule;
     this.key = ownCopy(key);
@@ -74,26 +70,26 @@ export class Backlog implements KeyRef {
     return this.doubts.reduce((oldest, { from }) => Math.min(oldest, from), Infinity);
   }
 
-  /** `localNow` is the app's time. */
-  isEmpty(localNow: number): boolean {
+  get isEmpty(): boolean {
     const { liftedAt, blockedUntil } = this.amendments;
-    const hasAmendments = liftedAt !== undefined || blockedUntil > localNow;
+    const hasAmendments = liftedAt !== undefined || blockedUntil > this.appClock.now();
     return !hasAmendments && !this.carrier && this.charges.length + this.doubts.length === 0;
   }
 
-  block(until: number): void {
-    this.amendments = { ...this.amendments, blockedUntil: Math.max(this.amendments.blockedUntil, until) };
+  block(durationMs: number): void {
+    const blockedUntil = Math.max(this.amendments.blockedUntil, this.appClock.now() + durationMs);
+    this.amendments = { ...this.amendments, blockedUntil };
   }
 
   /** `after` is the state that the `reset` or `unblock` left here. */
-  lift(isReset: boolean, after: StoredState, known: StoredState, localNow: number): void {
+  lift(isReset: boolean, after: StoredState, known: StoredState): void {
     const earlier = this.amendments;
     const at = chargeTimeOf(after);
     this.amendments = {
       resetAt: isReset ? at : earlier.resetAt,
       liftedAt: at,
       known: earlier.liftedAt === undefined ? known : earlier.known,
-      skewMs: at - localNow,
+      skewMs: at - this.appClock.now(),
       blockedUntil: -Infinity,
     };
     if (isReset) this.charges = this.charges.filter(({ chargedAt }) => chargedAt < after.period!.startsAt);
@@ -117,34 +113,30 @@ export class Backlog implements KeyRef {
   }
 
   /** A batch that may have charged the key. It joins the doubt about the key's `previous` batch, so that few are kept. */
-  doubt(sequence: number, previous: number): void {
+  doubt(sequence: number, previous: number | undefined): void {
     const before = this.doubts.find(({ to }) => to === previous);
-    this.doubts = this.doubts.filter((each) => each !== before);
-    this.doubts.push({ from: before?.from ?? sequence, to: sequence });
+    const others = this.doubts.filter((each) => each !== before);
+    this.doubts = [...others, { from: before?.from ?? sequence, to: sequence }];
   }
 
-  /** Hands all of it to a batch. `now` is a guess at the storage's time, and `localNow` is the app's. */
-  load(carrier: Batch, now: number, localNow: number): Load {
-    const { amendments } = this;
-    const voided = [...this.doubts];
+  /** Writes all of it into the cell's notes, and keeps it until the batch has run. `now` is a guess at the storage's time. */
+  load(cell: Cell, carrier: Batch, now: number): void {
+    const { amendments, doubts } = this;
     this.carrier = carrier;
     for (const charge of this.charges) charge.isCarried = true;
-    return {
-      amendments: this.isAmended ? this.lateAmendments(now, localNow) : undefined,
-      voided,
-      usage: [...this.charges],
-      finish: (hasRun) => {
-        this.carrier = undefined;
-        if (hasRun) {
-          this.charges = this.charges.filter(({ isCarried }) => !isCarried);
-          this.doubts = this.doubts.filter((doubt) => !voided.includes(doubt));
-        }
-        for (const charge of this.charges) charge.isCarried = false;
-        if (hasRun && this.amendments === amendments) this.amendments = UNAMENDED;
-        else if (amendments.resetAt !== undefined)
-          this.amendments = { ...this.amendments, known: afterDoubt(this.rule, this.amendments.known) };
-      },
-    };
+    if (this.isAmended) cell.amendments = this.lateAmendments(now);
+    cell.bill &&= { ...cell.bill, voided: doubts, usage: [...this.charges] };
+    carrier.listeners.push((hasRun) => {
+      this.carrier = undefined;
+      if (hasRun) {
+        this.charges = this.charges.filter(({ isCarried }) => !isCarried);
+        this.doubts = this.doubts.filter((doubt) => !doubts.includes(doubt));
+      }
+      for (const charge of this.charges) charge.isCarried = false;
+      if (hasRun && this.amendments === amendments) this.amendments = UNAMENDED;
+      else if (amendments.resetAt !== undefined)
+        this.amendments = { ...this.amendments, known: afterDoubt(this.rule, this.amendments.known) };
+    });
   }
 
   /** Its usage, by period. */
@@ -159,7 +151,8 @@ export class Backlog implements KeyRef {
     return [...byPeriod.values()].filter(({ amount }) => amount !== 0);
   }
 
-  private lateAmendments(now: number, localNow: number): LateAmendments {
+  private lateAmendments(now: number): LateAmendments {
+    const localNow = this.appClock.now();
     const { resetAt, liftedAt, known, skewMs, blockedUntil } = this.amendments;
     const left = new KeyState().load(known);
     advance(this.rule, left, now);

@@ -9,10 +9,9 @@ import type { BillNote, LateAmendments, SlotsNote } from './notes.js';
 export type Partition = number | string;
 
 /** Operations that are decided together. It has outcomes if its batch ends as `decided`. */
-export class Call {
-  outcomes!: Outcome[];
-
-  constructor(readonly operations: readonly Operation[]) {}
+export interface Call {
+  readonly operations: readonly Operation[];
+  outcomes: Outcome[] | undefined;
 }
 
 /** One key of a batch. */
@@ -69,6 +68,8 @@ export class Batch {
   deadline = Infinity;
   /** The storage decided it no sooner, on the clock of the cache of refusals. */
   sentAt = 0;
+  /** Each hears once whether this sending is known to have run. */
+  readonly listeners: ((hasRun: boolean) => void)[] = [];
   finish!: (fate: Fate) => void;
   readonly finished = new Promise<Fate>((resolve) => (this.finish = resolve));
   private readonly cellsByKey = new KeyMap<Cell>();
@@ -84,10 +85,7 @@ export class Batch {
     this.size++;
     let step = this.cellsByKey.get(operations[0])?.step;
     if (step && repeats(step, operations)) step.calls.push(call);
-    else
-      this.steps.push(
-        (step = { cells: operations.map((operation) => this.cellOf(operation)), calls: [call] }),
-      );
+    else this.steps.push((step = { cells: operations.map((each) => this.cellOf(each)), calls: [call] }));
     for (let i = 0; i < operations.length; i++) {
       const cell = step.cells[i];
       const { kind, amount, origin } = operations[i];
@@ -101,20 +99,16 @@ export class Batch {
   replay(now: number, onEach?: (cell: Cell, operation: Operation) => void): void {
     for (const cell of this.cells) cell.granted = 0;
     for (const { cells, calls } of this.steps) {
+      const states = cells.length > 1 && cells.map(({ state }) => state);
       for (const call of calls) {
         const { operations } = call;
-        const outcomes = (call.outcomes =
-          cells.length === 1
-            ? [decideAlone(operations[0], cells[0].state, now)]
-            : decide(
-                operations,
-                cells.map(({ state }) => state),
-                now,
-              ));
+        call.outcomes = states
+          ? decide(operations, states, now)
+          : [decideAlone(operations[0], cells[0].state, now)];
         for (let i = 0; i < cells.length; i++) {
-          const { verdict } = (cells[i].outcome = outcomes[i]);
-          if (verdict === 'charged' && operations[i].kind === 'take')
-            cells[i].granted += operations[i].amount;
+          const { kind, amount } = operations[i];
+          cells[i].outcome = call.outcomes[i];
+          if (kind === 'take' && cells[i].outcome.verdict === 'charged') cells[i].granted += amount;
           onEach?.(cells[i], operations[i]);
         }
       }
@@ -134,9 +128,8 @@ function repeats(step: Step, operations: readonly Operation[]): boolean {
   const first = step.calls[0].operations;
   if (first.length !== operations.length) return false;
   for (let i = 0; i < first.length; i++) {
-    const operation = operations[i];
-    if (step.cells[i].step !== step || first[i].key !== operation.key || !isAlike(first[i], operation))
-      return false;
+    const isSameKey = step.cells[i].step === step && first[i].key === operations[i].key;
+    if (!isSameKey || !isAlike(first[i], operations[i])) return false;
   }
   return true;
 }

@@ -3,7 +3,6 @@ import { setImmediate } from 'node:timers';
 import { Warnings } from '../../log.js';
 import { Batch, type Call, type Partition } from './batch.js';
 import type { BatchDecider, Reply } from './batch-decider.js';
-import type { AfterBatch } from './notes.js';
 
 const MOST_SENDINGS = 3;
 
@@ -19,6 +18,7 @@ export class Batcher {
   private readonly gathering = new Map<Partition, Batch>();
   /** In order, those that wait for the storage to take another. */
   private readonly ready: Batch[] = [];
+  /** Not a `Set`, whose discarded tables would keep finished batches alive until a full collection. */
   private readonly sent: Batch[] = [];
   private readonly warnings = new Warnings();
   private readonly writer = randomInt(1, 2 ** 48);
@@ -28,7 +28,7 @@ export class Batcher {
   constructor(
     private readonly decider: BatchDecider,
     /** Writes the notes of a batch that is about to leave. */
-    private readonly annotate: (batch: Batch) => AfterBatch,
+    private readonly annotate: (batch: Batch) => void,
   ) {}
 
   /** The call's keys must all be in this partition. */
@@ -44,10 +44,11 @@ export class Batcher {
     return batch;
   }
 
-  /** Resolves once the calls made so far have ended. */
+  /** Resolves once the calls made so far have ended, and their callers have had a turn. */
   async idle(): Promise<void> {
     const batches = [...this.sent, ...this.ready, ...this.gathering.values()];
     await Promise.all(batches.map(({ finished }) => finished));
+    await new Promise((resolve) => setImmediate(resolve));
   }
 
   private get isBusy(): boolean {
@@ -76,25 +77,25 @@ export class Batcher {
   private sendReady(): void {
     while (this.ready.length > 0 && !this.isBusy) {
       const batch = this.ready.shift()!;
-      if (this.decider.isUp(batch.partition)) this.send(batch, 1);
+      if (this.decider.isUp(batch.partition)) void this.send(batch);
       else batch.finish('unsent');
     }
   }
 
-  private send(batch: Batch, sending: number): void {
-    if (sending === 1) this.sent.push(batch);
-    batch.sequence = ++this.sequence;
-    const afterBatch = this.annotate(batch);
-    const end = (reply: Reply | undefined): void => {
-      afterBatch(reply === 'decided');
-      if (reply === 'stale' && sending < MOST_SENDINGS) return this.send(batch, sending + 1);
-      this.warnOfForeign(batch);
-      this.sent.splice(this.sent.indexOf(batch), 1);
-      batch.finish(reply === 'decided' || reply === 'split' ? reply : 'in-doubt');
-      this.sendReady();
-      if (this.gathering.size > 0) this.flushSoon();
-    };
-    this.decider.decide(batch, batch.deadline).then(end, () => end(undefined));
+  private async send(batch: Batch): Promise<void> {
+    this.sent.push(batch);
+    let reply: Reply | 'failed' = 'stale';
+    for (let sendings = 0; reply === 'stale' && sendings < MOST_SENDINGS; sendings++) {
+      batch.sequence = ++this.sequence;
+      this.annotate(batch);
+      reply = await this.decider.decide(batch, batch.deadline).catch(() => 'failed' as const);
+      for (const listener of batch.listeners.splice(0)) listener(reply === 'decided');
+    }
+    this.warnOfForeign(batch);
+    this.sent.splice(this.sent.indexOf(batch), 1);
+    batch.finish(reply === 'decided' || reply === 'split' ? reply : 'in-doubt');
+    this.sendReady();
+    if (this.gathering.size > 0) this.flushSoon();
   }
 
   private warnOfForeign({ cells }: Batch): void {

@@ -1,44 +1,39 @@
 import { setImmediate } from 'node:timers/promises';
 import { after, type MaybePromise } from '../../maybe-async.js';
 import type { Clock } from '../../time/clock.js';
-import { Wakeup } from '../../time/wakeup.js';
 import type { StorageStatus } from '../limit-storage.js';
 import type { Lease, LimitStore } from '../limit-store.js';
-import { isRelease, type KeyRef, type Operation, operationOn } from '../operation.js';
+import { isLift, isQuestion, isRelease, type KeyRef, type Operation, operationOn } from '../operation.js';
 import type { Outcome } from '../outcome.js';
 import type { Rule } from '../rule.js';
+import { PolledSlotWatchers } from '../slot-watchers.js';
+import { afterDoubt } from './backlog.js';
+import type { Batch, Call } from './batch.js';
 import type { BatchDecider } from './batch-decider.js';
-import type { Terms } from './batcher.js';
-import { Failover } from './failover.js';
+import { Batcher, type Terms } from './batcher.js';
 import { Leases } from './leases.js';
 import { LocalFallback } from './local-fallback.js';
+import type { SendNotes } from './notes.js';
 import { Outbox } from './outbox.js';
-import { Partitions } from './partitions.js';
+import { commonPartition, Partitions } from './partitions.js';
 import { RefusalCache } from './refusal-cache.js';
-import { SlotHints } from './slot-hints.js';
 
 /** Keys in one round of renewing or catching up. The next round waits for it, so that requests go in between. */
 const ROUND = 256;
-const RETRY_MS = 1000;
 /** At shutdown: how long the storage may take nothing from the outbox, and how often it is tried. */
 const [CLOSING_MS, CLOSING_RETRY_MS] = [5000, 50];
 
-/**
- * Limits in a shared storage. A step passes the cache of refusals, is parted by `Partitions` if it must be, and
- * reaches the storage in a batch, or else the local fallback, through `Failover`.
- */
+/** Limits in a shared storage. It takes each step through the layers: `run` and `decide` show the whole way. */
 export class LayeredStore implements LimitStore {
   readonly isShared = true;
   private readonly clock: Clock;
   private readonly refusals: RefusalCache;
   private readonly partitions: Partitions;
-  private readonly failover: Failover;
+  private readonly batcher: Batcher;
   private readonly fallback: LocalFallback;
   private readonly outbox: Outbox;
   private readonly leases: Leases;
-  private readonly hints: SlotHints;
-  private readonly retry: Wakeup;
-  private draining: Promise<void> | undefined;
+  private readonly watchers: PolledSlotWatchers;
 
   /** `testClock` takes the place of the storage's time. */
   constructor(
@@ -49,36 +44,29 @@ export class LayeredStore implements LimitStore {
   ) {
     this.clock = testClock ?? decider.clock;
     this.refusals = new RefusalCache(this.clock);
-    this.hints = new SlotHints(decider);
-    this.leases = new Leases(this.clock, (refs, isDue) => void this.send(refs, isDue));
-    this.fallback = new LocalFallback(appClock, (ref) => this.leases.countOf(ref));
-    this.retry = new Wakeup(decider.clock, () => void this.drain());
-    this.outbox = new Outbox(appClock, {
-      owes: () => this.retry.isSet || this.retry.within(RETRY_MS),
-      delivered: (ref) => this.fallback.forget(ref),
-      unsent: (usage) => status.unsent$.next(usage),
-    });
-    const { refusals, fallback, outbox, leases } = this;
-    this.failover = new Failover(decider, { refusals, fallback, outbox, leases }, (...step) =>
-      this.runApart(...step),
-    );
-    this.partitions = new Partitions(decider, this.failover, (refund) =>
-      this.run([refund], ([left]) => left),
+    this.batcher = new Batcher(decider, (batch) => this.annotate(batch));
+    this.leases = new Leases(this.clock, this.sendNotes);
+    this.fallback = new LocalFallback(appClock, this.leases);
+    this.outbox = new Outbox(decider.clock, this.fallback, status.unsent$, this.sendNotes);
+    this.watchers = new PolledSlotWatchers(decider);
+    this.partitions = new Partitions(
+      decider,
+      (part, terms) => this.decide([part], ([outcome]) => outcome, terms),
+      (refund) => this.run([refund], ([outcome]) => outcome),
     );
     decider.changed$.subscribe(() => {
       this.refusals.clear();
       // Every failed attempt to connect is a change. The timers serve the other partitions meanwhile.
       if (!decider.isAllUp) return;
-      void this.send(this.leases.keys());
-      void this.drain();
+      void this.sendNotes(this.leases.keys());
+      void this.outbox.drain();
     });
   }
 
   run<T>(operations: readonly Operation[], next: (outcomes: Outcome[]) => MaybePromise<T>): MaybePromise<T> {
-    if (operations[0].kind !== 'take') operations = operations.map((each) => this.released(each));
+    if (!isQuestion(operations[0])) return this.decide(operations.map(this.amendHere), next);
     const refused = this.refusals.recall(operations);
-    if (refused) return next(refused);
-    return this.decide(operations, next);
+    return refused ? next(refused) : this.decide(operations, next);
   }
 
   takeNow(rule: Rule, key: string, amount: number, mayWait: boolean): Outcome | undefined {
@@ -86,7 +74,7 @@ export class LayeredStore implements LimitStore {
   }
 
   watchSlots(ref: KeyRef, onFreed: () => void): () => void {
-    return this.hints.watch(ref, onFreed);
+    return this.watchers.add(ref, onFreed);
   }
 
   leaseOf(ref: KeyRef): Lease | undefined {
@@ -95,64 +83,103 @@ export class LayeredStore implements LimitStore {
 
   /** Frees this process's slots and empties the outbox, waiting for a storage that is away. Hands over what is left. */
   async close(): Promise<void> {
-    const { leases, outbox, failover } = this;
+    const { leases, outbox, batcher } = this;
     const { clock } = this.decider;
     leases.close();
-    await Promise.all([this.drain(), this.send(leases.keys()), failover.idle()]);
+    await Promise.all([outbox.drain(), this.sendNotes(leases.keys()), batcher.idle()]);
     for (let least = Infinity, giveUpAt = 0; ;) {
-      await Promise.all([this.drain(), failover.idle()]);
+      await Promise.all([outbox.drain(), batcher.idle()]);
       if (outbox.size < least) [least, giveUpAt] = [outbox.size, clock.now() + CLOSING_MS];
       if (outbox.size === 0 || clock.now() >= giveUpAt) break;
       await new Promise<void>((resolve) => clock.setTimer(clock.now() + CLOSING_RETRY_MS, resolve, true));
     }
-    this.retry.stop();
     this.fallback.stop();
     outbox.abandon();
   }
 
-  /** A release holds in this process at once, and reaches the storage in its key's note. */
-  private released(operation: Operation): Operation {
-    if (!isRelease(operation)) return operation;
-    this.leases.release(operation, -operation.amount);
-    this.hints.freedHere(operation);
-    return operationOn(operation, 'check');
-  }
+  /** What an amendment means for this process at once. A release then reaches the storage in its key's note. */
+  private readonly amendHere = (amendment: Operation): Operation => {
+    if (!isRelease(amendment)) {
+      this.refusals.forget(amendment);
+      return amendment;
+    }
+    this.leases.release(amendment, -amendment.amount);
+    this.watchers.freed(amendment);
+    return operationOn(amendment, 'check');
+  };
 
+  /** Has the storage decide a step or, if it cannot, the local fallback. */
   private decide<T>(
     operations: readonly Operation[],
     next: (outcomes: Outcome[]) => MaybePromise<T>,
+    terms?: Terms,
   ): MaybePromise<T> {
-    const partition = this.partitions.commonTo(operations);
-    if (partition === undefined) return after(this.runApart(operations), next);
-    return this.failover.run(operations, partition, undefined, next);
-  }
-
-  /** The cache of refusals needs the outcomes of the whole step. */
-  private runApart(operations: readonly Operation[], terms?: Terms): MaybePromise<Outcome[]> {
-    const askedAt = this.clock.now();
-    return after(this.partitions.runApart(operations, terms), (outcomes) => {
-      this.refusals.learn(operations, outcomes, askedAt);
-      return outcomes;
+    const first = operations[0];
+    const partition = commonPartition(this.decider, operations);
+    if (partition === undefined) return after(this.decideApart(operations), next);
+    if (!this.decider.isUp(partition) || correctsLocalCharge(first))
+      return next(this.decideLocally(operations, false));
+    if (!isQuestion(first)) {
+      // An amendment must follow the key's backlog, which comes back if its batch fails.
+      const carrier = this.outbox.carrierOf(first);
+      if (carrier) return carrier.finished.then(() => this.decide(operations, next, terms));
+      for (const operation of operations) if (isLift(operation)) this.fallback.liftOwn(operation);
+    }
+    const call: Call = { operations, outcomes: undefined };
+    const batch = this.batcher.add(call, partition, terms);
+    return batch.finished.then((fate) => {
+      if (fate === 'split' && !terms?.isAlone)
+        return after(this.decideApart(operations, { isAlone: true, deadline: batch.deadline }), next);
+      if (fate !== 'decided') return next(this.decideLocally(operations, fate === 'in-doubt'));
+      return next(this.refusals.learn(operations, call.outcomes!, batch.sentAt));
     });
   }
 
-  private drain(): Promise<void> {
-    const { outbox } = this;
-    return (this.draining ??= this.send(outbox.keys(), (ref) => outbox.awaitsBatch(ref)).then(() => {
-      this.draining = undefined;
-      if (outbox.size > 0) this.retry.within(RETRY_MS);
-    }));
+  /** The cache of refusals needs the outcomes of the whole step. */
+  private decideApart(operations: readonly Operation[], terms?: Terms): MaybePromise<Outcome[]> {
+    const askedAt = this.clock.now();
+    return after(this.partitions.decide(operations, terms), (outcomes) =>
+      this.refusals.learn(operations, outcomes, askedAt),
+    );
   }
 
-  /** Gets keys into batches, a round at a time, for the sake of their notes. */
-  private async send<T extends KeyRef>(refs: readonly T[], isDue?: (ref: T) => boolean): Promise<void> {
+  /** What the storage misses goes into the outbox. */
+  private decideLocally(operations: readonly Operation[], mayHaveRun: boolean): Outcome[] {
+    const { refusals, fallback, outbox, leases } = this;
+    const known = operations.map((operation) => (isLift(operation) ? fallback.lift(operation) : undefined));
+    const outcomes = fallback.decide(operations);
+    operations.forEach((operation, i) => {
+      const { rule, amount } = operation;
+      outbox.add(operation, outcomes[i], known[i] && mayHaveRun ? afterDoubt(rule, known[i]) : known[i]);
+      if (rule.algorithm.isHeld && outcomes[i].verdict === 'charged') leases.grant(operation, amount);
+    });
+    return refusals.learn(operations, outcomes, -Infinity);
+  }
+
+  /** Each layer writes its notes on a batch that is about to leave, and listens for the reply. */
+  private annotate(batch: Batch): void {
+    batch.sentAt = this.clock.now();
+    this.fallback.follow(batch);
+    for (const cell of batch.cells) {
+      const { isBilled, isHeld } = cell.operation.rule.algorithm;
+      if (isBilled) this.outbox.noteBill(cell, batch);
+      this.outbox.noteBacklog(cell, batch);
+      if (isHeld) this.leases.noteSlots(cell, batch);
+    }
+  }
+
+  private readonly sendNotes: SendNotes = async (refs, isDue = () => true) => {
     const { decider } = this;
     for (let from = 0; from < refs.length; from += ROUND) {
       const round = refs
         .slice(from, from + ROUND)
-        .filter((ref) => (!isDue || isDue(ref)) && decider.isUp(decider.partitionOf(ref)));
+        .filter((ref) => isDue(ref) && decider.isUp(decider.partitionOf(ref)));
       await Promise.all(round.map(async (ref) => this.decide([operationOn(ref, 'check')], () => {})));
       if (from + ROUND < refs.length) await setImmediate();
     }
-  }
+  };
 }
+
+/** The storage never hears of a charge that was made locally, unless it is billed. */
+const correctsLocalCharge = ({ origin, rule }: Operation): boolean =>
+  origin !== undefined && origin.source !== 'storage' && !rule.algorithm.isBilled;

@@ -6,8 +6,8 @@ import type { Lease } from '../limit-store.js';
 import type { KeyRef } from '../operation.js';
 import { limitNameOf, type Rule } from '../rule.js';
 import { ownCopy } from '../stored-key.js';
-import type { Cell } from './batch.js';
-import type { AfterBatch } from './notes.js';
+import type { Batch, Cell } from './batch.js';
+import type { SendNotes } from './notes.js';
 
 const RENEWALS_PER_LEASE = 3;
 const DUST = 1e-9;
@@ -47,8 +47,7 @@ export class Leases {
 
   constructor(
     private readonly clock: Clock,
-    /** Gets these keys into batches at a pace, each if it is due when its turn comes. */
-    private readonly send: <T extends KeyRef>(refs: T[], isDue: (ref: T) => boolean) => void,
+    private readonly sendNotes: SendNotes,
   ) {}
 
   keys(): KeyRef[] {
@@ -78,7 +77,7 @@ export class Leases {
     this.dropIfDone(holding);
   }
 
-  annotate(cell: Cell): AfterBatch {
+  noteSlots(cell: Cell, batch: Batch): void {
     const now = this.clock.now();
     const holding = this.holdingOf(cell.operation, now);
     const { held, released, asked } = holding;
@@ -89,7 +88,7 @@ export class Leases {
     holding.asked += cell.asked;
     holding.unanswered++;
     holding.notedAt = now;
-    return (hasRun) => {
+    batch.listeners.push((hasRun) => {
       holding.asked = --holding.unanswered > 0 ? holding.asked - cell.asked : 0;
       if (hasRun) {
         const { spent, rule } = cell.outcome;
@@ -99,7 +98,7 @@ export class Leases {
         holding.renewedAt = now;
       } else holding.isInDoubt = true;
       this.dropIfDone(holding);
-    };
+    });
   }
 
   /** Gives up every slot. The keys' next batches say so. */
@@ -157,7 +156,7 @@ export class Leases {
     const holdings = this.byKey.values();
     if (!holdings.some(({ rule }) => rule.periodMs === leaseMs)) return;
     this.renewLater(leaseMs, this.clock.now());
-    this.send(holdings, (holding) => {
+    void this.sendNotes(holdings, (holding) => {
       if (holding.rule.periodMs !== leaseMs || this.byKey.get(holding) !== holding) return false;
       this.tend(holding, this.clock.now());
       return !this.dropIfDone(holding);

@@ -1,38 +1,33 @@
 import { decide, decideAlone } from '../decide.js';
 import { IDLE, KeyState, type StoredState } from '../key-state.js';
 import { KeyStates } from '../memory/key-states.js';
-import { isQuestion, type KeyRef, type Operation, operationOn } from '../operation.js';
+import { altered, isQuestion, type KeyRef, type Operation, operationOn } from '../operation.js';
 import { type Outcome, revised } from '../outcome.js';
-import type { Rule } from '../rule.js';
+import { perRule } from '../rule.js';
 import type { Clock } from '../../time/clock.js';
-import type { Cell } from './batch.js';
+import type { Batch } from './batch.js';
+import type { Leases } from './leases.js';
 
 const MOST_HEARD = 100_000;
 const MOST_OWN = 1_000_000;
 
-const shares = new WeakMap<Rule, Rule>();
-
 /** The part of a rule that one replica enforces. It always has room for one call. */
-function shareOf(rule: Rule): Rule {
+const shareOf = perRule((rule) => {
   const { localShare, count, limit } = rule;
-  if (localShare === 1) return rule;
-  if (!shares.has(rule)) {
-    const sharedLimit = Math.max(Math.min(limit, 1), Number((limit * localShare).toPrecision(15)));
-    shares.set(rule, { ...rule, count: count * localShare, limit: sharedLimit });
-  }
-  return shares.get(rule)!;
-}
+  const sharedLimit = Math.max(Math.min(limit, 1), Number((limit * localShare).toPrecision(15)));
+  return localShare === 1 ? rule : { ...rule, count: count * localShare, limit: sharedLimit };
+});
 
-function localOf({ kind, key, rule, amount, maxWaitMs, origin }: Operation): Operation {
-  if (rule.onStorageError !== 'local')
-    return { kind, key, rule, amount: kind === 'block' ? amount : 0, maxWaitMs, origin };
+function localOf(operation: Operation): Operation {
+  const { kind, rule, amount, origin } = operation;
+  if (rule.onStorageError !== 'local') return altered(operation, { amount: kind === 'block' ? amount : 0 });
   const share = shareOf(rule);
   // What the storage charged counts here at the size of the share, and so does its correction.
   if (origin?.source === 'storage')
-    return { kind, key, rule: share, amount: amount * rule.localShare, maxWaitMs, origin };
+    return altered(operation, { rule: share, amount: amount * rule.localShare });
   // A cost that the whole limit has room for must not be told that it can never pass.
   const isOversized = kind === 'take' && amount > share.limit && amount <= rule.limit;
-  return { kind, key, rule: share, amount: isOversized ? share.limit : amount, maxWaitMs, origin };
+  return altered(operation, { rule: share, amount: isOversized ? share.limit : amount });
 }
 
 /** Slots are counted by their holder, so only a block is kept of them here. */
@@ -53,7 +48,7 @@ export class LocalFallback {
 
   constructor(
     readonly clock: Clock,
-    private readonly slotsHeld: (ref: KeyRef) => number,
+    private readonly leases: Leases,
   ) {
     this.heard = new KeyStates(clock, MOST_HEARD);
     this.own = new KeyStates(clock, MOST_OWN);
@@ -63,13 +58,17 @@ export class LocalFallback {
     return localTime + this.skewMs;
   }
 
-  /** Takes in what the storage has answered to a batch that left at `sentAt`, on the app's clock. */
-  remember(cells: readonly Cell[], sentAt: number): void {
-    const now = this.clock.now();
-    const { at } = cells[0].outcome;
-    // The storage read its clock at some time between the two, so a skew that fits that stays.
-    this.skewMs = Math.min(Math.max(this.skewMs, at - now), at - sentAt);
-    for (const { operation, outcome } of cells) this.heard.put(operation, keptOf(outcome), true, now);
+  /** Takes in what the storage answers to a batch that is leaving now. */
+  follow({ cells, listeners }: Batch): void {
+    const sentAt = this.clock.now();
+    listeners.push((hasRun) => {
+      if (!hasRun) return;
+      const now = this.clock.now();
+      const { at } = cells[0].outcome;
+      // The storage read its clock at some time between the two, so a skew that fits that stays.
+      this.skewMs = Math.min(Math.max(this.skewMs, at - now), at - sentAt);
+      for (const { operation, outcome } of cells) this.heard.put(operation, keptOf(outcome), true, now);
+    });
   }
 
   /** Applies each limit's `onStorageError`. Under `'allow'` nothing is counted, and only a block made here refuses. */
@@ -105,7 +104,7 @@ export class LocalFallback {
 
   /** For one that is on its way to the storage, whose answer will tell the rest. */
   liftOwn(operation: Operation): void {
-    this.amend(this.own, operation);
+    this.amend(this.own, altered(operation, { rule: shareOf(operation.rule) }));
   }
 
   /** The storage has what was done here and is its to keep: a block, and usage that is billed. */
@@ -122,9 +121,7 @@ export class LocalFallback {
   private amend(keys: KeyStates, operation: Operation): void {
     if (!keys.has(operation)) return;
     const now = this.clock.now();
-    const rule = keys === this.own ? shareOf(operation.rule) : operation.rule;
-    const outcome = decideAlone({ ...operation, rule }, keys.stateOf(operation), this.storageTimeAt(now));
-    keys.put(operation, outcome, true, now);
+    keys.put(operation, decideAlone(operation, keys.stateOf(operation), this.storageTimeAt(now)), true, now);
   }
 
   private stateOf(ref: KeyRef, now: number): KeyState {
@@ -138,7 +135,7 @@ export class LocalFallback {
       rule.algorithm.used(own, rule) > rule.algorithm.used(heard, rule) ? own : heard,
     );
     state.blocked = Math.max(heard.blocked, own.blocked);
-    if (rule.algorithm.isHeld && rule.onStorageError === 'local') state.spent = this.slotsHeld(ref);
+    if (rule.algorithm.isHeld && rule.onStorageError === 'local') state.spent = this.leases.countOf(ref);
     return state;
   }
 }

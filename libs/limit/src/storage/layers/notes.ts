@@ -1,4 +1,5 @@
 // What a process tells the storage of one key, ahead of a batch's calls. Times are on the storage's clock.
+import type { KeyRef } from '../operation.js';
 
 /** What was done to a key without the storage. A lift undoes only what came before it. */
 export interface LateAmendments {
@@ -51,5 +52,5 @@ export interface SlotsNote {
 /** A replica's place among those that wait for a slot lasts this long, unless it asks again. */
 export const WAITING_MARK_MS = 750;
 
-/** Hears whether the batch that carried a note is known to have run. */
-export type AfterBatch = (hasRun: boolean) => void;
+/** Gets keys into batches at a pace, for the sake of their notes: each if it is due when its round comes. */
+export type SendNotes = <T extends KeyRef>(refs: T[], isDue?: (ref: T) => boolean) => Promise<void>;

@@ -1,113 +1,124 @@
-import type { UnsentUsage } from '../unsent-event.js';
+import type { Subject } from 'rxjs';
 import { Warnings } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
+import { Wakeup } from '../../time/wakeup.js';
 import { KeyMap } from '../key-map.js';
 import type { StoredState } from '../key-state.js';
 import type { KeyRef, Operation } from '../operation.js';
 import type { Outcome } from '../outcome.js';
-import type { Batch, Cell } from './batch.js';
+import type { UnsentUsage } from '../unsent-event.js';
 import { Backlog, type Cause } from './backlog.js';
-import type { AfterBatch, BillNote } from './notes.js';
+import type { Batch, Cell } from './batch.js';
+import type { LocalFallback } from './local-fallback.js';
+import type { SendNotes } from './notes.js';
 
+const RETRY_MS = 1000;
 /** For usage, and for each cause of amendments, so that no flood of lockouts crowds out what the app asks for. */
 const MOST_KEYS = { usage: 100_000, app: 10_000, blockFor: 10_000 };
+const STAY_HERE = 'hold only in this process, and only during outages';
 const WHEN_FULL = {
   usage:
     'of calendar windows were used while the storage was unavailable: the usage of the rest goes to LimitEvents.unsent$',
-  app: 'were blocked or reset while the storage was unavailable: the rest hold only in this process, and only during outages',
-  blockFor:
-    'were locked out by blockFor while the storage was unavailable: the rest hold only in this process, and only during outages',
+  app: `were blocked or reset while the storage was unavailable: the rest ${STAY_HERE}`,
+  blockFor: `were locked out by blockFor while the storage was unavailable: the rest ${STAY_HERE}`,
 };
 const NONE: readonly never[] = [];
-
-/** The batches on a billed key that await their replies, oldest first, and the latest that was sent. */
-interface Flights {
-  readonly open: number[];
-  latest: number;
-}
-
-export interface OutboxListener {
-  /** Something is owed that no batch is carrying. */
-  owes(): void;
-  /** The storage has all that was done to this key without it. */
-  delivered(ref: KeyRef): void;
-  /** Usage that the storage will never get. */
-  unsent(usage: UnsentUsage[]): void;
-}
 
 /** What the storage has missed, by key. The key's next batch carries it, and it stays until one is known to have run. */
 export class Outbox {
   private readonly backlogs = new KeyMap<Backlog>();
-  private readonly flights = new KeyMap<Flights>();
+  /** The sequence numbers of the batches on each billed key that await their replies, oldest first. */
+  private readonly unanswered = new KeyMap<number[]>();
   /** How many backlogs each cause began. */
   private readonly sizes = { usage: 0, app: 0, blockFor: 0 };
   private readonly warnings = new Warnings();
+  private readonly retry: Wakeup;
+  private draining: Promise<void> | undefined;
 
   constructor(
-    private readonly clock: Clock,
-    private readonly listener: OutboxListener,
-  ) {}
+    realClock: Clock,
+    private readonly fallback: LocalFallback,
+    private readonly unsent$: Subject<UnsentUsage[]>,
+    private readonly sendNotes: SendNotes,
+  ) {
+    this.retry = new Wakeup(realClock, () => void this.drain());
+  }
 
   get size(): number {
     return this.backlogs.size;
   }
 
-  /** The keys that have something to send. */
-  keys(): KeyRef[] {
-    const now = this.clock.now();
-    for (const backlog of this.backlogs.values()) if (backlog.isEmpty(now)) this.remove(backlog);
-    return this.backlogs.values();
-  }
-
-  /** Whether the key's next batch would carry something. */
-  awaitsBatch(ref: KeyRef): boolean {
-    const backlog = this.backlogs.get(ref);
-    return backlog !== undefined && !backlog.carrier;
+  /** Sends each backlog that no batch is carrying. */
+  drain(): Promise<void> {
+    const isWaiting = (ref: KeyRef): boolean => !!this.backlogs.get(ref) && !this.carrierOf(ref);
+    return (this.draining ??= this.sendNotes(this.owed(), isWaiting).then(() => {
+      this.draining = undefined;
+      if (this.size > 0) this.retry.within(RETRY_MS);
+    }));
   }
 
   /** The batch that is carrying the key's backlog now. */
   carrierOf(ref: KeyRef): Batch | undefined {
-    return this.size > 0 ? this.backlogs.get(ref)?.carrier : undefined;
+    return this.backlogs.get(ref)?.carrier;
   }
 
   /** Takes note of what was decided without the storage. `known` is what a lift is sure to have followed. */
   add(operation: Operation, outcome: Outcome, known: StoredState | undefined): void {
     const { kind, rule, amount } = operation;
     const { verdict, blocked } = outcome;
-    if (known) this.backlogOf(operation, 'app')?.lift(kind === 'reset', outcome, known, this.clock.now());
-    else if (kind === 'block') this.backlogOf(operation, 'app')?.block(this.clock.now() + amount);
+    if (known) this.backlogOf(operation, 'app')?.lift(kind === 'reset', outcome, known);
+    else if (kind === 'block') this.backlogOf(operation, 'app')?.block(amount);
     // All of a lockout is left only at the refusal that begins it.
     else if (kind === 'take' && verdict === 'refused' && blocked > 0 && blocked === rule.blockForMs)
-      this.backlogOf(operation, 'blockFor')?.block(this.clock.now() + blocked);
+      this.backlogOf(operation, 'blockFor')?.block(blocked);
     else if (verdict === 'charged' && rule.algorithm.isBilled) {
       const kept = this.backlogOf(operation, 'usage');
-      const backlog = kept ?? new Backlog(operation, 'usage');
+      const backlog = kept ?? new Backlog(operation, 'usage', this.fallback.clock);
       backlog.charge(amount, operation.origin ?? outcome);
-      if (!kept) this.listener.unsent(backlog.unsent());
+      if (!kept) this.unsent$.next(backlog.unsent());
     }
   }
 
-  /** Writes the cell's notes. One batch at a time carries a backlog. `now` is a guess at the storage's time. */
-  annotate(cell: Cell, batch: Batch, now: number): AfterBatch | undefined {
+  /** A batch that may have charged the key, and has no answer, is voided by a later one. */
+  noteBill(cell: Cell, { sequence, listeners }: Batch): void {
     const { operation } = cell;
-    const backlog = this.size > 0 ? this.backlogs.get(operation) : undefined;
-    const load = backlog?.carrier ? undefined : backlog?.load(batch, now, this.clock.now());
-    cell.amendments = load?.amendments;
-    const afterBill = operation.rule.algorithm.isBilled && this.noteBill(cell, batch, backlog, load);
-    if (!backlog || !load) return afterBill || undefined;
-    return (hasRun) => {
-      load.finish(hasRun);
-      if (afterBill) afterBill(hasRun);
-      if (!backlog.isEmpty(this.clock.now())) return this.listener.owes();
-      this.remove(backlog);
-      this.listener.delivered(backlog);
+    const backlog = this.backlogs.get(operation);
+    const previous = backlog?.latestBatch;
+    if (backlog) backlog.latestBatch = sequence;
+    const open = [...(this.unanswered.get(operation) ?? NONE), sequence];
+    this.unanswered.set(operation, open);
+    cell.bill = {
+      oldestOpen: Math.min(open[0], backlog?.oldestInDoubt ?? Infinity),
+      voided: NONE,
+      usage: NONE,
     };
+    listeners.push((hasRun) => {
+      if (!hasRun && (cell.mayCharge || backlog))
+        this.backlogOf(operation, 'usage')?.doubt(sequence, previous);
+      const left = this.unanswered.get(operation)!;
+      if (left.length > 1) left.splice(left.indexOf(sequence), 1);
+      else this.unanswered.delete(operation);
+    });
+  }
+
+  /** One batch at a time carries a backlog. */
+  noteBacklog(cell: Cell, batch: Batch): void {
+    const { fallback } = this;
+    const backlog = this.backlogs.get(cell.operation);
+    cell.amendments = undefined;
+    if (!backlog || backlog.carrier) return;
+    backlog.load(cell, batch, fallback.storageTimeAt(fallback.clock.now()));
+    batch.listeners.push(() => {
+      if (!backlog.isEmpty) return this.retry.within(RETRY_MS);
+      this.remove(backlog);
+      fallback.forget(backlog);
+    });
   }
 
   /** For when the process is about to end. */
   abandon(): void {
-    this.keys();
-    const backlogs = this.backlogs.values();
+    this.retry.stop();
+    const backlogs = this.owed();
     const usage = backlogs.flatMap((backlog) => backlog.unsent());
     const amended = backlogs.filter(({ isAmended }) => isAmended).length;
     const warn = (loss: string): void =>
@@ -118,34 +129,13 @@ export class Outbox {
     warn(
       `up to ${permits} permits that calendar windows admitted never reached it; LimitEvents.unsent$ lists them`,
     );
-    this.listener.unsent(usage);
+    this.unsent$.next(usage);
   }
 
-  private noteBill(
-    cell: Cell,
-    { sequence }: Batch,
-    backlog: Backlog | undefined,
-    load: Omit<BillNote, 'oldestOpen'> | undefined,
-  ): AfterBatch {
-    const { operation } = cell;
-    let found = this.flights.get(operation);
-    if (!found) this.flights.set(operation, (found = { open: [], latest: backlog?.latest ?? 0 }));
-    const flights = found;
-    const previous = flights.latest;
-    flights.open.push((flights.latest = sequence));
-    cell.bill = {
-      oldestOpen: Math.min(flights.open[0], backlog?.oldestInDoubt ?? Infinity),
-      voided: load?.voided ?? NONE,
-      usage: load?.usage ?? NONE,
-    };
-    return (hasRun) => {
-      if (!hasRun && (cell.mayCharge || backlog))
-        this.backlogOf(operation, 'usage')?.doubt(sequence, previous);
-      if (flights.open.length > 1) return void flights.open.splice(flights.open.indexOf(sequence), 1);
-      this.flights.delete(operation);
-      const left = this.size > 0 ? this.backlogs.get(operation) : undefined;
-      if (left) left.latest = flights.latest;
-    };
+  /** Blocks that have run out are owed no longer. */
+  private owed(): Backlog[] {
+    for (const backlog of this.backlogs.values()) if (backlog.isEmpty) this.remove(backlog);
+    return this.backlogs.values();
   }
 
   /** The key's backlog, if there is room for it. */
@@ -156,12 +146,12 @@ export class Outbox {
       return undefined;
     }
     if (!backlog) {
-      backlog = new Backlog(ref, cause);
+      backlog = new Backlog(ref, cause, this.fallback.clock);
       this.backlogs.set(backlog, backlog);
       this.sizes[cause]++;
     }
     if (!ref.rule.isProvisional) backlog.rule = ref.rule;
-    this.listener.owes();
+    this.retry.within(RETRY_MS);
     return backlog;
   }
 

@@ -1,25 +1,30 @@
 import { after, all, type MaybePromise } from '../../maybe-async.js';
 import { mayStartBlock } from '../decide.js';
-import { type Operation, operationOn } from '../operation.js';
+import { altered, type Operation, operationOn } from '../operation.js';
 import { isRefusal, type Outcome, revised } from '../outcome.js';
-import type { Rule } from '../rule.js';
+import { perRule } from '../rule.js';
 import type { Partition } from './batch.js';
 import type { BatchDecider } from './batch-decider.js';
 import type { Terms } from './batcher.js';
-import type { Failover } from './failover.js';
 
-const unblocking = new WeakMap<Rule, Rule>();
-
-function withoutBlock(take: Operation): Operation {
-  const { kind, key, amount, maxWaitMs, origin } = take;
-  if (!unblocking.has(take.rule)) unblocking.set(take.rule, { ...take.rule, blockForMs: 0 });
-  return { kind, rule: unblocking.get(take.rule)!, key, amount, maxWaitMs, origin };
+/** The partition that has all the keys, if one does. */
+export function commonPartition(
+  decider: BatchDecider,
+  operations: readonly Operation[],
+): Partition | undefined {
+  const partition = decider.partitionOf(operations[0]);
+  for (let i = 1; i < operations.length; i++)
+    if (decider.partitionOf(operations[i]) !== partition) return undefined;
+  return partition;
 }
 
+const unblocking = perRule((rule) => ({ ...rule, blockForMs: 0 }));
+const withoutBlock = (take: Operation): Operation => altered(take, { rule: unblocking(take.rule) });
+
 /** A caller that would wait for a slot is given its place only by a take. */
-function questionFor({ kind, rule, key, amount, maxWaitMs, origin }: Operation): Operation {
-  const isCheck = kind === 'check' || (rule.algorithm.isHeld && maxWaitMs > 0);
-  return { kind: isCheck ? 'check' : 'peek', rule, key, amount, maxWaitMs, origin };
+function questionFor(operation: Operation): Operation {
+  const isCheck = operation.kind === 'check' || (operation.rule.algorithm.isHeld && operation.maxWaitMs > 0);
+  return altered(operation, { kind: isCheck ? 'check' : 'peek' });
 }
 
 const stops = ({ verdict }: Outcome): boolean => verdict === 'refused' || verdict === 'unavailable';
@@ -38,27 +43,19 @@ export class Partitions {
 
   constructor(
     private readonly decider: BatchDecider,
-    private readonly inner: Failover,
+    private readonly ask: (part: Operation, terms: Terms | undefined) => MaybePromise<Outcome>,
     /** Decides a refund as any other operation. */
     private readonly amend: (operation: Operation) => MaybePromise<Outcome>,
   ) {}
 
-  /** The partition that has all the keys, if one does. */
-  commonTo(operations: readonly Operation[]): Partition | undefined {
-    const partition = this.decider.partitionOf(operations[0]);
-    for (let i = 1; i < operations.length; i++)
-      if (this.decider.partitionOf(operations[i]) !== partition) return undefined;
-    return partition;
-  }
-
-  runApart(operations: readonly Operation[], terms?: Terms): MaybePromise<Outcome[]> {
+  decide(operations: readonly Operation[], terms?: Terms): MaybePromise<Outcome[]> {
     if (operations.length === 1 || !operations.some(mayStartBlock))
       return all(operations.map((operation) => this.ask(operation, terms)));
-    return this.runWithBlocks(operations, terms ?? { isAlone: false, deadline: this.decider.deadline() });
+    return this.decideWithBlocks(operations, terms ?? { isAlone: false, deadline: this.decider.deadline() });
   }
 
   /** A refusal begins a block only if it still stands once this process's passing charges are gone. */
-  private async runWithBlocks(operations: readonly Operation[], terms: Terms): Promise<Outcome[]> {
+  private async decideWithBlocks(operations: readonly Operation[], terms: Terms): Promise<Outcome[]> {
     const outcomes = await this.track(this.attempt(operations, terms, false));
     if (!operations.some((operation, i) => earnsBlock(operation, outcomes[i]))) return outcomes;
     await Promise.all(this.attempts);
@@ -93,9 +90,5 @@ export class Partitions {
     if (outcome.verdict !== 'charged') return outcome;
     const refund = operationOn(take, outcome.delayMs > 0 ? 'cancel' : 'settle', -take.amount, outcome);
     return after(this.amend(refund), (left) => (stops(asked) ? asked : revised(left, { verdict: 'passed' })));
-  }
-
-  private ask(operation: Operation, terms: Terms | undefined): MaybePromise<Outcome> {
-    return this.inner.run([operation], this.decider.partitionOf(operation), terms, ([outcome]) => outcome);
   }
 }

@@ -1,5 +1,5 @@
 import type { Clock } from '../../time/clock.js';
-import { IDLE, KeyState } from '../key-state.js';
+import { KeyState } from '../key-state.js';
 import type { KeyRef } from '../operation.js';
 import type { Outcome } from '../outcome.js';
 import type { Rule } from '../rule.js';
@@ -11,7 +11,6 @@ import { Sweeper } from './sweeper.js';
 export class KeyStates {
   private readonly byRule = new Map<string, KeyTable>();
   private readonly tables: KeyTable[] = [];
-  private latest: KeyTable | undefined = undefined;
   private readonly sweeper: Sweeper;
 
   constructor(
@@ -28,8 +27,11 @@ export class KeyStates {
   }
 
   tableOf({ id }: Rule): KeyTable {
-    if (this.latest?.id !== id) this.latest = this.byRule.get(id) ?? this.addTable(id);
-    return this.latest;
+    let table = this.byRule.get(id);
+    if (table) return table;
+    this.tables.push((table = new KeyTable()));
+    this.byRule.set(id, table);
+    return table;
   }
 
   has(ref: KeyRef): boolean {
@@ -38,16 +40,8 @@ export class KeyStates {
 
   stateOf(ref: KeyRef): KeyState {
     const state = new KeyState();
-    this.load(this.tableOf(ref.rule), ref.key, state);
+    this.tableOf(ref.rule).load(ref.key, state);
     return state;
-  }
-
-  /** Fills in the state. Gives the key's row, which holds until any key is saved. */
-  load(table: KeyTable, key: string, state: KeyState): number | undefined {
-    const row = table.index.get(key);
-    if (row === undefined) state.load(IDLE);
-    else table.read(row, state);
-    return row;
   }
 
   /** Stores the state that the outcome left. `now` is the clock's. */
@@ -63,15 +57,10 @@ export class KeyStates {
       if (row !== undefined) table.remove(row);
       return;
     }
-    const isNew = row === undefined;
-    row ??= this.addRow(table, key, now);
     const idleAt = now + outcome.idleInMs;
-    table.update(
-      row,
-      isNew || isChanged ? outcome : undefined,
-      idleAt,
-      rankAfter(outcome, isNew ? undefined : table.rank(row)),
-    );
+    const rank = rankAfter(outcome, row === undefined ? undefined : table.rank(row));
+    if (row === undefined) table.update(this.addRow(table, key, now), outcome, idleAt, rank);
+    else table.update(row, isChanged ? outcome : undefined, idleAt, rank);
     this.sweeper.expect(idleAt, now);
   }
 
@@ -89,13 +78,6 @@ export class KeyStates {
 
   stop(): void {
     this.sweeper.stop();
-  }
-
-  private addTable(id: string): KeyTable {
-    const table = new KeyTable(id);
-    this.byRule.set(id, table);
-    this.tables.push(table);
-    return table;
   }
 
   private addRow(growing: KeyTable, key: string, now: number): number {

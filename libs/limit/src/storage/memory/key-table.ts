@@ -1,4 +1,4 @@
-import type { KeyState, Period, StoredState } from '../key-state.js';
+import { IDLE, type KeyState, type Period, type StoredState } from '../key-state.js';
 import { ownCopy } from '../stored-key.js';
 import { KeyIndex } from './key-index.js';
 
@@ -28,9 +28,6 @@ export class KeyTable {
   hand = 0;
   private readonly pages: Page[] = [];
 
-  /** `id` is its rule's. */
-  constructor(readonly id: string) {}
-
   /** Gives the new row. Its state is undefined until written. */
   add(key: string): number {
     const row = this.size++;
@@ -58,7 +55,10 @@ export class KeyTable {
     if (this.pages.length > (last >> PAGE_BITS) + 2) this.pages.pop();
   }
 
-  read(row: number, state: KeyState): void {
+  /** Fills in the state. Gives the key's row, which holds until any key is added or removed. */
+  load(key: string, state: KeyState): number | undefined {
+    const row = this.index.get(key);
+    if (row === undefined) return void state.load(IDLE);
     const { numbers, periods } = this.pages[row >> PAGE_BITS];
     const start = (row & IN_PAGE) * NUMBERS;
     state.spent = numbers[start + SPENT];
@@ -67,6 +67,7 @@ export class KeyTable {
     state.blocked = numbers[start + BLOCKED];
     state.period = periods?.[row & IN_PAGE];
     state.changed = false;
+    return row;
   }
 
   /** With no state, the row keeps the one that it has. */

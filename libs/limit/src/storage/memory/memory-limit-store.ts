@@ -1,7 +1,6 @@
 import { Warnings } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
-import { decide } from '../decide.js';
-import { InstantTake } from '../instant-take.js';
+import { decide, InstantTake } from '../decide.js';
 import type { LimitStore } from '../limit-store.js';
 import { isRelease, type KeyRef, type Operation } from '../operation.js';
 import type { Outcome } from '../outcome.js';
@@ -13,7 +12,7 @@ import { KeyStates } from './key-states.js';
 export class MemoryLimitStore implements LimitStore {
   readonly isShared = false;
   readonly keys: KeyStates;
-  private readonly watchers = new SlotWatchers();
+  private readonly watchers = new SlotWatchers(({ rule, key }) => `${rule.id}:${key}`);
   private readonly instant = new InstantTake();
 
   constructor(
@@ -32,7 +31,7 @@ export class MemoryLimitStore implements LimitStore {
     const isBilled = operations.some(({ rule }) => rule.algorithm.isBilled);
     const outcomes = decide(operations, states, now, 'storage', isBilled ? this.clock.wallNow() : now);
     operations.forEach((operation, i) => keys.put(operation, outcomes[i], states[i].changed, now));
-    for (const operation of operations) if (isRelease(operation)) this.watchers.notify(operation);
+    for (const operation of operations) if (isRelease(operation)) this.watchers.freed(operation);
     return next(outcomes);
   }
 
@@ -45,9 +44,9 @@ export class MemoryLimitStore implements LimitStore {
   ): Outcome | undefined {
     const { keys, instant } = this;
     const table = keys.tableOf(rule);
-    const row = keys.load(table, key, instant);
-    if (!instant.decide(rule, amount, mayWait, rule.algorithm.isBilled ? this.clock.wallNow() : now))
-      return undefined;
+    const row = table.load(key, instant);
+    const time = rule.algorithm.isBilled ? this.clock.wallNow() : now;
+    if (!instant.decide(rule, amount, mayWait, time)) return undefined;
     keys.save(table, key, row, instant, instant.changed, now);
     return instant;
   }

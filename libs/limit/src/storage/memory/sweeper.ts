@@ -11,47 +11,45 @@ export class Sweeper {
   private readonly wakeup: Wakeup;
   /** No key is idle before this, except those that the sweep in progress has yet to see. */
   private earliest = Infinity;
-  /** The tables that await the sweep in progress, each with how many of its rows do. */
-  private unswept: { readonly table: KeyTable; rows: number }[] = [];
+  private sweeping: Generator<void, void, number> | undefined = undefined;
 
   constructor(
     private readonly tables: readonly KeyTable[],
     private readonly clock: Clock,
   ) {
-    this.wakeup = new Wakeup(clock, () => this.sweep());
+    this.wakeup = new Wakeup(clock, () => this.sweepSlice());
   }
 
   /** Makes sure that a sweep follows `idleAt`. */
   expect(idleAt: number, now: number): void {
     if (idleAt >= this.earliest) return;
     this.earliest = idleAt;
-    if (this.unswept.length === 0) this.wakeup.by(Math.max(idleAt, now + LEAST_PAUSE_MS));
+    if (!this.sweeping) this.wakeup.by(Math.max(idleAt, now + LEAST_PAUSE_MS));
   }
 
   stop(): void {
     this.wakeup.stop();
   }
 
-  /** Goes from the last row down, so that the row which fills a freed one has been seen already. */
-  private sweep(): void {
+  private sweepSlice(): void {
     const now = this.clock.now();
-    if (this.unswept.length === 0) {
-      this.unswept = this.tables.map((table) => ({ table, rows: table.size }));
-      this.earliest = Infinity;
-    }
+    this.sweeping ??= this.sweep(now);
+    if (!this.sweeping.next(now).done) return this.wakeup.by(now + 1);
+    this.sweeping = undefined;
+    if (this.earliest < Infinity) this.wakeup.by(Math.max(this.earliest, now + LEAST_PAUSE_MS));
+  }
 
-    for (let budget = SLICE; budget > 0 && this.unswept.length > 0;) {
-      const work = this.unswept.at(-1)!;
-      const { table } = work;
-      for (work.rows = Math.min(work.rows, table.size); budget > 0 && work.rows > 0; budget--) {
-        const idleAt = table.idleAt(--work.rows);
-        if (idleAt <= now) table.remove(work.rows);
-        else if (idleAt < this.earliest) this.earliest = idleAt;
+  /** Goes from the last row down, so that the row which fills a freed one has been seen already. It pauses after each slice. */
+  private *sweep(now: number): Generator<void, void, number> {
+    this.earliest = Infinity;
+    let seen = 0;
+    for (const table of this.tables) {
+      for (let row = table.size - 1; row >= 0; row = Math.min(row, table.size) - 1) {
+        const idleAt = table.idleAt(row);
+        if (idleAt <= now) table.remove(row);
+        else this.earliest = Math.min(this.earliest, idleAt);
+        if (++seen % SLICE === 0) now = yield;
       }
-      if (work.rows === 0) this.unswept.pop();
     }
-
-    if (this.unswept.length > 0) this.wakeup.by(now + 1);
-    else if (this.earliest < Infinity) this.wakeup.by(Math.max(this.earliest, now + LEAST_PAUSE_MS));
   }
 }

@@ -76,11 +76,25 @@ test('a commit whose answer is lost is counted once', async () => {
   const app = await startReplica(through(proxy), LIMITS);
 
   for (const round of range(5)) {
-    const dropped = proxy.dropReply(/COMMIT\0/);
+    const dropped = proxy.dropReply(/nestjs_limit_write.* WHERE |COMMIT\0/);
     expect(await passes(10, () => app.take())).toBe(10);
     await dropped;
     await expectUsed(app, 10 * (round + 1));
   }
+});
+
+test('a write that comes long after its read is void, and is made again under a lock', async () => {
+  const proxy = await forThisTest(startProxy(server));
+  const app = await startReplica(through(proxy), LIMITS);
+  proxy.takeSent();
+  proxy.delayReplies(600);
+
+  const taking = app.take();
+  await eventually(() => proxy.takeSent().includes('INSERT INTO nestjs_limit'));
+  proxy.delayReplies(0);
+
+  expect(await taking).toMatchObject({ used: 1, degraded: false });
+  await expectUsed(app, 1);
 });
 
 test('a connection that died while idle is replaced, with no outage', async () => {
@@ -102,7 +116,8 @@ test('a replica that is cut off with rows locked frees them before another gives
     await startReplica(server.url, LIMITS, options),
   ];
   proxy.delayReplies(200);
-  const taking = cut.take();
+  // A batch locks before it reads if it leaves a key unwritten.
+  const taking = Promise.all([cut.take(), cut.limiter().peek('unused')]);
   const locking =
     "SELECT FROM pg_stat_activity WHERE state = 'idle in transaction' AND query LIKE '%INSERT%'";
   await eventually(async () => (await server.query(locking)).length > 0, { interval: 0 });

@@ -118,6 +118,7 @@ test('overrides, forces, refreshes and blocks reach another replica, and one tha
 test('expired rows are deleted, and no others', async () => {
   const first = await startReplica(server.url, LIMITS);
   await first.take();
+  await server.query("UPDATE nestjs_limit SET sweep_at = now() - interval '1s'");
   await server.query(
     "INSERT INTO nestjs_limit SELECT 'old ' || n, 1, 1, '', now() - interval '1s' FROM generate_series(1, 1700) AS n",
   );
@@ -127,6 +128,23 @@ test('expired rows are deleted, and no others', async () => {
     expect(await server.query("SELECT FROM nestjs_limit WHERE key LIKE 'old %'")).toEqual([]),
   );
   expect(await first.take()).toMatchObject({ remaining: 3 });
+  expect(await server.query("SELECT FROM nestjs_limit WHERE key LIKE '%:key' AND sweep_at < now()")).toEqual(
+    [],
+  );
+});
+
+test('a write stores none of its rows if one has changed since it was read', async () => {
+  await startReplica(server.url, LIMITS);
+  const write = (keys, revisions) =>
+    server.query("SELECT nestjs_limit_write($1, $2, '{01,01}', '{4000000000,4000000000}', '1s') AS ok", [
+      keys,
+      revisions,
+    ]);
+
+  expect(await write(['x', 'z'], [1, 1])).toEqual([{ ok: true }]);
+  expect(await write(['x', 'z'], [2, 1])).toEqual([{ ok: false }]);
+
+  expect(await server.query("SELECT nestjs_limit_read('{z,y,x}') AS rows")).toEqual([{ rows: '1 01,,1 01' }]);
 });
 
 describe('start-up', () => {
@@ -135,19 +153,23 @@ describe('start-up', () => {
   beforeAll(() =>
     server.query("CREATE ROLE orders LOGIN PASSWORD 'hunter2'; REVOKE CREATE ON SCHEMA public FROM PUBLIC"),
   );
-  beforeEach(() => server.query(`DROP TABLE IF EXISTS nestjs_limit; ${MIGRATION}`));
+  const DROP =
+    'DROP TABLE IF EXISTS nestjs_limit; DROP FUNCTION IF EXISTS nestjs_limit_read, nestjs_limit_write';
+  beforeEach(() => server.query(`${DROP}; ${MIGRATION}`));
 
   test("needs no more than the manual's migration, which makes the storage's own table", async () => {
     const shape = () =>
       server.query(`
         SELECT concat_ws(' ', column_name, data_type, is_nullable, collation_name) FROM information_schema.columns
-        WHERE table_name = 'nestjs_limit' UNION SELECT indexdef FROM pg_indexes WHERE tablename = 'nestjs_limit' ORDER BY 1`);
+        WHERE table_name = 'nestjs_limit' UNION SELECT indexdef FROM pg_indexes WHERE tablename = 'nestjs_limit'
+        UNION SELECT regexp_replace(pg_get_functiondef(oid), '\\s+', ' ', 'g') FROM pg_proc WHERE proname LIKE 'nestjs%'
+        ORDER BY 1`);
     const migrated = await shape();
     const app = await startReplica(urlOf(), LIMITS, { createTable: false });
     expect(await app.take()).toMatchObject({ remaining: 4, degraded: false });
     await app.close();
 
-    await server.query('DROP TABLE nestjs_limit');
+    await server.query(DROP);
     await startReplica(server.url, LIMITS);
     expect(await shape()).toEqual(migrated);
   });
@@ -162,8 +184,14 @@ describe('start-up', () => {
       after(`REVOKE ${right} ON nestjs_limit FROM orders`),
       'permission denied for table',
     ]),
-    ['no right to make the table', after('DROP TABLE nestjs_limit'), 'permission denied for schema'],
+    [
+      'no right to run a function',
+      after('REVOKE EXECUTE ON FUNCTION nestjs_limit_write FROM PUBLIC'),
+      'permission denied for function',
+    ],
+    ['no right to make the table', after(DROP), 'permission denied for schema'],
     ['no table', after('DROP TABLE nestjs_limit'), '"nestjs_limit" does not exist', { createTable: false }],
+    ['no migration', after(DROP), 'does not exist', { createTable: false }],
     ['no connection', () => undefined, 'is its environment variable set'],
     ["another server's URL", () => 'redis://:hunter2@127.0.0.1', 'does not begin with postgres://'],
     ['a bare sign in the password', () => urlOf('12/hunter2'), 'malformed URL'],

@@ -1,3 +1,5 @@
+import { EventEmitter, once } from 'node:events';
+
 /** What the storage uses of a `Pool` of pg. */
 export interface PostgresPool {
   readonly totalCount: number;
@@ -14,11 +16,8 @@ export interface PostgresClient {
   off(event: 'error', listener: (error: Error) => void): unknown;
 }
 
-/** Runs SQL on one connection. Each row is a list of texts. */
-export type Query = (
-  text: string,
-  values?: unknown[],
-) => Promise<{ rows: (string | null)[][]; rowCount: number | null }>;
+/** Runs SQL on one connection, and gives each row as a list of texts. */
+export type Query = (text: string, values?: unknown[]) => Promise<{ rows: string[][]; rowCount: number }>;
 
 export const MOST_CONNECTIONS = 2;
 /** Whatever parsers the app has given to pg. */
@@ -36,9 +35,9 @@ const invalid = (problem: string): Error =>
 /** Borrows a few of a pool's connections, each for one piece of work. */
 export class Connections {
   private free = MOST_CONNECTIONS;
-  /** The ways to give up each piece of work that has not ended. */
-  private readonly aborts = new Set<() => void>();
-  private readonly waiting = new Set<() => void>();
+  private readonly events = new EventEmitter();
+  private readonly borrowed = new Set<PostgresClient>();
+  private isClosed = false;
 
   private constructor(
     private readonly pool: PostgresPool,
@@ -68,63 +67,54 @@ export class Connections {
     return new Connections(pool, () => pool.end());
   }
 
-  /** Rejects as soon as the signal aborts. A connection whose work did not succeed is closed, which rolls it back. */
-  use<T>(signal: AbortSignal, work: (query: Query) => Promise<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      signal.throwIfAborted();
-      let client: PostgresClient | undefined;
-      /** Why the connection ended between two queries. The next one says only that it has. */
-      let ending: Error | undefined;
-      const noteEnding = (error: Error): void => void (ending ??= error);
-      const giveBack = (destroy: boolean): void => {
-        if (!destroy) client?.off('error', noteEnding);
-        client?.release(destroy);
-        client = undefined;
-      };
-      const abort = (): void => {
-        this.waiting.delete(start);
-        this.aborts.delete(abort);
-        giveBack(true);
-        reject(signal.reason);
-      };
-      const run = async (): Promise<void> => {
-        try {
-          // A pool's queue cannot be left, so this keeps its place among the few until the pool has answered.
-          const own = (client = await this.pool.connect());
-          own.on('error', noteEnding);
-          const query = (text: string, values?: unknown[]) => own.query({ text, values, ...AS_TEXT });
-          if (this.aborts.has(abort)) resolve(await work(query as Query));
-          giveBack(false);
-        } catch (error) {
-          giveBack(true);
-          reject(ending ?? error);
-        }
-        signal.removeEventListener('abort', abort);
-        this.aborts.delete(abort);
-        this.free++;
-        this.startNext();
-      };
-      const start = (): void => void run();
-      signal.addEventListener('abort', abort);
-      this.aborts.add(abort);
-      this.waiting.add(start);
-      this.startNext();
-    });
+  /** A pool's queue cannot be left, so work that is aborted there keeps its place among the few until its turn. */
+  async use<T>(signal: AbortSignal, work: (query: Query) => Promise<T>): Promise<T> {
+    while (this.free === 0) await once(this.events, 'free', { signal });
+    this.free--;
+    try {
+      const client = await this.pool.connect();
+      if (!signal.aborted && !this.isClosed) return await this.workOn(client, signal, work);
+      client.release();
+      throw new Error('no connection came in time');
+    } finally {
+      this.free++;
+      this.events.emit('free');
+    }
   }
 
   /** The app's pool stays open. */
   async close(): Promise<void> {
-    for (const abort of this.aborts) abort();
+    this.isClosed = true;
+    for (const client of this.borrowed) this.destroy(client);
     if (this.endPool) await this.endPool();
     else this.pool.off('error', ignore);
   }
 
-  private startNext(): void {
-    const [start] = this.waiting;
-    if (!start || this.free === 0) return;
-    this.waiting.delete(start);
-    this.free--;
-    start();
+  private async workOn<T>(client: PostgresClient, signal: AbortSignal, work: (query: Query) => Promise<T>) {
+    /** Why the connection ended between two queries. The next one says only that it has. */
+    let ending: Error | undefined;
+    const noteEnding = (error: Error): void => void (ending ??= error);
+    const abort = (): void => this.destroy(client);
+    const query = (text: string, values?: unknown[]) => client.query({ text, values, ...AS_TEXT });
+    this.borrowed.add(client);
+    client.on('error', noteEnding);
+    signal.addEventListener('abort', abort);
+    try {
+      const result = await work(query as Query);
+      client.off('error', noteEnding);
+      if (this.borrowed.delete(client)) client.release();
+      return result;
+    } catch (error) {
+      this.destroy(client);
+      throw ending ?? error;
+    } finally {
+      signal.removeEventListener('abort', abort);
+    }
+  }
+
+  /** Its query rejects, and its transaction is rolled back. */
+  private destroy(client: PostgresClient): void {
+    if (this.borrowed.delete(client)) client.release(true);
   }
 }
 

@@ -23,7 +23,7 @@ export class PostgresStorage extends SharedStorage {
   /** Connects only when an app starts with it. A missing `connection` is an error then. A pool is never closed. */
   constructor(connection: string | PostgresPool | undefined, options: PostgresStorageOptions) {
     const { namespace, timeout, createTable } = parse(optionsSchema, options ?? {}, 'PostgresStorage');
-    super(new PostgresBackend(connection, { timeoutMs: timeout, createTable }), { namespace, timeout });
+    super(new PostgresBackend(connection, Math.ceil(timeout), createTable), { namespace, timeout });
     this.#hasServer = !isUnset(connection);
   }
 

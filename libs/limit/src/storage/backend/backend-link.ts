@@ -4,7 +4,6 @@ import { Clock } from '../../time/clock.js';
 import { Wakeup } from '../../time/wakeup.js';
 import type { StorageStatus } from '../limit-storage.js';
 import type { StorageBackend, StorageChange, StorageReading } from '../storage-backend.js';
-import type { Link } from './update-decider.js';
 
 const RETRY_MS = 250;
 /** A timeout is counted in parts, so that a stall of this process, however long, uses up only one. */
@@ -15,7 +14,8 @@ const PROBE_KEPT_MS = 1000;
 class BackendFault extends LoggableError {}
 
 /** A backend, with time limits. Any failure begins an outage, which a test write ends. */
-export class BackendLink implements Link {
+export class BackendLink {
+  /** Real time, whatever the app's clock. */
   readonly clock = new Clock();
   readonly changed$ = new Subject<void>();
   private outage: Error | undefined;
@@ -27,6 +27,7 @@ export class BackendLink implements Link {
 
   constructor(
     private readonly backend: StorageBackend,
+    /** Begins every key. */
     readonly prefix: string,
     readonly timeoutMs: number,
     private readonly status: StorageStatus,
@@ -41,6 +42,7 @@ export class BackendLink implements Link {
     await this.probe().catch((error: Error) => error.cause instanceof BackendFault && Promise.reject(error));
   }
 
+  /** Rejects on any failure, and at once in an outage. */
   update(keys: readonly string[], change: StorageChange, deadline = Infinity): Promise<void> {
     return this.outage ? Promise.reject(this.outage) : this.tryUpdate(keys, change, deadline);
   }
@@ -50,7 +52,10 @@ export class BackendLink implements Link {
     const { backend } = this;
     if (backend.read) return this.watch([key], Infinity, (signal) => backend.read!(key, signal));
     let reading!: StorageReading;
-    await this.update([key], ([value], now) => ((reading = { value, now }), []));
+    await this.update([key], ([value], now) => {
+      reading = { value, now };
+      return [];
+    });
     return reading;
   }
 

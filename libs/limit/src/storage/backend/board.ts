@@ -16,6 +16,8 @@ const POST_KEPT_MS = 10_000;
 const MOST_POSTED_CHARACTERS = 4_000_000;
 /** The others carry figures, which stay each replica's own. */
 const CARRIED_TOPICS = /^(blocks$|refresh:)/;
+const TOO_FAST =
+  'Refreshes or blocks come too fast for all to be announced. Other replicas may learn of some late';
 
 const boardSchema = z.object({
   changes: z.array(
@@ -24,19 +26,23 @@ const boardSchema = z.object({
   /** The list of posts is read only when this changes. */
   lastPost: z.string().optional(),
 });
-const postsSchema = z.array(
-  z.object({
-    id: z.string(),
-    from: z.string(),
-    at: z.number(),
-    messages: z.array(z.tuple([z.string(), z.string()])),
-  }),
-);
+/** Each line of a post's text is the JSON of `[topic, message]`. */
+const postsSchema = z.array(z.object({ id: z.string(), from: z.string(), at: z.number(), text: z.string() }));
 
 type Stored = z.infer<typeof boardSchema>;
 type Post = z.infer<typeof postsSchema>[number];
 
-const sizeOf = ([topic, text]: Post['messages'][number]): number => topic.length + text.length;
+/** In this order when sorted. */
+const keysOf = ({ prefix }: BackendLink) => ({ board: `${prefix}board`, posts: `${prefix}posts` });
+
+const jsonWrite = (key: string, value: unknown, expiresAt: number): StorageWrite => ({
+  key,
+  value: Buffer.from(toJson(value)),
+  expiresAt: Math.ceil(expiresAt),
+});
+
+const boardWrite = (key: string, board: Stored, now: number): StorageWrite =>
+  jsonWrite(key, board, Math.max(now + POST_KEPT_MS, ...board.changes.map(({ endsAt }) => endsAt)));
 
 /**
  * Carries live changes and messages between replicas that share only a backend. One key holds the changes, and each
@@ -49,14 +55,13 @@ export class Board extends MessageBus implements ChangeStore {
   #session?: { link: BackendLink; poll: Wakeup; post: Wakeup };
   /** One step runs at a time, so that an older board is never taken in after a newer one. */
   private lastStep: Promise<unknown> = Promise.resolve();
-  private heard = { stamps: '', lastPost: undefined as string | undefined, posts: new Set<string>() };
-  private unsent = { messages: [] as Post['messages'], size: 0 };
+  private heard: { lastPost?: string; posts: Set<string> } = { posts: new Set() };
+  private unsent = '';
 
   /** Resolves once the board has been read, or has failed to be. */
   async open(link: BackendLink): Promise<void> {
     const poll = new Wakeup(link.clock, () => void this.poll());
     this.#session = { link, poll, post: new Wakeup(link.clock, () => void this.post()) };
-    this.heard.stamps = '';
     link.changed$.subscribe(() => poll.within(0));
     await this.poll();
   }
@@ -64,39 +69,33 @@ export class Board extends MessageBus implements ChangeStore {
   async close(): Promise<void> {
     this.#session?.poll.stop();
     this.#session?.post.stop();
-    if (this.unsent.size > 0) await this.post();
+    if (this.unsent) await this.post();
     this.#session = undefined;
   }
 
   publish(id: string, value: unknown, durationMs: number): Promise<void> {
     return this.step(async (link) => {
-      const key = boardKey(link);
-      let written!: { board: Stored; now: number };
+      const key = keysOf(link).board;
+      let written!: StorageReading;
       await link.update([key], ([found], now) => {
         const board = this.boardIn({ value: found, now });
-        board.changes = board.changes.filter((change) => change.id !== id);
-        if (durationMs > 0)
-          board.changes.push({
-            id,
-            stamp: randomUUID(),
-            value,
-            at: now,
-            endsAt: now + Math.min(durationMs, CENTURY_MS),
-          });
-        written = { board, now };
-        return [boardWrite(key, board, now)];
+        const changes = board.changes.filter((change) => change.id !== id);
+        const endsAt = now + Math.min(durationMs, CENTURY_MS);
+        if (durationMs > 0) changes.push({ id, stamp: randomUUID(), value, at: now, endsAt });
+        const write = boardWrite(key, { ...board, changes }, now);
+        written = { value: write.value, now };
+        return [write];
       });
-      this.takeChanges(link, written.board, written.now);
+      this.takeBoard(link, written);
     });
   }
 
   override send(topic: string, message: unknown): void {
     super.send(topic, message);
     if (!CARRIED_TOPICS.test(topic) || !this.#session) return;
-    const entry: Post['messages'][number] = [topic, toJson(message)];
-    if (this.unsent.size + sizeOf(entry) > MOST_POSTED_CHARACTERS) return this.warnOfLoss();
-    this.unsent.messages.push(entry);
-    this.unsent.size += sizeOf(entry);
+    const line = `${toJson([topic, message])}\n`;
+    if (this.unsent.length + line.length > MOST_POSTED_CHARACTERS) return this.warnings.once(TOO_FAST);
+    this.unsent += line;
     this.#session.post.within(POST_EVERY_MS);
   }
 
@@ -111,12 +110,14 @@ export class Board extends MessageBus implements ChangeStore {
   private async poll(): Promise<void> {
     // The link reports a failure.
     await this.step(async (link) => {
-      const reading = await link.read(boardKey(link));
-      const board = this.boardIn(reading);
-      this.takeChanges(link, board, reading.now);
-      if (board.lastPost !== this.heard.lastPost)
-        this.takePosts(this.postsIn(await link.read(postsKey(link))));
-      this.heard.lastPost = board.lastPost;
+      const keys = keysOf(link);
+      const { lastPost } = this.takeBoard(link, await link.read(keys.board));
+      if (lastPost === this.heard.lastPost) return;
+      const posts = this.postsIn(await link.read(keys.posts));
+      const news = posts.filter(({ id, from }) => from !== this.id && !this.heard.posts.has(id));
+      this.heard = { lastPost, posts: new Set(posts.map(({ id }) => id)) };
+      for (const line of news.flatMap(({ text }) => text.trimEnd().split('\n')))
+        super.send(...(fromJson(line) as [string, unknown]));
     }).catch(() => {});
     this.#session?.poll.within(POLL_MS);
   }
@@ -124,60 +125,35 @@ export class Board extends MessageBus implements ChangeStore {
   /** What an outage holds up is sent after it. A message that comes twice does no harm. */
   private async post(): Promise<void> {
     await this.step(async (link) => {
-      const { unsent } = this;
-      const [id, messages, size] = [randomUUID(), [...unsent.messages], unsent.size];
-      if (messages.length === 0) return;
-      await link.update([boardKey(link), postsKey(link)], ([board, found], now) => {
-        const posts = this.latestOf([
-          ...this.postsIn({ value: found, now }),
-          { id, from: this.id, at: now, messages },
-        ]);
+      const [id, text, keys] = [randomUUID(), this.unsent, keysOf(link)];
+      if (!text) return;
+      await link.update([keys.board, keys.posts], ([board, found], now) => {
+        const posts = [...this.postsIn({ value: found, now }), { id, from: this.id, at: now, text }];
+        // Most replicas have read the oldest by now.
+        let size = 0;
+        const firstKept =
+          1 + posts.findLastIndex((post) => (size += post.text.length) > MOST_POSTED_CHARACTERS);
+        if (firstKept > 0) this.warnings.once(TOO_FAST);
         return [
-          boardWrite(boardKey(link), { ...this.boardIn({ value: board, now }), lastPost: id }, now),
-          {
-            key: postsKey(link),
-            value: Buffer.from(toJson(posts)),
-            expiresAt: Math.ceil(now + POST_KEPT_MS),
-          },
+          boardWrite(keys.board, { ...this.boardIn({ value: board, now }), lastPost: id }, now),
+          jsonWrite(keys.posts, posts.slice(firstKept), now + POST_KEPT_MS),
         ];
       });
-      unsent.messages.splice(0, messages.length);
-      unsent.size -= size;
+      this.unsent = this.unsent.slice(text.length);
     }).catch(() => this.#session?.post.within(POLL_MS));
   }
 
-  private takeChanges({ clock }: BackendLink, { changes }: Stored, now: number): void {
-    const stamps = changes.map(({ stamp }) => stamp).join();
-    if (stamps === this.heard.stamps || !this.#session) return;
-    this.heard.stamps = stamps;
-    const aheadMs = now - clock.now();
-    const inForce = changes.map(({ id, stamp, value, at, endsAt }): [string, LiveChange] => [
-      id,
-      {
-        stamp,
-        value,
-        durationMs: Math.round(endsAt - at),
-        remainingMs: () => endsAt - aheadMs - clock.now(),
-      },
-    ]);
-    this.inForce$.next(new Map(inForce));
-  }
-
-  private takePosts(posts: Post[]): void {
-    const news = posts.filter(({ id, from }) => from !== this.id && !this.heard.posts.has(id));
-    this.heard.posts = new Set(posts.map(({ id }) => id));
-    for (const [topic, text] of news.flatMap(({ messages }) => messages)) super.send(topic, fromJson(text));
-  }
-
-  /** As many as fit. Most replicas have read the oldest by now. */
-  private latestOf(posts: Post[]): Post[] {
-    let size = 0;
-    const lastDropped = posts.findLastIndex(({ messages }) => {
-      for (const message of messages) size += sizeOf(message);
-      return size > MOST_POSTED_CHARACTERS;
-    });
-    if (lastDropped >= 0) this.warnOfLoss();
-    return posts.slice(lastDropped + 1);
+  /** Puts its changes in force, and gives it. */
+  private takeBoard({ clock }: BackendLink, reading: StorageReading): Stored {
+    const board = this.boardIn(reading);
+    const aheadMs = reading.now - clock.now();
+    const inForce = new Map<string, LiveChange>();
+    for (const { id, stamp, value, at, endsAt } of board.changes) {
+      const remainingMs = (): number => endsAt - aheadMs - clock.now();
+      inForce.set(id, { stamp, value, durationMs: Math.round(endsAt - at), remainingMs });
+    }
+    if (this.#session) this.inForce$.next(inForce);
+    return board;
   }
 
   private boardIn(reading: StorageReading): Stored {
@@ -186,9 +162,8 @@ export class Board extends MessageBus implements ChangeStore {
   }
 
   private postsIn(reading: StorageReading): Post[] {
-    return (this.parse(postsSchema, reading) ?? []).filter(
-      ({ at }) => Math.abs(reading.now - at) < POST_KEPT_MS,
-    );
+    const posts = this.parse(postsSchema, reading) ?? [];
+    return posts.filter(({ at }) => Math.abs(reading.now - at) < POST_KEPT_MS);
   }
 
   private parse<T>(schema: z.ZodType<T>, { value }: StorageReading): T | undefined {
@@ -198,23 +173,4 @@ export class Board extends MessageBus implements ChangeStore {
       this.warnings.once('Ignoring live changes or messages in the storage that this version cannot read');
     return data;
   }
-
-  private warnOfLoss(): void {
-    this.warnings.once(
-      'Refreshes or blocks come too fast for all to be announced. Other replicas may learn of some late',
-    );
-  }
-}
-
-/** In this order when sorted. */
-const boardKey = ({ prefix }: BackendLink): string => `${prefix}board`;
-const postsKey = ({ prefix }: BackendLink): string => `${prefix}posts`;
-
-function boardWrite(key: string, board: Stored, now: number): StorageWrite {
-  const expiresAt = Math.max(now + POST_KEPT_MS, ...board.changes.map(({ endsAt }) => endsAt));
-  return {
-    key,
-    value: Buffer.from(toJson(board)),
-    expiresAt: Math.ceil(expiresAt),
-  };
 }

@@ -3,6 +3,7 @@ import type { Duration } from '../../config/value-types.js';
 import { fields, positiveDuration } from '../../config/values.js';
 import { log } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
+import type { Timer } from '../../time/timer-heap.js';
 import { LayeredStore } from '../layers/layered-store.js';
 import { LimitStorage } from '../limit-storage.js';
 import type { LimitStore } from '../limit-store.js';
@@ -80,12 +81,8 @@ export class SharedStorage extends LimitStorage {
   async open(clock: Clock): Promise<void> {
     const { namespace, timeout } = this.#options;
     const link = (this.#link = new BackendLink(this.#backend, prefixOf(namespace), timeout, this.status));
-    this.#limits = new LayeredStore(
-      new UpdateDecider(link, this.testClock),
-      this.status,
-      clock,
-      this.testClock,
-    );
+    const decider = new UpdateDecider(link, this.testClock);
+    this.#limits = new LayeredStore(decider, this.status, clock, this.testClock);
     await (this.#opening = this.#connect(link));
     log.log(
       `On ${this.kind} storage, replicas share limits, blocks, overrides and forced circuits. ` +
@@ -105,15 +102,11 @@ export class SharedStorage extends LimitStorage {
 
   async #connect(link: BackendLink): Promise<void> {
     const { clock } = link;
-    let timer;
+    let timer: Timer | undefined;
     const tooLate = new Promise<void>(
       (resolve) => (timer = clock.setTimeLimit(clock.now() + OPENING_MS, resolve)),
     );
-    try {
-      await Promise.race([this.#backend.open?.(), tooLate]);
-    } finally {
-      clock.clearTimer(timer);
-    }
+    await Promise.race([this.#backend.open?.(), tooLate]).finally(() => clock.clearTimer(timer));
     await link.open();
     await this.changes.open(link);
   }

@@ -6,15 +6,9 @@ import { rowsOf } from './value-layout.js';
 
 const DUST = 1e-9;
 
-/** What one replica holds, and what it has waited for since when. */
-interface Share {
-  readonly writer: number;
-  held: number;
-  expiresAt: number;
-  wanted: number;
-  since: number;
-  waitsUntil: number;
-}
+/** What one replica holds, and what it has waited for since when, in the order in which it is stored. */
+const SHARE_FIELDS = ['writer', 'held', 'expiresAt', 'wanted', 'since', 'waitsUntil'] as const;
+type Share = Record<(typeof SHARE_FIELDS)[number], number>;
 
 /** Slots. After the state comes a share for each replica that holds or awaits some. The counts are made of those. */
 export class SlotsValue extends StoredValue {
@@ -24,7 +18,7 @@ export class SlotsValue extends StoredValue {
   override applyNotes(): boolean {
     const { state, operation, slots } = this.cell;
     const { writer } = this.batch;
-    const shares = rowsOf(this.tail, 6).map((row) => this.shareOf(row));
+    const shares = rowsOf(this.tail, SHARE_FIELDS.length).map((row) => this.shareOf(row));
     const own = (this.own = shares.find((share) => share.writer === writer) ?? this.shareOf([writer]));
     this.others = shares.filter((share) => share !== own && share.held + share.wanted > 0);
     const held = Math.min(Math.max(own.held - slots!.released, slots!.least), slots!.most);
@@ -61,14 +55,7 @@ export class SlotsValue extends StoredValue {
   }
 
   protected override newTail(): number[] {
-    return this.shares().flatMap(({ writer, held, expiresAt, wanted, since, waitsUntil }) => [
-      writer,
-      held,
-      expiresAt,
-      wanted,
-      since,
-      waitsUntil,
-    ]);
+    return this.shares().flatMap((share) => SHARE_FIELDS.map((field) => share[field]));
   }
 
   protected override keptForMs(): number {

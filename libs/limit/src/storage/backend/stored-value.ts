@@ -3,6 +3,7 @@ import { advance } from '../decide.js';
 import { IDLE } from '../key-state.js';
 import type { Batch, Cell } from '../layers/batch.js';
 import type { Operation } from '../operation.js';
+import type { StorageWrite } from '../storage-backend.js';
 import { CENTURY_MS, STATE_BYTES, toBytes, toNumbers } from './value-layout.js';
 
 /** A key's value from the reading to the writing. This much serves a bucket, or a fixed or sliding window. */
@@ -43,13 +44,18 @@ export class StoredValue {
   /** Hears of each operation on the key, once the cell has its outcome. */
   decided(_operation: Operation): void {}
 
-  /** The bytes to store and for how long, or no time if the key is idle. */
-  save(): { value: Buffer | undefined; keptForMs: number } {
+  /** Gives no write for a key that was idle and still is. */
+  save(key: string, keptFrom: number): StorageWrite | undefined {
     const { state, outcome } = this.cell;
     const keptForMs = Math.min(Math.max(this.keptForMs(), state.blocked), CENTURY_MS);
+    const expiresAt = Math.ceil(keptFrom + keptForMs);
     // One that has not changed gets a new expiry, as the rate may have been lowered.
-    if (!state.changed) return { value: this.found && Buffer.from(this.found), keptForMs };
-    return { value: toBytes([...this.counts(), outcome.at, state.blocked, ...this.newTail()]), keptForMs };
+    const value = state.changed
+      ? toBytes([...this.counts(), outcome.at, state.blocked, ...this.newTail()])
+      : this.found && Buffer.from(this.found);
+    return value && keptForMs > 0
+      ? { key, value, expiresAt }
+      : this.found && { key, value: undefined, expiresAt };
   }
 
   protected fits(size: number): boolean {

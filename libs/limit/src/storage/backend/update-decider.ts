@@ -4,8 +4,9 @@ import type { Clock } from '../../time/clock.js';
 import type { Batch, Cell } from '../layers/batch.js';
 import type { BatchDecider, Reply } from '../layers/batch-decider.js';
 import type { KeyRef } from '../operation.js';
-import type { StorageChange, StorageWrite } from '../storage-backend.js';
+import type { StorageChange } from '../storage-backend.js';
 import { wellFormed } from '../stored-key.js';
+import type { BackendLink } from './backend-link.js';
 import { BilledValue } from './billed-value.js';
 import { SlotsValue } from './slots-value.js';
 import { StoredValue } from './stored-value.js';
@@ -15,19 +16,6 @@ const LONGEST_NAME = 255;
 const NEEDS_ESCAPE = /[^!-$&-~]+/g;
 /** As on Redis: how long a batch may wait its turn, however steadily the backend answers those before it. */
 const TIMEOUTS_PER_CALL = 7;
-
-/** A backend, with its time limits and outages seen to. */
-export interface Link {
-  /** Real time, whatever the app's clock. */
-  readonly clock: Clock;
-  readonly timeoutMs: number;
-  /** Begins every key. */
-  readonly prefix: string;
-  readonly isUp: boolean;
-  readonly changed$: Observable<unknown>;
-  /** Rejects on any failure, and at once in an outage. */
-  update(keys: readonly string[], change: StorageChange, deadline: number): Promise<void>;
-}
 
 const valueTypeOf = ({ bill, slots }: Cell): typeof StoredValue =>
   bill ? BilledValue : slots ? SlotsValue : StoredValue;
@@ -42,7 +30,7 @@ export class UpdateDecider implements BatchDecider {
 
   /** `testClock` takes the place of the backend's time. */
   constructor(
-    private readonly link: Link,
+    private readonly link: BackendLink,
     private readonly testClock?: Clock,
   ) {
     this.clock = link.clock;
@@ -74,35 +62,27 @@ export class UpdateDecider implements BatchDecider {
   }
 
   async decide(batch: Batch, deadline: number): Promise<Reply> {
-    const named = batch.cells.map((cell) => ({ cell, key: this.nameOf(cell.operation) }));
-    named.sort((a, b) => (a.key < b.key ? -1 : 1));
-    let reply: Reply | undefined;
+    const cells = new Map(batch.cells.map((cell) => [this.nameOf(cell.operation), cell]));
+    const keys = [...cells.keys()].sort();
+    let isStale = false;
 
     const change: StorageChange = (found, backendNow) => {
       const now = this.testClock?.now() ?? backendNow;
-      const values: StoredValue[] = [];
-      named.forEach(({ cell }, i) => {
-        values[cell.index] = new (valueTypeOf(cell))(cell, batch, found[i] ?? undefined, now);
+      const values = new Map<Cell, StoredValue>();
+      keys.forEach((key, index) => {
+        const cell = cells.get(key)!;
+        values.set(cell, new (valueTypeOf(cell))(cell, batch, found[index] ?? undefined, now));
       });
-      reply = values.every((value) => value.applyNotes()) ? 'decided' : 'stale';
-      if (reply === 'stale') return [];
-      batch.replay(now, (cell, operation) => values[cell.index].decided(operation));
+      isStale = ![...values.values()].every((value) => value.applyNotes());
+      if (isStale) return [];
+      batch.replay(now, (cell, operation) => values.get(cell)!.decided(operation));
       const keptFrom = backendNow + (this.testClock ? TEST_SLACK_MS : 0);
-      const writes: StorageWrite[] = [];
-      named.forEach(({ cell, key }, i) => {
-        const { value, keptForMs } = values[cell.index].save();
-        const expiresAt = Math.ceil(keptFrom + keptForMs);
-        if (value && keptForMs > 0) writes.push({ key, value, expiresAt });
-        else if (found[i]) writes.push({ key, value: undefined, expiresAt });
-      });
-      return writes;
+      return [...values.values()]
+        .map((value, index) => value.save(keys[index], keptFrom))
+        .filter((write) => !!write);
     };
 
-    await this.link.update(
-      named.map(({ key }) => key),
-      change,
-      deadline,
-    );
-    return reply ?? Promise.reject(new Error('The backend did not call change'));
+    await this.link.update(keys, change, deadline);
+    return isStale ? 'stale' : 'decided';
   }
 }

@@ -11,7 +11,6 @@ import type { Runtime } from '../runtime.js';
 import { BreakerCircuits } from './circuit/breaker-circuits.js';
 import type { BreakerSnapshot } from './breaker-snapshot.js';
 import { Latency } from './latency/latency.js';
-import type { Partition } from './circuit/partition.js';
 import { RetryBudget } from './retry/retry-budget.js';
 import { Results } from './wrappers/results.js';
 
@@ -53,10 +52,6 @@ export class BreakerCore {
     this.override = new LiveOverride(runtime, 'breaker', this);
     this.circuits = new BreakerCircuits(this);
     if (!passive) this.override.follow();
-  }
-
-  get hasRoomForFallback(): boolean {
-    return !this.enforces || this.fallbacksInFlight < this.settings.maxConcurrentFallbacks;
   }
 
   /** The calls that wait for a slot, over all keys. */
@@ -102,9 +97,5 @@ export class BreakerCore {
       openKeys: () => circuits.openKeys(),
       latency: () => latency.percentiles(runtime.clock.now(), settings),
     };
-  }
-
-  trySpendRetry(partition: Partition): boolean {
-    return !this.enforces || this.retryBudget.trySpend(partition, this.runtime.clock.now());
   }
 }

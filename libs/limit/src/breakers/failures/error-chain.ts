@@ -16,6 +16,17 @@ export const fieldsOf = (value: unknown): Fields => (isObject(value) ? value : N
 /** `instanceof` would miss an error of another realm, as Node's own are under Jest. */
 export const isError = (value: Fields): boolean => typeof value.stack === 'string' && !isPlainObject(value);
 
+/** For a look into such an object, whose getters may throw: the call must still end with its own error. */
+export function neverThrowing<Args extends unknown[], T>(otherwise: NoInfer<T>, look: (...args: Args) => T) {
+  return (...args: Args): T => {
+    try {
+      return look(...args);
+    } catch {
+      return otherwise;
+    }
+  };
+}
+
 /** An error and those that it wraps, outermost first. */
 export function errorChain(error: unknown): Fields[] {
   const chain: Fields[] = [];

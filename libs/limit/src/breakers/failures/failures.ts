@@ -1,6 +1,6 @@
 import { CallTimeoutException, LimitException } from '../../exceptions.js';
 import { DRIVER_RULES, RULES_BEFORE_STATUS } from './driver-rules.js';
-import { errorChain, type Fields, fieldsOf, isError, isObject } from './error-chain.js';
+import { errorChain, type Fields, fieldsOf, isError, isObject, neverThrowing } from './error-chain.js';
 import type { Blame, FailureRule } from './failure-rule.js';
 import { CODE_RULES, isAnswer, statusRule } from './protocol-rules.js';
 
@@ -20,36 +20,27 @@ export const isDependencyFault = (error: unknown): boolean => isFault(error, fal
 /** The default under the interceptor, where a 429 that the handler made itself is its answer to one client. */
 export const isHandlerFault = (error: unknown): boolean => isFault(error, true);
 
-/** Whether the app threw this to steer its own work. It must reach whoever runs that work as it is. Never throws. */
-export function isSteering(error: unknown): boolean {
-  try {
-    const { name, message, status } = fieldsOf(error);
-    if (message === BULLMQ_RATE_LIMITED || STEERING_CLASSES.test(String(name))) return true;
-    // An exception filter turns this into a redirect, say.
-    if (isHttpException(fieldsOf(error))) return Number(status) < 400;
-    for (let kind = error; isObject(kind); kind = Object.getPrototypeOf(kind))
-      if (STEERING_CLASSES.test(kind.constructor?.name)) return true;
-    return false;
-  } catch {
-    return false;
-  }
-}
+/** Whether the app threw this to steer its own work. It must reach whoever runs that work as it is. */
+export const isSteering = neverThrowing(false, (error: unknown): boolean => {
+  const { name, message, status } = fieldsOf(error);
+  if (message === BULLMQ_RATE_LIMITED || STEERING_CLASSES.test(String(name))) return true;
+  // An exception filter turns this into a redirect, say.
+  if (isHttpException(fieldsOf(error))) return Number(status) < 400;
+  for (let kind = error; isObject(kind); kind = Object.getPrototypeOf(kind))
+    if (STEERING_CLASSES.test(kind.constructor?.name)) return true;
+  return false;
+});
 
 /** Whether a limit or a breaker kept a call from running, which says nothing of the dependency. */
 export const isRefusal = (error: unknown): boolean =>
   error instanceof LimitException && !(error instanceof CallTimeoutException);
 
-/** The refusal that an error is or wraps, unless a rule knows an error further out. Never throws. */
-export function refusalWithin(error: unknown): unknown {
-  try {
-    const chain = errorChain(error);
-    const depth = chain.findIndex(isRefusal);
-    return depth === -1 || chain.slice(0, depth).some(blameFor) ? undefined : chain[depth];
-  } catch {
-    // A getter of the error threw. The call must still end with its own error.
-    return undefined;
-  }
-}
+/** The refusal that an error is or wraps, unless a rule knows an error further out. */
+export const refusalWithin = neverThrowing(undefined, (error: unknown): unknown => {
+  const chain = errorChain(error);
+  const depth = chain.findIndex(isRefusal);
+  return depth === -1 || chain.slice(0, depth).some(blameFor) ? undefined : chain[depth];
+});
 
 /** The outermost error that a rule knows decides. Where there is none, all but a deliberate answer is a failure. */
 function isFault(error: unknown, isFromHandler: boolean): boolean {

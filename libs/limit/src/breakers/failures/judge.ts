@@ -99,7 +99,8 @@ export function ask(
       const timer = clock.setTimeLimit(dueAt, () => resolve(assume('did not answer in time')));
       void Promise.resolve(answer)
         .then(Boolean, () => assume('threw'))
-        .then((known) => (clock.clearTimer(timer), resolve(known)));
+        .then(resolve)
+        .then(() => clock.clearTimer(timer));
     });
   } catch {
     return assume('threw');

@@ -1,4 +1,4 @@
-import { type Fields, fieldsOf } from './error-chain.js';
+import { type Fields, fieldsOf, neverThrowing } from './error-chain.js';
 
 /** What the language throws at bad code or bad data, and what assertions, validators and token parsers throw. */
 const OWN_NAMES =
@@ -17,28 +17,20 @@ const comesFromAfar = ({ cause, status, statusCode, response, $metadata }: Field
 
 /**
  * Whether an error shows a fault in a handler's own code, which one client can bring about at will.
- * One that has a cause, a status or a driver's code comes from further away, whatever its class. Never throws.
+ * One that has a cause, a status or a driver's code comes from further away, whatever its class.
  */
-export function isOwnFault(error: unknown): boolean {
-  try {
-    const { name, code, path, stack } = fieldsOf(error);
-    if (comesFromAfar(fieldsOf(error))) return false;
-    if (typeof code === 'string' && (OWN_CODES.test(code) || (path && BAD_PATH.test(code)))) return true;
-    const hasForeignCode = code !== undefined && name !== 'InvalidCharacterError';
-    return !hasForeignCode && OWN_NAMES.test(String(name)) && !FROM_FETCH.test(String(stack));
-  } catch {
-    return false;
-  }
-}
+export const isOwnFault = neverThrowing(false, (error: unknown): boolean => {
+  const { name, code, path, stack } = fieldsOf(error);
+  if (comesFromAfar(fieldsOf(error))) return false;
+  if (typeof code === 'string' && (OWN_CODES.test(code) || (path && BAD_PATH.test(code)))) return true;
+  const hasForeignCode = code !== undefined && name !== 'InvalidCharacterError';
+  return !hasForeignCode && OWN_NAMES.test(String(name)) && !FROM_FETCH.test(String(stack));
+});
 
-/** The class of an error that the app has defined and thrown itself, and not one of its packages. Never throws. */
-export function ownClassOf(error: unknown): object | undefined {
-  try {
-    const fields = fieldsOf(error);
-    const [thrownAt] = /^ +at .*/m.exec(String(fields.stack)) ?? [];
-    if (!thrownAt || /node_modules|\bnode:/.test(thrownAt) || comesFromAfar(fields)) return undefined;
-    return fields.constructor.name === 'Error' ? undefined : fields.constructor;
-  } catch {
-    return undefined;
-  }
-}
+/** The class of an error that the app has defined and thrown itself, and not one of its packages. */
+export const ownClassOf = neverThrowing(undefined, (error: unknown): object | undefined => {
+  const fields = fieldsOf(error);
+  const [thrownAt] = /^ +at .*/m.exec(String(fields.stack)) ?? [];
+  if (!thrownAt || /node_modules|\bnode:/.test(thrownAt) || comesFromAfar(fields)) return undefined;
+  return fields.constructor.name === 'Error' ? undefined : fields.constructor;
+});

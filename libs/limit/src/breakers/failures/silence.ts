@@ -71,10 +71,13 @@ export class Silence {
     if (this.answeredAt > startedAt || run.length <= UNUSUAL * this.usualLength) return IGNORED;
     const silentMs = now - Math.max(run.since, this.answeredAt);
     // With no answer to go by, a probe that is cut short gives way to another, whose caller may wait longer.
-    const usualMs = latency.successes.median ?? (circuit.state === 'closed' ? 0 : LONG_WAIT_MS);
+    const usualMs = latency.successes.summary().median ?? (circuit.state === 'closed' ? 0 : LONG_WAIT_MS);
     if (now - startedAt < usualMs && silentMs < settings.window / 2) return IGNORED;
     if (circuit.state !== 'closed' || !this.breaker.enforces) return TIMEOUT;
-    if (this.awaited > 1 && silentMs < LONG_WAIT_MS) return (run.pending++, SUSPECTED);
+    if (this.awaited > 1 && silentMs < LONG_WAIT_MS) {
+      run.pending++;
+      return SUSPECTED;
+    }
     run.doubtful += run.pending + Number(isShort);
     for (; run.pending > 0; run.pending--) this.countPending(now, reason);
     return TIMEOUT;

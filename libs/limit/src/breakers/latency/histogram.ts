@@ -28,7 +28,7 @@ export class Histogram {
     const shortestMs = Math.min(...histograms.map((each) => each.shortestMs));
     const longestMs = Math.max(...histograms.map((each) => each.longestMs));
     return shares.map((share) => {
-      const bin = firstAtLeast(calls, share * calls[calls.length - 1]);
+      const bin = calls.findIndex((upToHere) => upToHere >= share * calls[calls.length - 1]);
       return Math.min(Math.max(SHORTEST_MS * Math.exp((bin + 0.5) / BINS_PER_E), shortestMs), longestMs);
     });
   }
@@ -37,12 +37,13 @@ export class Histogram {
     const ms = Math.max(durationMs, SHORTEST_MS);
     if (ms < this.shortestMs) this.shortestMs = ms;
     if (ms > this.longestMs) this.longestMs = ms;
+    // Rounding at random keeps a fraction of a count right on average.
+    if (this.scale > 1 && Math.random() * this.scale >= 1) return;
     const bin = Math.floor(Math.log(ms / SHORTEST_MS) * BINS_PER_E);
     if (bin < this.firstBin || bin >= this.firstBin + this.counts.length) this.widenTo(bin);
     const index = bin - this.firstBin;
     if (this.counts[index] === LARGEST_COUNT) this.halve();
-    // Rounding at random keeps a fraction of a count right on average.
-    if (this.scale === 1 || Math.random() * this.scale < 1) this.counts[index]++;
+    this.counts[index]++;
   }
 
   private widenTo(bin: number): void {
@@ -63,14 +64,4 @@ export class Histogram {
     }
     this.scale *= 2;
   }
-}
-
-function firstAtLeast(ascending: Float64Array, value: number): number {
-  let low = 0;
-  for (let high = ascending.length - 1; low < high;) {
-    const middle = (low + high) >> 1;
-    if (ascending[middle] < value) low = middle + 1;
-    else high = middle;
-  }
-  return low;
 }

@@ -64,7 +64,7 @@ describe('the percentiles', () => {
 describe('the recent successes', () => {
   it('are unknown at first, leave failures out, and outlast the window', () => {
     const latency = new Latency();
-    const summary = () => [latency.successes.median, latency.successes.p95];
+    const summary = () => [latency.successes.summary().median, latency.successes.summary().p95];
     latency.record(0, 30_000, SETTINGS, false);
     expect(summary()).toEqual([undefined, undefined]);
     for (let ms = 100; ms > 0; ms--) latency.record(0, ms, SETTINGS);
@@ -76,7 +76,7 @@ describe('the recent successes', () => {
     const latency = new Latency();
     const after = (calls: number, ms: number) => {
       for (let call = 0; call < calls; call++) latency.record(0, ms, SETTINGS);
-      return [latency.successes.median, latency.successes.p95];
+      return [latency.successes.summary().median, latency.successes.summary().p95];
     };
     expect([after(1, 5), after(5000, 10), after(21, 80), after(200, 80)]).toEqual([
       [5, 5],

@@ -52,24 +52,14 @@ class RecentDurations {
   private readonly ring = new Float32Array(SUCCESSES_KEPT);
   private added = 0;
   private staleAt = 1;
-  private cached?: { median: number; p95: number };
-
-  /** `undefined` until there is a duration. */
-  get median(): number | undefined {
-    return this.summary()?.median;
-  }
-
-  /** `undefined` until there is a duration. */
-  get p95(): number | undefined {
-    return this.summary()?.p95;
-  }
+  private cached: { median?: number; p95?: number } = {};
 
   add(durationMs: number): void {
     this.ring[this.added++ % SUCCESSES_KEPT] = durationMs;
   }
 
-  /** Sorts again only when a twentieth of the durations are new, the least that can make up a p95. */
-  private summary(): RecentDurations['cached'] {
+  /** Empty until there is a duration. Sorts again only when a twentieth are new, the least that can make up a p95. */
+  summary(): RecentDurations['cached'] {
     if (this.added < this.staleAt) return this.cached;
     const sorted = this.ring.slice(0, this.added).sort();
     const at = (share: number): number => sorted[Math.ceil(share * sorted.length) - 1];

@@ -51,7 +51,8 @@ class Attempts implements Layer, Referee {
     this.dropFailed(SUPERSEDED);
     if (!policy.hedge || attempt.tickets.isProbe || this.hedgesMade + 1 >= policy.hedge.attempts) return;
     // Until the breaker has had a success it has no p95, and so nothing to go by.
-    const afterMs = policy.hedge.after === 'p95' ? breaker.latency.successes.p95 : policy.hedge.after;
+    const afterMs =
+      policy.hedge.after === 'p95' ? breaker.latency.successes.summary().p95 : policy.hedge.after;
     if (afterMs === undefined) return;
     this.nextHedge = clock.setTimeLimit(clock.now() + afterMs, () =>
       this.context.runInAsyncScope(this.hedge, this),
@@ -80,7 +81,7 @@ class Attempts implements Layer, Referee {
     const { breaker, partition } = call;
     if (call.isGivenUp || call.work.canRepeat?.(true) === false) return;
     if (breaker.enforces && partition.circuit.state !== 'closed') return;
-    if (!breaker.trySpendRetry(partition)) return;
+    if (!breaker.retryBudget.trySpend(partition, call.clock.now())) return;
     this.hedgesMade++;
     call.announce('hedge', { attempt: this.attemptsMade + 1 });
     this.add();

@@ -1,5 +1,5 @@
 import { numberOf } from '../../config/values.js';
-import { errorChain, type Fields, header, headersOf } from '../failures/error-chain.js';
+import { errorChain, type Fields, header, headersOf, neverThrowing } from '../failures/error-chain.js';
 
 /** An HTTP date in any of its three forms, or an ISO date. `Date.parse` alone would find a year in any text. */
 const DATE = /^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |\d{4}-\d\d-\d\dT)/i;
@@ -8,19 +8,15 @@ const DATE_WITHOUT_ZONE = /:\d\d \d{4}$/;
 
 /**
  * The milliseconds that a failure, thrown or returned, asks its caller to wait, or 0 if it names no delay.
- * `Infinity` is no delay either: it says that this one call must not be repeated. Never throws.
+ * `Infinity` is no delay either: it says that this one call must not be repeated.
  */
-export function retryAfterMs(failure: unknown, now: number): number {
-  try {
-    for (const link of errorChain(failure)) {
-      const delayMs = delayInFields(link, now) ?? delayInHeaders(link, now);
-      if (delayMs !== undefined) return Math.max(delayMs, 0);
-    }
-  } catch {
-    // A getter of the failure threw. The call must still end with its own error.
+export const retryAfterMs = neverThrowing(0, (failure: unknown, now: number): number => {
+  for (const link of errorChain(failure)) {
+    const delayMs = delayInFields(link, now) ?? delayInHeaders(link, now);
+    if (delayMs !== undefined) return Math.max(delayMs, 0);
   }
   return 0;
-}
+});
 
 function delayInFields({ retryAfterMs, retryAfter }: Fields, now: number): number | undefined {
   if (retryAfterMs === Infinity) return Infinity;

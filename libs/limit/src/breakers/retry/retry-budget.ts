@@ -13,7 +13,7 @@ export class RetryBudget {
   /** The retries of each key that has made any. */
   private readonly byKey = new WeakMap<Partition, RollingWindow>();
 
-  constructor(private readonly breaker: { readonly settings: BreakerSettings }) {}
+  constructor(private readonly breaker: { readonly settings: BreakerSettings; readonly enforces: boolean }) {}
 
   /** Counts a first attempt. */
   earn(now: number): void {
@@ -21,22 +21,19 @@ export class RetryBudget {
   }
 
   trySpend(partition: Partition, now: number): boolean {
-    const { retryBudget } = this.breaker.settings;
-    if (retryBudget === Infinity) return true;
-    const window = this.window.roll(now, this.breaker.settings);
-    const budget = FREE_RETRIES + (retryBudget * window.totals[FIRST_ATTEMPTS]) / MILLION;
-    if (window.totals[RETRIES] + 1 > budget) return false;
-    // One dead key must leave retries for the others.
-    if (partition.key !== undefined && !this.trySpendOnKey(partition, budget / 2, now)) return false;
-    window.add(RETRIES);
-    return true;
-  }
-
-  private trySpendOnKey(partition: Partition, budget: number, now: number): boolean {
-    const window = (this.byKey.get(partition) ?? new RollingWindow(1)).roll(now, this.breaker.settings);
-    this.byKey.set(partition, window);
-    if (window.totals[RETRIES] + 1 > budget) return false;
-    window.add(RETRIES);
+    const { settings, enforces } = this.breaker;
+    if (!enforces || settings.retryBudget === Infinity) return true;
+    const { totals } = this.window.roll(now, settings);
+    const budget = FREE_RETRIES + (settings.retryBudget * totals[FIRST_ATTEMPTS]) / MILLION;
+    if (totals[RETRIES] + 1 > budget) return false;
+    if (partition.key !== undefined) {
+      const ofKey = (this.byKey.get(partition) ?? new RollingWindow(1)).roll(now, settings);
+      // One dead key must leave retries for the others.
+      if (ofKey.totals[RETRIES] + 1 > budget / 2) return false;
+      ofKey.add(RETRIES);
+      this.byKey.set(partition, ofKey);
+    }
+    this.window.add(RETRIES);
     return true;
   }
 }

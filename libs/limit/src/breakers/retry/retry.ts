@@ -34,7 +34,7 @@ export function scheduleRetry(call: Call, number: number, failure: Outcome): Ret
   const ceilingMs = Math.min(delay * 2 ** Math.min(number - 1, 64), maxDelay);
   const wantedMs = Math.max(askedMs, Math.random() * ceilingMs);
   if (askedMs > maxDelay || now + wantedMs >= givesUpAt || openForMs > Math.ceil(wantedMs)) return undefined;
-  if (!breaker.trySpendRetry(partition)) return undefined;
+  if (!breaker.retryBudget.trySpend(partition, now)) return undefined;
   const delayMs = Math.max(wantedMs, openForMs);
   return { delayMs, latestAt: Math.min(now + delayMs + (askedMs > 0 ? PAUSE_SLACK_MS : 0), givesUpAt) };
 }

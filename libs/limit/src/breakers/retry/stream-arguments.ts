@@ -6,12 +6,11 @@ import { type Fields, isObject } from '../failures/error-chain.js';
 /** Far enough for `upload({ files: [{ stream }] })`. */
 const DEEPEST = 4;
 
-const isNodeStream = (value: Fields): boolean =>
-  typeof value.pipe === 'function' && typeof value.on === 'function';
+const isData = (value: Fields): boolean => Array.isArray(value) || isPlainObject(value);
 
 /** A stream of Node or of the web, a `fetch` request with a body, or a generator. */
 export const isStream = (value: Fields): boolean =>
-  isNodeStream(value) ||
+  (typeof value.pipe === 'function' && typeof value.on === 'function') ||
   (typeof value.next === 'function' && (Symbol.iterator in value || Symbol.asyncIterator in value)) ||
   typeof value.getReader === 'function' ||
   typeof value.getWriter === 'function' ||
@@ -23,18 +22,20 @@ const isInert = (stream: Fields): boolean =>
   stream.readableEnded === true ||
   ('httpVersion' in stream && isGetOrHead(stream));
 
-function collect(value: unknown, depth: number, found: Fields[]): Fields[] {
-  if (!isObject(value) || ArrayBuffer.isView(value)) return found;
-  if (isStream(value)) {
-    if (!isInert(value)) found.push(value);
-    return found;
+function collect(values: unknown[], depth: number, found: Fields[]): Fields[] {
+  for (const value of values) {
+    if (!isObject(value) || ArrayBuffer.isView(value)) continue;
+    // A class's instance may be a client or a transaction, whose streams deep within are not the call's data.
+    const next = isData(value) ? depth + 1 : DEEPEST;
+    if (isStream(value)) found.push(value);
+    else if (depth < DEEPEST) collect(Object.values(value), next, found);
   }
-  // A class's instance may be a client or a transaction, whose streams deep within are not the call's data.
-  const isData = Array.isArray(value) || isPlainObject(value);
-  if (depth < DEEPEST)
-    for (const field of Object.values(value)) collect(field, isData ? depth + 1 : DEEPEST, found);
   return found;
 }
+
+/** The streams among a call's arguments, which a second attempt would find spent. */
+export const streamsIn = (args: unknown[]): Fields[] =>
+  collect(args, 0, []).filter((stream) => !isInert(stream));
 
 /** Where a stream cannot tell, as a generator cannot, it has been touched. */
 function isTouched(stream: Fields): boolean {
@@ -47,19 +48,9 @@ function isTouched(stream: Fields): boolean {
   return !('getReader' in stream) || stream.locked === true || Readable.isDisturbed(stream as never);
 }
 
-/** The streams among a call's arguments, which a second attempt would find spent. */
-export class StreamArguments {
-  private readonly streams: Fields[] = [];
-
-  constructor(args: readonly unknown[]) {
-    for (const arg of args) collect(arg, 0, this.streams);
-  }
-
-  /** An attempt that may still be at work could yet read what the next one needs. */
-  canRepeat(mayOverlap: boolean): boolean {
-    return this.streams.every((stream) => !mayOverlap && !isTouched(stream));
-  }
-}
+/** An attempt that may still be at work could yet read what the next one needs. */
+export const canRepeatWith = (streams: Fields[], mayOverlap: boolean): boolean =>
+  streams.every((stream) => !mayOverlap && !isTouched(stream));
 
 const READERS = new Set<unknown>(['pipe', 'read', 'next', 'getReader', Symbol.asyncIterator]);
 
@@ -88,7 +79,7 @@ export function sealSpentStreams(args: unknown[], error: unknown): unknown[] {
     if (!isObject(value) || ArrayBuffer.isView(value)) return value;
     if (isStream(value)) return isSpent(value) ? sealed(value, error) : value;
     // An instance cannot be copied.
-    if (depth === DEEPEST || !(Array.isArray(value) || isPlainObject(value))) return value;
+    if (depth === DEEPEST || !isData(value)) return value;
     const changed = Object.entries(value).flatMap(([name, field]) => {
       const safe = seal(field, depth + 1);
       return Object.is(safe, field) ? [] : [[name, safe]];

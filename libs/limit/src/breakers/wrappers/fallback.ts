@@ -19,7 +19,8 @@ export class Fallback extends Wrapper {
     const { breaker, work, isCancelled } = this.call;
     // Nothing starts for a caller that is being cancelled.
     if (isCancelled || this.hasLeft) return;
-    if (verdict.gives === 'fallback' && breaker.hasRoomForFallback && work.canFallBack?.(error) !== false)
+    const hasRoom = !breaker.enforces || breaker.fallbacksInFlight < breaker.settings.maxConcurrentFallbacks;
+    if (verdict.gives === 'fallback' && hasRoom && work.canFallBack?.(error) !== false)
       this.context.runInAsyncScope(() => this.answer(error));
     else super.error(error, verdict);
   }

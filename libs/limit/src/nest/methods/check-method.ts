@@ -43,15 +43,9 @@ const methodFields = {
   }),
 };
 
-const namedBreakerSchema = v.fields(
-  methodFields,
-  Object.fromEntries(
-    Object.keys(breakerFields).map((field) => [
-      field,
-      "all who name a breaker share this: set it in the module's breakers",
-    ]),
-  ),
-);
+const ON_BREAKER = "all who name a breaker share this: set it in the module's breakers";
+const misplacedFields = Object.fromEntries(Object.keys(breakerFields).map((field) => [field, ON_BREAKER]));
+const namedBreakerSchema = v.fields(methodFields, misplacedFields);
 const ownBreakerSchema = withOrderedOpenTimes(v.fields({ ...breakerFields, ...methodFields }));
 
 const paceSchema = v.fields(
@@ -67,12 +61,18 @@ const paceSchema = v.fields(
   }),
 );
 
+const NO_KIND =
+  "make the method async, annotate it as Promise or Observable (not with `import type`), or set returns: 'promise', 'observable' or 'async-iterable'";
+
 /** The checked decorators of one method. */
 export interface MethodSettings {
   /** `Class.method`. */
   readonly label: string;
   readonly kind: Kind;
-  readonly breaker?: z.output<typeof ownBreakerSchema>;
+  /** Where a route's handler takes a `@Res()` that it may write to. */
+  readonly responseAt: number | undefined;
+  readonly breakerName: string | undefined;
+  readonly breaker: z.output<typeof ownBreakerSchema> | undefined;
   readonly paces: (z.output<typeof paceSchema> & { readonly name: string })[];
 }
 
@@ -85,88 +85,78 @@ export function checkMethod(
 ): MethodSettings {
   const label = `${type.name}.${String(spec.key)}`;
 
-  function read<T extends { fallback?: unknown }>(
-    decorator: string,
-    use: Use,
-    schema: z.ZodType<T>,
-  ): T | undefined {
-    const given = use.options ?? {};
-    const { fallback, returns } = given as { fallback?: unknown; returns?: unknown };
-    const complain = (field: string, found: unknown, advice: string): void =>
-      problems.add([label, decorator, field], found, advice);
-    const name = typeof fallback === 'string' && fallback.trim();
-    if (name === spec.key) complain('fallback', fallback, 'a method cannot be its own fallback');
-    else if (name && typeof type.prototype[name] !== 'function')
-      complain('fallback', fallback, `${type.name} has no such method`);
-    // Taken for a promise, a stream would count as a success before it has begun.
-    if (returns === 'promise' && evidentKind(spec) === 'observable')
-      complain('returns', returns, 'the method is annotated as Observable');
-    if ((returns === 'promise' || returns === 'observable') && evidentKind(spec) === 'async-iterable')
-      complain('returns', returns, 'the method is an async generator');
-    return problems.check(schema, given, (path) => [label, decorator, ...path]);
+  function complain(path: string[], found: unknown, advice: string | undefined): void {
+    if (advice) problems.add([label, ...path], found, advice);
+  }
+
+  function read<T>(decorator: string, use: Use, schema: z.ZodType<T>): T | undefined {
+    const { fallback, returns } = Object(use.options);
+    complain([decorator, 'fallback'], fallback, adviceOnFallback(type, spec, fallback));
+    complain([decorator, 'returns'], returns, adviceOnReturns(spec, returns));
+    return problems.check(schema, use.options ?? {}, (path) => [label, decorator, ...path]);
   }
 
   const [use] = spec.breakers;
-  const breakerName = use?.name;
-  if (spec.breakers.length > 1)
-    problems.add([label, '@CircuitBreaker'], namesOf(spec.breakers), 'a method takes only one');
+  const names = spec.breakers.map(({ name }) => name);
+  const [breakerName] = names;
+  if (names.length > 1) complain(['@CircuitBreaker'], names, 'a method takes only one');
   const breaker =
     use && read('@CircuitBreaker', use, breakerName === undefined ? ownBreakerSchema : namedBreakerSchema);
-  if (breaker?.hedge && responseParameterOf(spec.prototype, spec.key)) {
-    const advice = 'two attempts cannot write one @Res(): hedge the call that the handler makes';
-    problems.add([label, '@CircuitBreaker', 'hedge'], Object(use.options).hedge, advice);
-  }
-  const breakers = declaredIn(options.breakers);
-  if (breakerName !== undefined && !breakers.includes(breakerName)) {
-    problems.add([label, '@CircuitBreaker'], breakerName, notDeclared('breaker', breakers));
-  }
+  const declared = declaredIn(options.breakers);
+  if (breakerName !== undefined && !declared.includes(breakerName))
+    complain(['@CircuitBreaker'], breakerName, notDeclared('breaker', declared));
   const paces = spec.paces.map((pace) => ({ ...read('@Pace', pace, paceSchema), name: pace.name! }));
-  for (const { name } of paces)
-    checkPaceLimit(name, options, (advice) => problems.add([label, '@Pace'], name, advice));
-
+  for (const { name } of paces) complain(['@Pace'], name, adviceOnPace(name, options));
   if (spec.signals.length > 1)
-    problems.add([label, '@CallSignal'], spec.signals, 'a method takes it on only one parameter');
+    complain(['@CallSignal'], spec.signals, 'a method takes it on only one parameter');
+
   const kind = breaker?.returns ?? paces.find(({ returns }) => returns)?.returns ?? evidentKind(spec);
   const isKindGiven = [...spec.breakers, ...spec.paces].some(({ options }) => Object(options).returns);
-  if (!spec.original) {
-    problems.add(
-      [label, '@CircuitBreaker'],
-      undefined,
-      '@CallSignal() works only under @CircuitBreaker or @Pace',
-    );
-  } else if (!kind && !isKindGiven) {
-    const ways =
-      "make the method async, annotate it as Promise or Observable (not with `import type`), or set returns: 'promise', 'observable' or 'async-iterable'";
-    problems.add([label, 'returns'], undefined, ways);
-  }
-  for (const field of ['merge', 'lastGood'] as const) {
-    const advice = breaker?.[field] && adviceOnSharing(spec, kind, breaker.resultKey);
-    if (advice) problems.add([label, '@CircuitBreaker', field], Object(use.options)[field], advice);
-  }
-  return { label, kind: kind!, breaker, paces };
+  if (!spec.original)
+    complain(['@CircuitBreaker'], undefined, '@CallSignal() works only under @CircuitBreaker or @Pace');
+  else if (!kind && !isKindGiven) complain(['returns'], undefined, NO_KIND);
+
+  const response = responseParameterOf(spec.prototype, spec.key);
+  const complainOf = (field: 'hedge' | 'merge' | 'lastGood', advice: string | undefined): void =>
+    complain(['@CircuitBreaker', field], Object(use?.options)[field], breaker?.[field] ? advice : undefined);
+  if (response)
+    complainOf('hedge', 'two attempts cannot write one @Res(): hedge the call that the handler makes');
+  complainOf('merge', adviceOnSharing(kind, response, breaker?.resultKey));
+  complainOf('lastGood', adviceOnSharing(kind, response, breaker?.resultKey));
+  const responseAt = kind === 'async-iterable' ? undefined : response?.index;
+  return { label, kind: kind!, responseAt, breakerName, breaker, paces };
 }
 
-function adviceOnSharing(spec: MethodSpec, kind: Kind | undefined, resultKey: unknown): string | undefined {
+function adviceOnFallback(type: Type, spec: MethodSpec, fallback: unknown): string | undefined {
+  const name = typeof fallback === 'string' && fallback.trim();
+  if (name === spec.key) return 'a method cannot be its own fallback';
+  return name && typeof type.prototype[name] !== 'function' ? `${type.name} has no such method` : undefined;
+}
+
+/** Taken for a promise, a stream would count as a success before it has begun. */
+function adviceOnReturns(spec: MethodSpec, returns: unknown): string | undefined {
+  const evident = returns === 'promise' || returns === 'observable' ? evidentKind(spec) : undefined;
+  if (evident === 'async-iterable') return 'the method is an async generator';
+  return returns === 'promise' && evident === 'observable'
+    ? 'the method is annotated as Observable'
+    : undefined;
+}
+
+function adviceOnSharing(kind: Kind | undefined, response: unknown, resultKey: unknown): string | undefined {
   if (kind === 'async-iterable') return 'a generator has no one result to share';
-  if (responseParameterOf(spec.prototype, spec.key))
+  if (response)
     return 'a handler that takes @Res() has no result to share: put this on the call that it makes';
   if (resultKey) return undefined;
   return 'this needs a resultKey: a function of the arguments that names all that the result depends on, such as the tenant';
 }
 
-const namesOf = (uses: Use[]): unknown[] => uses.map(({ name }) => name);
-
-function checkPaceLimit(
-  name: string,
-  { limits }: EnvironmentOptions,
-  complain: (advice: string) => void,
-): void {
+function adviceOnPace(name: string, { limits }: EnvironmentOptions): string | undefined {
   const declared = declaredIn(limits);
-  if (!declared.includes(name)) return complain(notDeclared('limit', declared));
+  if (!declared.includes(name)) return notDeclared('limit', declared);
   const { maxWait, queue, maxConcurrent }: Record<string, unknown> = { ...asLiteral(limits![name]) };
   // Without a wait, a limit on concurrency is a bulkhead for the fleet. A rate would pace nothing.
-  if (v.isUnset(maxWait) && v.isUnset(queue) && v.isUnset(maxConcurrent))
-    complain('that limit must say how long a call may wait, with maxWait or queue');
+  if (![maxWait, queue, maxConcurrent].every(v.isUnset)) return undefined;
+  return 'that limit must say how long a call may wait, with maxWait or queue';
 }
 
 function evidentKind({ prototype, key, original }: MethodSpec): Kind | undefined {

@@ -68,7 +68,8 @@ export class CircuitBreakerInterceptor implements NestInterceptor {
 
   /** Called by Nest. */
   intercept(context: ExecutionContext, next: CallHandler<unknown>): Observable<unknown> {
-    const breaker = this.#breakers.get(context.getClass(), context.getHandler(), this.#scope);
+    const { breakerFor, locals } = this.#breakers.get(context.getClass(), context.getHandler());
+    const breaker = breakerFor(this.#scope);
     const progress = ((context as { [PROGRESS]?: Progress })[PROGRESS] ??= {
       applied: [],
       mayHaveRun: false,
@@ -85,27 +86,18 @@ export class CircuitBreakerInterceptor implements NestInterceptor {
       throw await transportOf(context).translate(error, context.getArgs());
     };
     const mayHold = isEvent(context) && !progress.hasStarted;
-    return (mayHold ? this.#hold(breaker, context, progress, pass) : pass()).pipe(catchError(fail));
-  }
+    const holding = mayHold ? [...new Set(breaker ? [breaker, ...locals] : locals)] : [];
+    if (holding.length === 0) return pass().pipe(catchError(fail));
 
-  /** An event waits outside all of its breakers, so that it keeps no slot of one while another refuses it. */
-  #hold(
-    own: BreakerCore | undefined,
-    context: ExecutionContext,
-    progress: Progress,
-    pass: () => Observable<unknown>,
-  ): Observable<unknown> {
-    const locals = this.#breakers.localTo(context.getClass(), context.getHandler());
-    const breakers = [...new Set(own ? [own, ...locals] : locals)];
-    if (breakers.length === 0) return pass();
-    const keys = breakers.map(({ name }) => ({ kind: 'breaker' as const, policy: name }));
-    return callWhenAdmitted(context, this.#breakers.runtime, keys, (onStart) => {
+    // An event waits outside all of its breakers, so that it keeps no slot of one while another refuses it.
+    const keys = holding.map(({ name }) => ({ kind: 'breaker' as const, policy: name }));
+    return callWhenAdmitted(context, runtime, keys, (onStart) => {
       progress.onPassed = () => {
-        progress.hasStarted ||= breakers.every((breaker) => progress.applied.includes(breaker));
+        progress.hasStarted ||= holding.every((each) => progress.applied.includes(each));
         if (progress.hasStarted) onStart();
       };
       return pass();
-    });
+    }).pipe(catchError(fail));
   }
 }
 

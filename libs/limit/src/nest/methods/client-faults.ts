@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import { isSignal } from '../../breakers/execute-options.js';
-import { errorChain, fieldsOf } from '../../breakers/failures/error-chain.js';
+import { errorChain, fieldsOf, neverThrowing } from '../../breakers/failures/error-chain.js';
 import { isTimeout, markImpatience } from '../../breakers/failures/judge.js';
 import { IGNORED, TIMEOUT, uncounted, type Verdict } from '../../breakers/failures/verdict.js';
 import { isGetOrHead } from '../../context/wire.js';
@@ -28,8 +28,9 @@ const awaitsClient = (upload: IncomingMessage): boolean =>
  * For an error or a timeout that the client brought about, as the work's arguments show: it hung up or dawdled in an
  * upload, cancelled its gRPC call, or aborted a signal that the work passed on.
  */
-export function verdictOnClient(args: readonly unknown[], error: unknown): Verdict | undefined {
-  try {
+export const verdictOnClient = neverThrowing(
+  undefined,
+  (args: readonly unknown[], error: unknown): Verdict | undefined => {
     for (const arg of args) {
       const upload = uploadOf(arg);
       if (upload && hasHungUp(upload, error)) return IGNORED;
@@ -40,11 +41,9 @@ export function verdictOnClient(args: readonly unknown[], error: unknown): Verdi
       if (!isTimeout(arg.reason)) return isAbort(error, arg.reason) ? IGNORED : undefined;
       if (isAbort(error, arg.reason)) markImpatience(error as object);
     }
-  } catch {
-    // A getter threw. The call must still end with its own error.
-  }
-  return undefined;
-}
+    return undefined;
+  },
+);
 
 const ABORTS = /^(AbortError|ABORT_ERR|ERR_CANCELED|ERR_STREAM_(PREMATURE_CLOSE|UNABLE_TO_PIPE|DESTROYED))$/;
 

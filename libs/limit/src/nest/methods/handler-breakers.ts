@@ -17,52 +17,45 @@ export const INTERCEPTOR_SCOPE = Symbol('CircuitBreakerInterceptor');
 export const interceptorScopesOf = (types: readonly Type[]): InterceptorScope[] =>
   types.flatMap((type) => Reflect.getMetadata(INTERCEPTOR_SCOPE, type) ?? []);
 
-type Finder = (scope: InterceptorScope) => BreakerCore | undefined;
+/** The breakers that interceptors put around one handler. */
+interface Intercepted {
+  readonly breakerFor: (scope: InterceptorScope) => BreakerCore | undefined;
+  /** Those of the interceptors on the handler and its class. */
+  readonly locals: BreakerCore[];
+}
 
-/** Finds the breaker that an interceptor puts around a handler of one app. */
-export class HandlerBreakers {
-  private readonly finders = new MemberCache((type, handler: Handler) => this.finderFor(type, handler));
-  private readonly locals = new MemberCache((type, handler: Handler) =>
-    localScopes(type, handler).flatMap((scope) => this.get(type, handler, scope) ?? []),
-  );
-
+/** Finds them for the handlers of one app. */
+export class HandlerBreakers extends MemberCache<Handler, Intercepted> {
   constructor(
     readonly runtime: Runtime,
-    private readonly registry: BreakerRegistry,
-    private readonly names: Names,
-  ) {}
+    registry: BreakerRegistry,
+    names: Names,
+  ) {
+    super((type, handler) => {
+      const scopes = interceptorScopesOf(boundOn('interceptors', type, handler));
+      const isLeftAlone =
+        specsOn(type, handler).some(({ breakers }) => breakers.length > 0) || isExempt(type);
+      const hasNamed = scopes.some(({ name }) => name !== undefined);
+      let own: BreakerCore | undefined;
 
-  get(type: Type, handler: Handler, scope: InterceptorScope): BreakerCore | undefined {
-    return this.finders.get(type, handler)(scope);
-  }
+      function breakerFor({ name }: InterceptorScope): BreakerCore | undefined {
+        if (isLeftAlone) return undefined;
+        if (name !== undefined) return registry.core(name);
+        return hasNamed ? undefined : (own ??= registry.declare(names.claim(labelOf(type, handler))));
+      }
 
-  /** The breakers of the interceptors on the handler and its class. */
-  localTo(type: Type, handler: Handler): BreakerCore[] {
-    return this.locals.get(type, handler);
+      return { breakerFor, locals: scopes.flatMap((scope) => breakerFor(scope) ?? []) };
+    });
   }
 
   /** Makes the breakers before any request does, so that they can be looked up, and replicas name them alike. */
   declare(classes: readonly Type[], globalScopes: readonly InterceptorScope[]): void {
     for (const type of classes) {
       for (const handler of methodsOf(type).filter(kindOf)) {
+        const { breakerFor } = this.get(type, handler);
         // Nest runs no global interceptor on a field resolver unless it is told to.
-        const scopes = kindOf(handler) === 'field' ? [] : globalScopes;
-        for (const scope of [...scopes, ...localScopes(type, handler)]) this.get(type, handler, scope);
+        if (kindOf(handler) !== 'field') globalScopes.forEach(breakerFor);
       }
     }
   }
-
-  private finderFor(type: Type, handler: Handler): Finder {
-    if (specsOn(type, handler).some(({ breakers }) => breakers.length > 0) || isExempt(type))
-      return () => undefined;
-    const hasNamed = localScopes(type, handler).some(({ name }) => name !== undefined);
-    let own: BreakerCore | undefined;
-    return ({ name }) => {
-      if (name !== undefined) return this.registry.core(name);
-      return hasNamed ? undefined : (own ??= this.registry.declare(this.names.claim(labelOf(type, handler))));
-    };
-  }
 }
-
-const localScopes = (type: Type, handler: Handler): InterceptorScope[] =>
-  interceptorScopesOf(boundOn('interceptors', type, handler));

@@ -1,8 +1,7 @@
 import type { Type } from '@nestjs/common';
 import { BreakerCore } from '../../breakers/breaker-core.js';
 import type { BreakerRegistry } from '../../breakers/breaker-registry.js';
-import { policyOf } from '../../breakers/call/work.js';
-import { Results } from '../../breakers/wrappers/results.js';
+import { breakerFields } from '../../config/breaker-schema.js';
 import type { EnvironmentOptions } from '../../config/module-options.js';
 import { Problems } from '../../config/problems.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
@@ -59,40 +58,15 @@ export class MethodBinder {
   }
 
   private protect(spec: MethodSpec, settings: MethodSettings): ProtectedMethod {
-    const { paces, label } = settings;
-    const pacer = paces.length > 0 ? this.limiters.pacer(paces.map(({ name }) => name)) : undefined;
-    if (!settings.breaker) {
-      const carrier = new BreakerCore(label, {}, this.runtime, true);
-      return new ProtectedMethod(spec, settings, carrier, policyOf({ defaultTimeoutMs: 0 }), pacer);
-    }
-    const { name } = spec.breakers[0];
-    const {
-      retry,
-      hedge,
-      merge,
-      lastGood,
-      deadline: _deadline,
-      resultKey: _resultKey,
-      key: _key,
-      fallback: _fallback,
-      returns: _returns,
-      ...fields
-    } = settings.breaker;
-    // On a breaker of its own the fields are the breaker's, so that an environment or an override can change them.
-    const isOwn = name === undefined;
-    const breaker = isOwn ? this.breakers.declare(this.names.claim(label), fields) : this.breakers.core(name);
-    const { timeout, isFailure, isFailureResult } = isOwn ? ({} as typeof fields) : fields;
-    const policy = policyOf({
-      timeout,
-      isFailure,
-      isFailureResult,
-      retry,
-      hedge,
-      merge,
-      lastGood,
-      results: merge || lastGood ? new Results() : undefined,
-      isHandler: Boolean(kindOf(Reflect.get(spec.prototype, spec.key))),
-    });
-    return new ProtectedMethod(spec, settings, breaker, policy, pacer);
+    const limits = settings.paces.map(({ name }) => name);
+    const pacer = limits.length > 0 ? this.limiters.pacer(limits) : undefined;
+    return new ProtectedMethod(spec, settings, this.breakerFor(settings), pacer);
+  }
+
+  private breakerFor({ label, breakerName, breaker }: MethodSettings): BreakerCore {
+    if (!breaker) return new BreakerCore(label, {}, this.runtime, true);
+    if (breakerName !== undefined) return this.breakers.core(breakerName);
+    const fields = Object.entries(breaker).filter(([field]) => field in breakerFields);
+    return this.breakers.declare(this.names.claim(label), Object.fromEntries(fields));
   }
 }

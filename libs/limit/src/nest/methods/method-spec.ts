@@ -26,12 +26,14 @@ const specsByPrototype = new WeakMap<object, MethodSpec[]>();
 
 export function specOf(prototype: object, key: string | symbol): MethodSpec {
   const specs = specsByPrototype.get(prototype) ?? [];
-  let spec = specs.find((other) => other.key === key);
-  if (!spec)
-    specsByPrototype.set(prototype, [
-      ...specs,
-      (spec = { prototype, key, breakers: [], paces: [], signals: [] }),
-    ]);
+  const spec = specs.find((other) => other.key === key) ?? {
+    prototype,
+    key,
+    breakers: [],
+    paces: [],
+    signals: [],
+  };
+  if (!specs.includes(spec)) specsByPrototype.set(prototype, [...specs, spec]);
   return spec;
 }
 

@@ -3,11 +3,12 @@ import { from, lastValueFrom, type Observable, type ObservableInput } from 'rxjs
 import { limitKey, type PolicyKey } from '../../backlog/step.js';
 import type { BreakerCore } from '../../breakers/breaker-core.js';
 import { protect } from '../../breakers/call/protect.js';
-import type { CallPolicy, RunningAttempt, Work } from '../../breakers/call/work.js';
+import { type CallPolicy, policyOf, type RunningAttempt, type Work } from '../../breakers/call/work.js';
 import { readCircuitKey } from '../../breakers/circuit/circuit-key.js';
 import { isSignal, readDeadline } from '../../breakers/execute-options.js';
 import type { Verdict } from '../../breakers/failures/verdict.js';
-import { sealSpentStreams, StreamArguments } from '../../breakers/retry/stream-arguments.js';
+import { canRepeatWith, sealSpentStreams, streamsIn } from '../../breakers/retry/stream-arguments.js';
+import { Results } from '../../breakers/wrappers/results.js';
 import { PaceExceededException } from '../../exceptions.js';
 import type { Pacer } from '../../limits/pacer.js';
 import { oweBill } from '../bill.js';
@@ -19,8 +20,11 @@ import { isEvent } from '../transports/rpc.js';
 import { takeArrival } from './arrival.js';
 import type { MethodSettings } from './check-method.js';
 import { verdictOnClient } from './client-faults.js';
-import { bodyInterceptor, HandlerResponse, offerBody, responseParameterOf } from './handler-response.js';
+import { bodyInterceptor, HandlerResponse, offerBody } from './handler-response.js';
 import type { Method, MethodSpec } from './method-spec.js';
+
+/** On a breaker of its own these are the breaker's, so that an environment or an override can change them. */
+const LEFT_TO_BREAKER = { timeout: undefined, isFailure: undefined, isFailureResult: undefined };
 
 /** Gives a key or a cost for each of the method's limits. */
 type PerLimit = (self: object, args: unknown[]) => readonly unknown[];
@@ -33,37 +37,32 @@ function perLimit(fields: unknown[]): PerLimit {
 
 /** A decorated method, tied to the breaker and the limits of one app. All that its calls share is worked out once. */
 export class ProtectedMethod {
-  readonly original: Method;
-  readonly signalAt: number | undefined;
-  readonly responseAt: number | undefined;
-  readonly hasFallback: boolean;
+  readonly signalAt: number | undefined = this.spec.signals.at(0);
+  readonly hasFallback = [this.settings.breaker, ...this.settings.paces].some((options) => options?.fallback);
+  readonly paceKeys: PerLimit = perLimit(this.settings.paces.map(({ key = 'global' }) => key));
+  readonly paceCosts: PerLimit = perLimit(this.settings.paces.map(({ cost = 1 }) => cost));
   /** Whether it is a route's handler with slots, which a file that it returns must keep until it is sent. */
   readonly holdsForBody: boolean;
-  readonly paceKeys: PerLimit;
-  readonly paceCosts: PerLimit;
   readonly policy: CallPolicy;
 
   constructor(
-    private readonly spec: MethodSpec,
+    readonly spec: MethodSpec,
     readonly settings: MethodSettings,
     private readonly breaker: BreakerCore,
-    policy: CallPolicy,
     readonly pacer: Pacer | undefined,
   ) {
-    const { paces, kind } = settings;
-    this.original = spec.original!;
-    this.signalAt = spec.signals.at(0);
-    this.responseAt =
-      kind === 'async-iterable' ? undefined : responseParameterOf(spec.prototype, spec.key)?.index;
-    this.hasFallback = [settings.breaker, ...paces].some((options) => options?.fallback);
     const handler = Reflect.get(spec.prototype, spec.key);
     const hasSlots = pacer !== undefined || breaker.settings.maxConcurrent !== Infinity;
-    this.holdsForBody = hasSlots && kind !== 'async-iterable' && kindOf(handler) === 'route';
+    this.holdsForBody = hasSlots && settings.kind !== 'async-iterable' && kindOf(handler) === 'route';
     if (this.holdsForBody) bindLast('interceptors', bodyInterceptor, handler);
-    this.paceKeys = perLimit(paces.map(({ key = 'global' }) => key));
-    this.paceCosts = perLimit(paces.map(({ cost = 1 }) => cost));
-    // A handler that writes its own response is a stream, whatever it returns.
-    this.policy = { ...policy, kind: this.responseAt === undefined ? kind : 'observable' };
+    this.policy = policyOf({
+      ...settings.breaker,
+      ...(settings.breakerName === undefined && LEFT_TO_BREAKER),
+      ...(breaker.passive ? { defaultTimeoutMs: 0 } : { isHandler: kindOf(handler) !== undefined }),
+      // A handler that writes its own response is a stream, whatever it returns.
+      kind: settings.responseAt === undefined ? settings.kind : 'observable',
+      results: new Results(),
+    });
   }
 
   call(self: object, args: unknown[]): unknown {
@@ -100,7 +99,7 @@ class Invocation implements Work {
   readonly pace: Work['pace'];
   private readonly response: HandlerResponse | undefined;
   private hasRun = false;
-  private streams: StreamArguments | undefined = undefined;
+  private streams: ReturnType<typeof streamsIn> | undefined = undefined;
 
   constructor(
     private readonly method: ProtectedMethod,
@@ -108,7 +107,8 @@ class Invocation implements Work {
     private readonly args: unknown[],
     private readonly onStart?: () => void,
   ) {
-    const { signalAt, responseAt, hasFallback, pacer } = method;
+    const { signalAt, hasFallback, pacer } = method;
+    const { responseAt } = method.settings;
     const given = signalAt === undefined ? undefined : args[signalAt];
     this.signal = isSignal(given) ? given : undefined;
     this.fallback = hasFallback ? this.fallBack.bind(this) : undefined;
@@ -134,17 +134,17 @@ class Invocation implements Work {
   }
 
   run(attempt: RunningAttempt): unknown {
-    const { policy, responseAt, holdsForBody } = this.method;
+    const { policy, settings, holdsForBody } = this.method;
     this.onStart?.();
     if (policy.retry || policy.hedge)
-      this.streams ??= new StreamArguments(this.args.filter((_, i) => i !== responseAt));
+      this.streams ??= streamsIn(this.args.filter((_, i) => i !== settings.responseAt));
     this.hasRun = true;
     if (this.response) return this.response.watch(this.apply.bind(this, attempt), attempt);
     return holdsForBody ? offerBody(this.apply(attempt), attempt) : this.apply(attempt);
   }
 
   canRepeat(mayOverlap: boolean): boolean {
-    return this.canFallBack() && this.streams?.canRepeat(mayOverlap) !== false;
+    return this.canFallBack() && canRepeatWith(this.streams ?? [], mayOverlap);
   }
 
   canFallBack(): boolean {
@@ -160,15 +160,15 @@ class Invocation implements Work {
   }
 
   private apply(attempt: RunningAttempt): unknown {
-    const { original, signalAt } = this.method;
-    if (signalAt === undefined) return original.apply(this.self, this.args);
+    const { spec, signalAt } = this.method;
+    if (signalAt === undefined) return spec.original!.apply(this.self, this.args);
     // A copy, as the fallback and the next attempt get the caller's own arguments.
     const args = [...this.args];
     args[signalAt] = attempt.signal;
-    return original.apply(this.self, args);
+    return spec.original!.apply(this.self, args);
   }
 
-  private takePace(waiter: Parameters<NonNullable<Work['pace']>>[0]): ReturnType<Pacer['take']> {
+  private takePace(waiter: Parameters<Pacer['take']>[2]): ReturnType<Pacer['take']> {
     const { method, self, args } = this;
     return method.pacer!.take(method.paceKeys(self, args), method.paceCosts(self, args), waiter);
   }

@@ -1,6 +1,6 @@
 import { Logger } from '@nestjs/common';
 import { ManualClock } from 'nestjs-limit/testing';
-import type { Claim } from '../../libs/limit/src/limits/claim.js';
+import type { Claim } from '../../libs/limit/src/limits/limit.js';
 import { LimiterRegistry } from '../../libs/limit/src/limits/limiter-registry.js';
 import { Runtime } from '../../libs/limit/src/runtime.js';
 import { eventually } from '../support/eventually.js';
@@ -80,7 +80,7 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
 
     const answers = await Promise.all(calls.map(async (claims) => limiters.admission.admit(claims, {})));
 
-    expect(answers.filter(({ enforced }) => enforced.every(({ allowed }) => allowed))).toHaveLength(2);
+    expect(answers.filter((receipts) => receipts.every(({ allowed }) => allowed))).toHaveLength(2);
     expect(await limiters.get('day').peek('key')).toMatchObject({ remaining: 8 });
   });
 

@@ -143,6 +143,20 @@ describe('an event that a limit turns away', () => {
     await eventually(async () => (await app.used('one')) === 0);
   });
 
+  it('does not overtake the events that have lost their slots behind a slow guard', async () => {
+    const waiting: (() => void)[] = [];
+    const untilAllHaveCome = () =>
+      new Promise<boolean>((resolve) => {
+        if (waiting.push(() => resolve(true)) === 3) waiting.forEach((resume) => resume());
+      });
+    const limits = { one: { maxConcurrent: 1, key: 'global' as const } };
+    const app = await start({ limits }, [UseGuards({ canActivate: untilAllHaveCome }), limited('one')]);
+    await app.emit(upTo(3));
+
+    await eventually(() => expect(app.ran()).toHaveLength(3));
+    expect(app.ran()).toEqual(upTo(3));
+  });
+
   it("takes its slot anew behind the app's own slow guard", async () => {
     const slow = UseGuards({ canActivate: () => sleep(5, true) });
     const limits = { one: { maxConcurrent: 1, key: 'global' as const } };

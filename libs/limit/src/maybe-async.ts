@@ -12,6 +12,16 @@ export function after<T, U>(value: MaybePromise<T>, next: (value: T) => MaybePro
   return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
 }
 
+/** Gives what `step` does or, if that throws or rejects, what `recover` does. */
+export function orElse<T>(step: () => MaybePromise<T>, recover: (error: unknown) => T): MaybePromise<T> {
+  try {
+    const value = step();
+    return isThenable(value) ? Promise.resolve(value).catch(recover) : value;
+  } catch (error) {
+    return recover(error);
+  }
+}
+
 export function inTurn<T>(
   items: readonly T[],
   step: (item: T) => MaybePromise<void>,

@@ -44,8 +44,8 @@ describe('the short way for one limit', () => {
     const property = fc.asyncProperty(limits, calls, async (options, script) => {
       const short = await play(options, script, (limiter, _, key, cost) => limiter.take(key, { cost }));
       const general = await play(options, script, async ({ limit }, admission, key, cost) => {
-        const { enforced } = await admission.admit([limit.claim('take', key, cost)], {});
-        return enforced[0];
+        const [receipt] = await admission.admit([limit.claim('take', key, cost)], {});
+        return receipt;
       });
       expect(short).toEqual(general);
       for (const kind of Object.keys(seen)) seen[kind] += short.counted[kind];

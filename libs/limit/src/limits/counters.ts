@@ -1,7 +1,6 @@
 import type { Runtime } from '../runtime.js';
-import type { Outcome } from '../storage/outcome.js';
 import { ownCopy } from '../storage/stored-key.js';
-import type { Keys, TopKeys } from './top-keys/top-keys.js';
+import type { TopKeys } from './top-keys/top-keys.js';
 
 /** What the limits of one name have answered since start-up. It also tells the events and the traces. */
 export class LimitCounters {
@@ -19,42 +18,28 @@ export class LimitCounters {
     private readonly runtime: Runtime,
   ) {}
 
-  countAdmission(claim: Keys, waitedMs: number): void {
-    this.topKeys?.record(claim, false);
-    if (waitedMs === 0) this.allowed++;
-    else this.countWait(waitedMs);
-  }
-
-  private countWait(waitedMs: number): void {
+  countAdmission(key: string, waitMs: number): void {
+    this.topKeys?.record(key, false);
+    if (waitMs === 0) return void this.allowed++;
     this.delayed++;
-    const { traces } = this.runtime.events;
-    if (traces.observed) traces.next({ type: 'wait', policy: this.name, attributes: { waitMs: waitedMs } });
+    this.runtime.events.traces.next({ type: 'wait', policy: this.name, attributes: { waitMs } });
   }
 
-  countRefusal(claim: Keys, { delayMs }: Outcome, dryRun: boolean): void {
+  countRefusal(key: string, retryAfterMs: number, dryRun: boolean): void {
     if (dryRun) this.dryRunRefused++;
     else this.refused++;
-    this.topKeys?.record(claim, true);
-    const { refusals, traces } = this.runtime.events;
-    if (traces.observed || refusals.observed) this.tellOfRefusal(claim.clientKey, Math.ceil(delayMs), dryRun);
+    this.topKeys?.record(key, true);
+    const { name, runtime } = this;
+    const { refusals, traces } = runtime.events;
+    if (traces.observed) traces.next({ type: 'refusal', policy: name, attributes: { retryAfterMs, dryRun } });
+    if (refusals.observed)
+      refusals.next({ at: runtime.clock.now(), name, key: ownCopy(key), retryAfterMs, dryRun });
   }
 
   /** A refusal for want of the storage or of a lookup is no client's doing, and so no event of `refusals$`. */
-  countDenial(claim: Keys): void {
+  countDenial(key: string): void {
     this.refused++;
-    this.topKeys?.record(claim, true);
+    this.topKeys?.record(key, true);
     this.runtime.events.traces.next({ type: 'refusal', policy: this.name, attributes: { dryRun: false } });
-  }
-
-  private tellOfRefusal(clientKey: string, retryAfterMs: number, dryRun: boolean): void {
-    const { name, runtime } = this;
-    runtime.events.traces.next({ type: 'refusal', policy: name, attributes: { retryAfterMs, dryRun } });
-    runtime.events.refusals.next({
-      at: runtime.clock.now(),
-      name,
-      key: ownCopy(clientKey),
-      retryAfterMs,
-      dryRun,
-    });
   }
 }

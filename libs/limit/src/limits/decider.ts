@@ -1,12 +1,11 @@
-import { StorageUnavailableException } from '../exceptions.js';
 import type { MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import { type Operation, operationOn } from '../storage/operation.js';
 import { isRefusal, type Outcome, revised } from '../storage/outcome.js';
-import { type Answer, type Claim, isRefused } from './claim.js';
-import type { Reservations } from './waiting/reservations.js';
+import { type Answer, type Claim, isRefused } from './limit.js';
+import { denialOf, type Reservations } from './waiting/reservations.js';
 
-const isUnavailable = ({ outcome }: Answer): boolean => outcome.verdict === 'unavailable';
+const hasFailed = ({ verdict }: Outcome): boolean => verdict === 'refused' || verdict === 'unavailable';
 const hasHome = ({ plan }: Claim): boolean => plan.home !== undefined;
 const atHome = ({ plan, key }: Claim, kind: Operation['kind'], amount?: number): Operation =>
   operationOn({ rule: plan.home!, key }, kind, amount);
@@ -28,21 +27,15 @@ export class Decider {
 
   /** The outcomes of the checks at home follow those of the claims. */
   private answersTo(claims: readonly Claim[], outcomes: readonly Outcome[]): Answer[] {
-    let check = claims.length;
     const answers = claims.map((claim, i) => ({ claim, outcome: outcomes[i] }));
-    const hasFailed = outcomes.some(({ verdict }) => verdict === 'refused' || verdict === 'unavailable');
-    if (!hasFailed) return answers;
+    if (!outcomes.some(hasFailed)) return answers;
 
     // Keys in different slots of a Cluster, or partly decided locally, were not one atomic step.
     const undone = answers.map((answer) => this.undone(answer));
-    const denied = undone.find(isUnavailable)?.claim;
-    if (denied) {
-      if (denied.kind === 'take') denied.limit.counters.countDenial(denied);
-      throw new StorageUnavailableException(denied.limit.name);
-    }
-    return undone.map((answer) =>
-      hasHome(answer.claim) ? this.withHome(answer, outcomes[check++]) : answer,
-    );
+    const denied = undone.find(({ outcome }) => outcome.verdict === 'unavailable');
+    if (denied) throw denialOf(denied.claim);
+    const checks = outcomes.slice(claims.length);
+    return undone.map((answer) => (hasHome(answer.claim) ? this.withHome(answer, checks.shift()!) : answer));
   }
 
   private undone(answer: Answer): Answer {
@@ -57,10 +50,8 @@ export class Decider {
     const { claim, outcome } = answer;
     if (isRefusal(home)) {
       const delayMs = Math.max(isRefused(answer) ? outcome.delayMs : 0, home.blocked);
-      const [blocked, idleInMs] = [
-        Math.max(outcome.blocked, home.blocked),
-        Math.max(outcome.idleInMs, home.blocked),
-      ];
+      const blocked = Math.max(outcome.blocked, home.blocked);
+      const idleInMs = Math.max(outcome.idleInMs, home.blocked);
       return { claim, outcome: revised(outcome, { verdict: 'refused', delayMs, blocked, idleInMs }) };
     }
     if (outcome.blocked > 0)

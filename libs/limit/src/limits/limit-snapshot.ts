@@ -1,5 +1,6 @@
 import type { LimitSettings } from '../config/limit-schema.js';
 import type { ChangeInForce } from '../storage/live-changes.js';
+import type { Decision } from './rate-limiter.js';
 
 /** All that health, metrics and the dashboard know of a limit. */
 export interface LimitSnapshot {
@@ -22,13 +23,11 @@ export interface LimitSnapshot {
 }
 
 /** What an operator is shown of one key. */
-export interface KeySnapshot {
-  readonly limit: number;
-  readonly remaining: number;
-  readonly used: number;
-  readonly resetAfterMs: number;
+export interface KeySnapshot extends Pick<
+  Decision,
+  'limit' | 'remaining' | 'used' | 'resetAfterMs' | 'degraded'
+> {
   readonly blockedForMs: number;
-  readonly degraded: boolean;
   /** What `lookup` gave for it. */
   readonly own: object | false | undefined;
 }

@@ -6,12 +6,14 @@ import { unitOf } from '../config/rate.js';
 import { isUnset } from '../config/values.js';
 import { after, all, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
-import type { Question } from '../storage/operation.js';
+import type { Operation, Question } from '../storage/operation.js';
+import type { Outcome } from '../storage/outcome.js';
+import type { Rule } from '../storage/rule.js';
 import { storedKey } from '../storage/stored-key.js';
 import { ALGORITHMS } from './algorithms/index.js';
-import { Claim, type ClaimedLimit } from './claim.js';
 import type { LimitCounters } from './counters.js';
 import { Lookups } from './lookup/lookups.js';
+import type { OwnSettings } from './lookup/own-settings.js';
 import { isSuspension, type Plan, planOf, type Standing } from './plan.js';
 
 /** What all the limits of one app share. */
@@ -27,15 +29,57 @@ export interface LimitContext {
 export interface Wanted {
   readonly limit: Limit;
   readonly key: string;
-  readonly cost: number;
+  cost: number;
 }
 
 /** Looks up the keys' plans, where the limits have a lookup. */
 export const claimsOf = (wanted: readonly Wanted[]): MaybePromise<Claim[]> =>
   all(wanted.map(({ limit, key, cost }) => limit.claim('take', key, cost)));
 
+/** What a caller asks of one limit. */
+export class Claim implements Operation {
+  readonly kind: Question;
+  readonly rule: Rule;
+  readonly key: string;
+  readonly maxWaitMs: number;
+  readonly origin = undefined;
+
+  constructor(
+    kind: Question,
+    readonly limit: Limit,
+    readonly plan: Plan,
+    /** The key as the caller gave it. */
+    readonly clientKey: string,
+    readonly amount: number,
+    maxWaitMs: number,
+  ) {
+    const { reservesTurns, isHeld } = plan.rule.algorithm;
+    const isWindow = !reservesTurns && !isHeld;
+    // A window counts what a key with no limit uses. For the others there is nothing to count.
+    this.kind = plan.isUnlimited && !isWindow ? 'check' : kind;
+    this.rule = plan.rule;
+    this.key = storedKey(clientKey);
+    this.maxWaitMs = isWindow ? 0 : Math.min(maxWaitMs, Number.MAX_SAFE_INTEGER);
+  }
+
+  /** The same claim, under the plan that is now in force. */
+  renewed(maxWaitMs: number, kind: Question = 'take'): Claim {
+    const { limit, plan, clientKey, amount } = this;
+    return new Claim(kind, limit, limit.planAfter(plan, clientKey), clientKey, amount, maxWaitMs);
+  }
+}
+
+/** A claim, and what the store made of it. */
+export interface Answer {
+  readonly claim: Claim;
+  readonly outcome: Outcome;
+}
+
+export const isEnforced = ({ plan }: Claim): boolean => plan.isEnforced;
+export const isRefused = ({ outcome }: Answer): boolean => outcome.verdict === 'refused';
+
 /** A limit as it stands. It finds the plan for each key. */
-export class Limit implements ClaimedLimit {
+export class Limit {
   readonly runtime: Runtime;
   readonly declared: Plan;
   /** For keys with no settings of their own. */
@@ -53,15 +97,8 @@ export class Limit implements ClaimedLimit {
     const settings = parse(limitSchema, options, name);
     this.runtime = runtime;
     this.plan = this.declared = planOf(name, settings, defaultPolicy);
-    const { lookup } = settings;
-    // A lookup serves all of a key's requests, so it must not end with the one that starts it.
-    const detached = (key: string) => runtime.requests.run(undefined, () => lookup!(key));
-    this.lookups =
-      lookup && runtime.enabled
-        ? new Lookups(name, { ...settings, lookup: detached }, runtime.clock, counters, (own, standing) =>
-            this.planWith(own, standing),
-          )
-        : undefined;
+    if (settings.lookup && runtime.enabled)
+      this.lookups = new Lookups(name, settings, runtime, counters, (own) => this.planWith(own));
   }
 
   get settings(): LimitSettings {
@@ -76,22 +113,13 @@ export class Limit implements ClaimedLimit {
     maxWaitMs?: number,
     defaultWaitMs = 0,
   ): MaybePromise<Claim> {
-    const { lookups, runtime } = this;
     const claimUnder = (plan: Plan): Claim =>
-      new Claim(
-        kind,
-        this,
-        plan,
-        clientKey,
-        storedKey(clientKey),
-        cost,
-        maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs,
-      );
-    return lookups
-      ? after(lookups.planFor(this.ownerOf(clientKey), runtime.clock.now()), claimUnder)
-      : claimUnder(this.plan);
+      new Claim(kind, this, plan, clientKey, cost, maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs);
+    const { lookups } = this;
+    return lookups ? after(lookups.planFor(this.ownerOf(clientKey)), claimUnder) : claimUnder(this.plan);
   }
 
+  /** The plan in force for an earlier claim, unless the key is counted elsewhere by now. */
   planAfter(earlier: Plan, clientKey: string): Plan {
     const plan = this.lookups ? this.lookups.known(this.ownerOf(clientKey))?.plan : this.plan;
     const isAlike = plan?.rule.id === earlier.rule.id && plan.isEnforced === earlier.isEnforced;
@@ -128,7 +156,7 @@ export class Limit implements ClaimedLimit {
   }
 
   /** Throws if the key's own fields do not go with the declared ones, unless it is suspended all the same. */
-  private planWith(own: object, standing: Standing): Plan {
+  private planWith({ fields: own, standing }: OwnSettings): Plan {
     const { name, context, declared } = this;
     const planUnder = (settings: LimitSettings, inForce: Standing): Plan =>
       planOf(name, settings, context.defaultPolicy, declared.rule, inForce);

@@ -9,20 +9,18 @@ import { after, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import { type Amendment, operationOn } from '../storage/operation.js';
 import { revised } from '../storage/outcome.js';
-import { type Admission, type Admitted, lookupUnavailable } from './admission.js';
+import { type Admission, lookupUnavailable } from './admission.js';
 import { readCost, readKey, readMaxWait } from './arguments.js';
-import type { Caller, Claim } from './claim.js';
-import type { Limit } from './limit.js';
+import type { Claim, Limit } from './limit.js';
 import type { KeySnapshot } from './limit-snapshot.js';
 import { Refreshes } from './lookup/refreshes.js';
-import { isUnbillable } from './plan.js';
 import type { Decision, PeekOptions, RateLimiter, TakeOptions } from './rate-limiter.js';
-import { exceptionFor, Receipt } from './receipt.js';
+import { exceptionFor, Receipt, unlessAborted } from './receipt.js';
 import type { TopKey, TopOptions } from './top-keys/top-keys.js';
-import { untilAborted } from './waiting/until-aborted.js';
 
 const peekSchema = fields({ period: choice('current', 'previous').default('current') });
-const WITHOUT_SIGNAL: Caller = {};
+const NO_OPTIONS: TakeOptions = {};
+const onlyReceipt = ([receipt]: Receipt[]): Receipt => receipt;
 
 /** One limit, as the app's code and the dashboard use it. */
 export class Limiter implements RateLimiter {
@@ -59,10 +57,16 @@ export class Limiter implements RateLimiter {
 
   async peek(key: string | number, options?: PeekOptions): Promise<Receipt> {
     const isPrevious = options !== undefined && parse(peekSchema, options, 'peek').period === 'previous';
-    const receipt = await after(this.limit.claim('peek', readKey(key), 1), (claim) =>
-      this.admission.peek(claim),
-    );
-    return isPrevious ? this.previousPeriodOf(receipt) : receipt;
+    const pending = this.limit.claim('peek', readKey(key), 1);
+    const receipt = await after(pending, (claim) => this.admission.peek(claim));
+    if (!isPrevious) return receipt;
+    const { period, extra, at } = receipt.outcome;
+    if (!period)
+      throw new TypeError(
+        `The limit ${show(this.name)} keeps no previous period: only a calendar window does`,
+      );
+    const ended = { spent: extra, blocked: 0, period: { startsAt: period.startsAt, endsAt: at } };
+    return new Receipt(receipt.claim, revised(receipt.outcome, { ...ended, verdict: 'passed' }), 0);
   }
 
   async inspect(key: string): Promise<KeySnapshot> {
@@ -115,26 +119,18 @@ export class Limiter implements RateLimiter {
       const decision = this.admission.admitAtOnce(this.limit, key, cost, (maxWaitMs ?? defaultWaitMs) > 0);
       // Reading a field (without `?.`) shows V8 the object's shape, which spares the promise its search for a `then`.
       if (decision && decision.name !== undefined) return Promise.resolve(decision);
-      return this.admit(
-        this.limit.claim('take', key, cost, maxWaitMs, defaultWaitMs),
-        options ?? WITHOUT_SIGNAL,
-      );
+      const claim = this.limit.claim('take', key, cost, maxWaitMs, defaultWaitMs);
+      return Promise.resolve(this.admit(claim, options ?? NO_OPTIONS));
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  private admit(claim: MaybePromise<Claim>, caller: Caller): Promise<Decision> {
-    const receipt =
-      claim instanceof Promise
-        ? this.admitLater(claim, caller)
-        : this.admission.admit([claim], caller, onlyReceipt);
-    if (!(receipt instanceof Promise)) return Promise.resolve(receipt);
-    return caller.signal ? untilAborted(receipt, caller.signal, giveUp) : receipt;
-  }
-
-  private async admitLater(claim: Promise<Claim>, caller: Caller): Promise<Receipt> {
-    return this.admission.admit([await claim], caller, onlyReceipt);
+  private admit(claim: MaybePromise<Claim>, caller: TakeOptions): MaybePromise<Receipt> {
+    const { admission } = this;
+    if (!caller.signal) return after(claim, (made) => admission.admit([made], caller, onlyReceipt));
+    const receipts = after(claim, (made) => admission.admit([made], caller));
+    return after(unlessAborted(receipts, caller), onlyReceipt);
   }
 
   private amend(given: unknown, kind: Amendment, amount: number): Promise<void> | void {
@@ -143,33 +139,13 @@ export class Limiter implements RateLimiter {
       const { key, rule, plan } = claim;
       if (!runtime.enabled) return;
       // A block holds under any plan. The others must reach the key's own count.
-      if (kind !== 'block' && isUnbillable(plan)) throw lookupUnavailable(claim);
-      const refs = plan.home
-        ? [
-            { rule, key },
-            { rule: plan.home, key },
-          ]
-        : [{ rule, key }];
-      if (kind === 'block' && amount > 0) for (const ref of refs) admission.blocks.blockedHere(ref, amount);
-      return runtime.session.limits.run(
-        refs.map((ref) => operationOn(ref, kind, amount)),
-        () => {},
+      if (kind !== 'block' && plan.isUnbillable) throw lookupUnavailable(claim);
+      const operations = (plan.home ? [rule, plan.home] : [rule]).map((each) =>
+        operationOn({ rule: each, key }, kind, amount),
       );
+      if (amount > 0) for (const block of operations) admission.blocks.blockedHere(block, amount);
+      return runtime.session.limits.run(operations, () => {});
     });
-  }
-
-  private previousPeriodOf({ claim, outcome }: Receipt): Receipt {
-    const { period, extra, at } = outcome;
-    if (!period)
-      throw new TypeError(
-        `The limit ${show(this.name)} keeps no previous period: only a calendar window does`,
-      );
-    const ended = { startsAt: period.startsAt, endsAt: at };
-    return new Receipt(
-      claim,
-      revised(outcome, { verdict: 'passed', spent: extra, blocked: 0, period: ended }),
-      0,
-    );
   }
 
   private refuseSlots(method: string): void {
@@ -179,6 +155,3 @@ export class Limiter implements RateLimiter {
     );
   }
 }
-
-const onlyReceipt = ({ enforced, dryRuns }: Admitted): Receipt => enforced[0] ?? dryRuns[0];
-const giveUp = (receipt: Receipt): void => receipt.giveUp();

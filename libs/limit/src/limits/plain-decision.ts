@@ -4,7 +4,7 @@ import { operationOn } from '../storage/operation.js';
 import type { Outcome } from '../storage/outcome.js';
 import { storedKey } from '../storage/stored-key.js';
 import { readCost } from './arguments.js';
-import type { ClaimedLimit } from './claim.js';
+import type { Limit } from './limit.js';
 import type { Plan } from './plan.js';
 import type { Decision } from './rate-limiter.js';
 
@@ -21,20 +21,13 @@ export class PlainDecision implements Decision {
   readonly waitedMs: number;
   readonly degraded: boolean;
   /** Absent once there is nothing to correct. */
-  #charged: ClaimedLimit | undefined;
+  #charged: Limit | undefined;
   readonly #plan: Plan;
   readonly #cost: number;
   readonly #at: number;
   #signal: AbortSignal | undefined;
 
-  constructor(
-    limit: ClaimedLimit,
-    plan: Plan,
-    key: string,
-    cost: number,
-    outcome: Outcome,
-    waitedMs: number,
-  ) {
+  constructor(limit: Limit, plan: Plan, key: string, cost: number, outcome: Outcome, waitedMs: number) {
     const { rule, blocked, source } = outcome;
     const { algorithm } = rule;
     const allowed = outcome.verdict !== 'refused';

@@ -6,7 +6,6 @@ import type { Rule } from '../storage/rule.js';
 import { wellFormed } from '../storage/stored-key.js';
 import { ALGORITHMS } from './algorithms/index.js';
 import { Calendar } from './calendar.js';
-import { isDryRun, ruleOfDryRun } from './dry-run.js';
 
 const DEFAULT_LEASE_MS = 15_000;
 /** The most by which daylight saving lengthens a period. */
@@ -28,11 +27,12 @@ export interface Plan {
   readonly isUnlimited: boolean;
   /** The declared settings stand in for the key's own, which its lookup has failed to give. */
   readonly isUnknown: boolean;
+  /** A calendar window never guesses: with a key's periods unknown, a call would land on the wrong invoice. */
+  readonly isUnbillable: boolean;
   /** The declared rule, if it has other stored keys than `rule`. Blocks are kept there too, and so outlast the plan. */
   readonly home: Rule | undefined;
   /** Whether a take is one operation on a rate, and nothing more. */
   readonly isPlain: boolean;
-  readonly mayWait: boolean;
 }
 
 export function planOf(
@@ -42,7 +42,7 @@ export function planOf(
   declared?: Rule,
   standing: Standing = 'ordinary',
 ): Plan {
-  const isEnforced = !isDryRun(settings);
+  const isEnforced = !settings.dryRun;
   const isUnlimited = standing === 'unlimited';
   const isUnknown = standing === 'unknown';
   const isProvisional = isUnknown || standing === 'suspended-undated';
@@ -51,19 +51,17 @@ export function planOf(
   if (declared?.id === rule.id) rule.id = declared.id;
   if (isSuspension(standing)) rule = { ...rule, limit: 0, tolerance: 0, blockForMs: 0 };
   if (isUnlimited) rule = { ...rule, limit: Number.MAX_SAFE_INTEGER, blockForMs: 0, onStorageError: 'local' };
-  if (!isEnforced) rule = ruleOfDryRun(rule);
+  // A dry run must leave no block for the day when it is enforced, and fail no request in an outage.
+  if (!isEnforced) rule.blockForMs = 0;
+  if (!isEnforced && rule.onStorageError === 'deny') rule.onStorageError = 'local';
   const home =
     declared && declared.id !== rule.id
       ? { ...declared, isProvisional: true, onStorageError: rule.onStorageError }
       : undefined;
   const isPlain = isEnforced && !isUnlimited && !isUnknown && !home && !rule.algorithm.isHeld;
-  const mayWait = Boolean(settings.maxWait);
-  return { settings, rule, isEnforced, isUnlimited, isUnknown, home, isPlain, mayWait };
+  const isUnbillable = isUnknown && rule.algorithm.isBilled === true;
+  return { settings, rule, isEnforced, isUnlimited, isUnknown, isUnbillable, home, isPlain };
 }
-
-/** A calendar window never guesses: with a key's periods unknown, a call would land on the wrong invoice. */
-export const isUnbillable = ({ isUnknown, rule }: Plan): boolean =>
-  isUnknown && rule.algorithm.isBilled === true;
 
 export function ruleOf(name: string, settings: LimitSettings, defaultPolicy: StorageErrorPolicy): Rule {
   const { rate, burst, timeZone, anchor } = settings;

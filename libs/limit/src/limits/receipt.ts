@@ -1,27 +1,31 @@
+import { limitKey } from '../backlog/step.js';
 import { type LimitException, RateLimitException } from '../exceptions.js';
+import type { MaybePromise } from '../maybe-async.js';
 import type { Outcome } from '../storage/outcome.js';
+import { onAbort } from '../time/abort.js';
 import { readCost } from './arguments.js';
-import type { Answer, Claim } from './claim.js';
+import type { Answer, Claim } from './limit.js';
 import { PlainDecision } from './plain-decision.js';
 import type { Decision } from './rate-limiter.js';
 import { Tenure } from './tenure.js';
 import type { Reservations } from './waiting/reservations.js';
+import type { Caller } from './waiting/waiting-caller.js';
 
 /** A decision that keeps its whole answer, for the guard, for slots, and for corrections that go through Redis. */
 export class Receipt extends PlainDecision implements Answer {
   readonly #claim: Claim;
   readonly #outcome: Outcome;
-  /** Absent once there is nothing to correct. */
-  #reservations: Reservations | undefined;
-  #givenUpTo: Reservations | undefined;
+  readonly #reservations: Reservations | undefined;
   readonly #tenure: Tenure | undefined;
-  #successor: Receipt | undefined;
+  /** A charge can be corrected once, while it is `open`. */
+  #charge: 'open' | 'closed' | 'given-up';
 
   constructor(claim: Claim, outcome: Outcome, waitedMs: number, reservations?: Reservations) {
     super(claim.limit, claim.plan, claim.clientKey, claim.amount, outcome, waitedMs);
     this.#claim = claim;
     this.#outcome = outcome;
-    this.#reservations = outcome.verdict === 'charged' ? reservations : undefined;
+    this.#reservations = reservations;
+    this.#charge = reservations && outcome.verdict === 'charged' ? 'open' : 'closed';
     this.#tenure = this.holdsSlots ? new Tenure(claim, this.release) : undefined;
   }
 
@@ -34,7 +38,7 @@ export class Receipt extends PlainDecision implements Answer {
   }
 
   get holdsSlots(): boolean {
-    return this.#reservations !== undefined && this.#claim.rule.algorithm.isHeld === true;
+    return this.#charge === 'open' && this.#claim.rule.algorithm.isHeld === true;
   }
 
   override get signal(): AbortSignal {
@@ -43,51 +47,65 @@ export class Receipt extends PlainDecision implements Answer {
 
   override get release(): () => Promise<void> {
     return async () => {
-      if (this.holdsSlots) await this.#close()!.correct(this, -this.#claim.amount);
+      if (!this.holdsSlots) return;
+      await this.#correctTo(0);
+      this.#claim.limit.runtime.backlog.wake(limitKey(this.name, this.key));
     };
   }
 
   override async settle(cost: number): Promise<void> {
-    if (this.#successor) return this.#successor.settle(cost);
-    const difference = readCost(cost) - this.#claim.amount;
-    if (!this.holdsSlots) await this.#close()?.correct(this, difference);
+    const amount = readCost(cost);
+    if (!this.holdsSlots) await this.#correctTo(amount);
   }
 
-  /** Frees the slots of a holder that may never do so itself, unless it does within this time. */
-  takeBackIn(durationMs: number, why: string): void {
-    if (this.holdsSlots) this.#tenure!.endIn(durationMs, why);
+  /** Frees the slots of a holder that may never do so itself, unless it does within their lease. */
+  limitToLease(why: string): void {
+    if (this.holdsSlots) this.#tenure!.endIn(this.#claim.rule.periodMs, why);
   }
 
   /** For a caller that left before it got this. */
   giveUp(): void {
-    const reservations = this.#close();
-    reservations?.giveUp(this, 0);
-    this.#givenUpTo ??= reservations;
+    if (this.#close('given-up')) this.#reservations!.giveUp(this, 0);
   }
 
   /** For a caller that will ask again. A turn that it waited for goes to the next in the queue. */
   takeBack(): void {
     if (this.#outcome.delayMs > 0) this.giveUp();
-    else void this.#close()?.correct(this, -this.#claim.amount);
-  }
-
-  /** For one that was taken back: whoever still has it settles the charge that was made in its place. */
-  replaceWith(successor: Receipt | undefined): void {
-    this.#successor = successor;
+    else void (this.holdsSlots ? this.release() : this.#correctTo(0));
   }
 
   /** Undoes `giveUp` on a window. */
   chargeAgain(): void {
-    void this.#givenUpTo?.correct(this, this.#claim.amount);
-    [this.#reservations, this.#givenUpTo] = [this.#givenUpTo, undefined];
+    if (this.#charge !== 'given-up') return;
+    this.#charge = 'open';
+    void this.#reservations!.correct(this, this.#claim.amount);
   }
 
-  #close(): Reservations | undefined {
-    const reservations = this.#reservations;
-    if (this.holdsSlots) this.#tenure!.end();
-    this.#reservations = undefined;
-    return reservations;
+  #correctTo(cost: number): MaybePromise<void> {
+    if (this.#close('closed')) return this.#reservations!.correct(this, cost - this.#claim.amount);
   }
+
+  /** Gives false if it was not open. */
+  #close(charge: 'closed' | 'given-up'): boolean {
+    if (this.#charge !== 'open') return false;
+    this.#charge = charge;
+    this.#tenure?.end();
+    return true;
+  }
+}
+
+/** Rejects as soon as the caller's signal aborts, though a lookup or the storage may still owe its answer. */
+export function unlessAborted(receipts: MaybePromise<Receipt[]>, caller: Caller): MaybePromise<Receipt[]> {
+  if (!(receipts instanceof Promise)) return receipts;
+  const { signal } = caller;
+  if (!signal) return receipts;
+  return new Promise((resolve, reject) => {
+    const stopListening = onAbort(signal, () => reject(signal.reason));
+    if (signal.aborted) reject(signal.reason);
+    void receipts
+      .then((late) => (signal.aborted ? late.forEach((each) => each.giveUp()) : resolve(late)), reject)
+      .finally(stopListening);
+  });
 }
 
 /** Of the receipts that refuse, a suspension, or else the one that holds the caller up for longest. */

@@ -72,8 +72,8 @@ export const PROVIDERS: Provider[] = [
   ),
   factory(
     ConnectionLimits,
-    [Routes, LimiterRegistry, ModulesContainer],
-    (routes, limiters, modules) => new ConnectionLimits(routes, limiters, modules),
+    [Routes, ModulesContainer],
+    (routes, modules) => new ConnectionLimits(routes, modules),
   ),
   AppLink,
   factory(LINK, [AppLink], (link) => link.whenConnected()),

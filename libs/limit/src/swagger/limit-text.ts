@@ -1,5 +1,5 @@
 import type { LimitSettings } from '../config/limit-schema.js';
-import type { Choice } from '../nest/guard/route.js';
+import type { Choice } from '../nest/guard/limit-catalogue.js';
 
 const UNITS = [
   ['day', 86_400_000],

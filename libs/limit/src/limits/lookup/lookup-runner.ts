@@ -6,12 +6,6 @@ const PATIENCE_MS = 1000;
 const MOST_RUNNING = 256;
 const MOST_QUEUED = 10_000;
 
-/** Hears how one lookup went. A lookup that was given up may still succeed later. */
-export interface LookupListener {
-  succeeded(result: unknown): void;
-  failed(error: unknown): void;
-}
-
 /** Calls the user's `lookup`, a bounded number at a time, and gives each call a second, its time in the queue included. */
 export class LookupRunner {
   private running = 0;
@@ -22,41 +16,34 @@ export class LookupRunner {
     private readonly clock: Clock,
   ) {}
 
-  run(key: string, listener: LookupListener): void {
+  /** A lookup that was given up as failed may still succeed later. */
+  run(key: string, succeeded: (result: unknown) => void, failed: (error: unknown) => void): void {
     const { clock, queued } = this;
-    if (queued.size >= MOST_QUEUED) return listener.failed(new LoggableError('too many lookups are waiting'));
-    let isGivenUp = false;
-    const deadline = clock.now() + PATIENCE_MS;
-    const timer = clock.setTimeLimit(deadline, () => {
-      isGivenUp = true;
+    if (queued.size >= MOST_QUEUED) return failed(new LoggableError('too many lookups are waiting'));
+    const timeLimit = clock.setTimeLimit(clock.now() + PATIENCE_MS, () => {
       queued.delete(start);
-      listener.failed(new LoggableError('it took over a second'));
+      fail(new LoggableError('it took over a second'));
     });
+    const succeed = (result: unknown): void => {
+      clock.clearTimer(timeLimit);
+      succeeded(result);
+    };
+    const fail = (error: unknown): void => {
+      if (!timeLimit.isCleared) failed(error);
+      clock.clearTimer(timeLimit);
+    };
     const start = (): void => {
-      if (clock.now() >= deadline) return;
-      this.call(key, {
-        succeeded: (result) => (clock.clearTimer(timer), listener.succeeded(result)),
-        failed: (error) => (clock.clearTimer(timer), isGivenUp ? undefined : listener.failed(error)),
-      });
+      if (clock.now() >= timeLimit.dueAt) return;
+      try {
+        const result = this.lookup(key);
+        if (!isThenable(result)) return succeed(result);
+        void Promise.resolve(result).then(succeed, fail).finally(this.countAsRunning());
+      } catch (error) {
+        fail(error);
+      }
     };
     if (this.running < MOST_RUNNING) start();
     else queued.add(start);
-  }
-
-  private call(key: string, listener: LookupListener): void {
-    let result: MaybePromise<unknown>;
-    try {
-      result = this.lookup(key);
-    } catch (error) {
-      return listener.failed(error);
-    }
-    if (!isThenable(result)) return listener.succeeded(result);
-    void Promise.resolve(result)
-      .then(
-        (found) => listener.succeeded(found),
-        (error) => listener.failed(error),
-      )
-      .finally(this.countAsRunning());
   }
 
   /** Gives the way to stop counting. One that hangs stops by itself, or a few would keep all others from running. */

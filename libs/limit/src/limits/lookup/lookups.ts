@@ -2,9 +2,9 @@ import type { LimitSettings } from '../../config/limit-schema.js';
 import { SettingsError } from '../../config/problems.js';
 import { describeError, log, LoggableError, show } from '../../log.js';
 import type { MaybePromise } from '../../maybe-async.js';
+import type { Runtime } from '../../runtime.js';
 import { ownCopy, storedKey } from '../../storage/stored-key.js';
-import type { Clock } from '../../time/clock.js';
-import { isUnbillable, type Plan, type Standing } from '../plan.js';
+import type { Plan } from '../plan.js';
 import { LookupRunner } from './lookup-runner.js';
 import { type OwnSettings, readOwnSettings, UNKNOWN } from './own-settings.js';
 import { RecentMap } from './recent-map.js';
@@ -21,9 +21,8 @@ const WARNING_GAP_MS = 60_000;
 /** What is known of one key. */
 interface Known {
   own: OwnSettings;
-  plan: Plan;
-  /** The `edition` in which `plan` was made. */
-  edition: number;
+  /** Made from `own` when it is needed, and again after an override. */
+  plan: Plan | undefined;
   expiresAt: number;
   /** Before the first lookup and after `refresh`, callers wait for the next. `own` is then only the last good answer. */
   isDropped: boolean;
@@ -33,6 +32,8 @@ interface Known {
   asOf: number;
 }
 
+const DROPPED = { expiresAt: -Infinity, isDropped: true, flight: undefined };
+
 /** Finds each key's plan with the limit's `lookup`, and remembers it. */
 export class Lookups {
   private readonly withPlan = new RecentMap<Known>(KEYS_KEPT);
@@ -40,8 +41,6 @@ export class Lookups {
   private readonly withoutPlan = new RecentMap<Known>(KEYS_KEPT);
   /** Keys with the same settings share a plan. */
   private plans = new RecentMap<Plan>(PLANS_KEPT);
-  /** Counts the changes of the settings beneath the keys' own. */
-  private edition = 0;
   private lookupsBegun = 0;
   private readonly runner: LookupRunner;
   private readonly ttlMs: number;
@@ -51,56 +50,61 @@ export class Lookups {
   constructor(
     private readonly name: string,
     { lookup, lookupTtl }: LimitSettings,
-    private readonly clock: Clock,
+    private readonly runtime: Runtime,
     private readonly counters: { lookupFailures: number },
     /** Throws if the fields do not go with the limit's. */
-    private readonly makePlan: (fields: object, standing: Standing) => Plan,
+    private readonly makePlan: (own: OwnSettings) => Plan,
   ) {
-    this.runner = new LookupRunner(lookup!, clock);
+    // A lookup serves all of a key's requests, so it must not end with the one that starts it.
+    this.runner = new LookupRunner(
+      (key) => runtime.requests.run(undefined, () => lookup!(key)),
+      runtime.clock,
+    );
     this.ttlMs = lookupTtl ?? DEFAULT_TTL_MS;
   }
 
-  planFor(key: string, now: number): MaybePromise<Plan> {
+  /** An answer that has expired serves until the next has come. */
+  planFor(key: string): MaybePromise<Plan> {
     const known = this.known(key) ?? this.add(key);
-    if (now < known.expiresAt && !known.isDropped) return known.plan;
-    const next = known.flight ?? this.fetch(key, known);
-    return known.isDropped || isUnbillable(known.plan) ? next : known.plan;
+    if (this.runtime.clock.now() < known.expiresAt) return known.plan!;
+    const next = known.flight ?? this.fetch(ownCopy(key), known);
+    return known.isDropped || known.plan!.isUnbillable ? next : known.plan!;
   }
 
   /** The key's plan, if that needs no lookup. */
   freshPlanFor(key: string, now: number): Plan | undefined {
     const known = this.known(key);
-    return known && now < known.expiresAt && !known.isDropped ? known.plan : undefined;
+    return known && now < known.expiresAt ? known.plan : undefined;
   }
 
   known(key: string): Known | undefined {
     const known = this.find(storedKey(key));
-    if (known && known.edition !== this.edition) {
-      known.plan = this.planOf(known.own);
-      known.edition = this.edition;
-    }
+    if (known) known.plan ??= this.planOf(known.own);
     return known;
   }
 
   /** Takes the key as `storedKey` gives it. A lookup that is under way may have read the old settings, too. */
   drop(id: string): void {
     const known = this.find(id);
-    if (known) Object.assign(known, { isDropped: true, flight: undefined, asOf: this.lookupsBegun });
+    if (known) Object.assign(known, DROPPED, { asOf: this.lookupsBegun });
   }
 
   /** For when word of a `refresh` may have been lost. Once in a `lookupTtl`, so that a link that flaps costs little. */
   expireAll(): void {
-    const now = this.clock.now();
+    const now = this.runtime.clock.now();
     if (now < this.expiredAllAt + this.ttlMs) return;
     this.expiredAllAt = now;
-    for (const known of [...this.withPlan.values(), ...this.withoutPlan.values()])
-      known.expiresAt = -Infinity;
+    for (const known of this.all()) known.expiresAt = -Infinity;
   }
 
   /** For when an override has begun or ended. */
   replan(): void {
-    this.edition++;
+    for (const known of this.all()) known.plan = undefined;
     this.plans = new RecentMap(PLANS_KEPT);
+  }
+
+  private all(): Known[] {
+    return [...this.withPlan.values(), ...this.withoutPlan.values()];
   }
 
   private find(id: string): Known | undefined {
@@ -108,21 +112,12 @@ export class Lookups {
   }
 
   private add(key: string): Known {
-    const known = {
-      own: UNKNOWN,
-      plan: this.planOf(UNKNOWN),
-      edition: this.edition,
-      expiresAt: -Infinity,
-      isDropped: true,
-      flight: undefined,
-      asOf: 0,
-    };
+    const known = { own: UNKNOWN, plan: this.planOf(UNKNOWN), asOf: 0, ...DROPPED };
     this.withoutPlan.set(storedKey(key), known);
     return known;
   }
 
-  private fetch(clientKey: string, known: Known): MaybePromise<Plan> {
-    const key = ownCopy(clientKey);
+  private fetch(key: string, known: Known): MaybePromise<Plan> {
     const number = ++this.lookupsBegun;
     let found: Plan | undefined;
     let resolve!: (plan: Plan) => void;
@@ -134,7 +129,7 @@ export class Lookups {
     const failed = (error: unknown): void => {
       this.report(error);
       const plan = this.planOf(known.own);
-      const retryMs = isUnbillable(plan) ? UNBILLABLE_RETRY_MS : RETRY_MS;
+      const retryMs = plan.isUnbillable ? UNBILLABLE_RETRY_MS : RETRY_MS;
       if (known.flight === flight) this.keep(key, known, known.own, Math.min(this.ttlMs, retryMs));
       finish(plan);
     };
@@ -148,7 +143,7 @@ export class Lookups {
         failed(error instanceof SettingsError ? new LoggableError(error.withoutValues) : error);
       }
     };
-    this.runner.run(key, { succeeded, failed });
+    this.runner.run(key, succeeded, failed);
     return found ?? flight;
   }
 
@@ -156,26 +151,26 @@ export class Lookups {
     const id = storedKey(key);
     // The key may have been pushed out and met again meanwhile.
     if ((this.find(id) ?? known) !== known) return;
-    const { edition, withPlan, withoutPlan } = this;
-    const expiresAt = this.clock.now() + ttlMs;
-    Object.assign(known, { own, plan: this.planOf(own), edition, expiresAt, isDropped: false });
+    const { withPlan, withoutPlan } = this;
+    const expiresAt = this.runtime.clock.now() + ttlMs;
+    Object.assign(known, { own, plan: this.planOf(own), expiresAt, isDropped: false });
     const [home, other] = own.shown === undefined ? [withoutPlan, withPlan] : [withPlan, withoutPlan];
     home.set(id, known);
     other.delete(id);
   }
 
-  private planOf({ id, fields, standing }: OwnSettings): Plan {
-    let plan = this.plans.get(id);
-    if (!plan) this.plans.set(id, (plan = this.makePlan(fields, standing)));
+  private planOf(own: OwnSettings): Plan {
+    let plan = this.plans.get(own.id);
+    if (!plan) this.plans.set(own.id, (plan = this.makePlan(own)));
     return plan;
   }
 
   private report(error: unknown): void {
     this.counters.lookupFailures++;
-    const now = this.clock.now();
+    const now = this.runtime.clock.now();
     if (now < this.warnedAt + WARNING_GAP_MS) return;
     this.warnedAt = now;
-    const otherwise = isUnbillable(this.planOf(UNKNOWN)) ? 'cannot be billed' : 'gets the declared limit';
+    const otherwise = this.planOf(UNKNOWN).isUnbillable ? 'cannot be billed' : 'gets the declared limit';
     log.warn(
       `The lookup of the limit ${show(this.name)} failed, so a key keeps its last good answer or ${otherwise}: ${describeError(error)}`,
     );

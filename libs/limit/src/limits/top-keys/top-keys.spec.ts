@@ -2,7 +2,6 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { Runtime } from '../../runtime.js';
 import { MemoryStorage } from '../../storage/memory-storage.js';
-import { storedKey } from '../../storage/stored-key.js';
 import { ManualClock } from '../../testing/manual-clock.js';
 import { TopKeys } from './top-keys.js';
 
@@ -15,8 +14,7 @@ function start({ storage = new MemoryStorage(), name = 'login' } = {}) {
   running.push(runtime);
   const keys = new TopKeys(runtime, name);
   function record(key: string, allowed: number, refused = 0) {
-    for (let i = 0; i < allowed + refused; i++)
-      keys.record({ clientKey: key, key: storedKey(key) }, i >= allowed);
+    for (let i = 0; i < allowed + refused; i++) keys.record(key, i >= allowed);
   }
   return { keys, record, clock, runtime };
 }

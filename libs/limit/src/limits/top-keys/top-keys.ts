@@ -2,14 +2,9 @@ import { z } from 'zod';
 import { parse } from '../../config/problems.js';
 import { choice, fields, wholeNumber } from '../../config/values.js';
 import type { Runtime } from '../../runtime.js';
-import type { Timer } from '../../time/timer-heap.js';
+import { storedKey } from '../../storage/stored-key.js';
+import { Wakeup } from '../../time/wakeup.js';
 import { Sketch } from './sketch.js';
-
-/** A key as its caller gave it, and as it is stored. */
-export interface Keys {
-  readonly clientKey: string;
-  readonly key: string;
-}
 
 /** One key's use of a limit over the last five minutes. */
 export interface TopKey {
@@ -60,7 +55,7 @@ export class TopKeys {
   private readonly topic: string;
   private minutes: Minute[] = [];
   private current?: Minute;
-  private timer?: Timer;
+  private readonly minuteEnd: Wakeup;
 
   constructor(
     private readonly runtime: Runtime,
@@ -68,13 +63,13 @@ export class TopKeys {
   ) {
     this.topic = `top-keys:${name}`;
     runtime.onStop(runtime.session.storage.bus.answer(this.topic, (question) => this.answer(question)));
-    runtime.onStop(() => runtime.clock.clearTimer(this.timer));
+    this.minuteEnd = new Wakeup(runtime.clock, () => this.endMinute());
+    runtime.onStop(() => this.minuteEnd.stop());
   }
 
-  /** A long key goes by the hash that the store already has for it. */
-  record({ clientKey, key }: Keys, isRefused: boolean): void {
+  record(key: string, isRefused: boolean): void {
     const minute = this.current ?? this.beginMinute();
-    (isRefused ? minute.refused : minute.allowed).add(clientKey.length > LONGEST_KEY ? key : clientKey);
+    (isRefused ? minute.refused : minute.allowed).add(key.length > LONGEST_KEY ? storedKey(key) : key);
   }
 
   async top(options: TopOptions = {}): Promise<TopKey[]> {
@@ -97,32 +92,30 @@ export class TopKeys {
   private answer(question: unknown): TopKey[] {
     const { data } = questionSchema.safeParse(question);
     if (!data) return [];
-    const ranking = new Ranking(data.keys && new Set(data.keys));
+    const counts: TopKey[] = [];
     for (const { allowed, refused } of this.recentMinutes()) {
-      allowed.forEach((key, count) => ranking.add(key, count, 0));
-      refused.forEach((key, count) => ranking.add(key, count, count));
+      allowed.forEach((key, calls) => counts.push({ key, calls, refused: 0 }));
+      refused.forEach((key, calls) => counts.push({ key, calls, refused: calls }));
     }
-    return ranking.first(data.count, data.by);
+    const asked = data.keys && new Set(data.keys);
+    return ranked(asked ? counts.filter(({ key }) => asked.has(key)) : counts, data.by, data.count);
   }
 
   private beginMinute(): Minute {
     this.current = { startedAt: this.runtime.clock.now(), allowed: new Sketch(), refused: new Sketch() };
     this.minutes = [...this.recentMinutes(), this.current];
-    this.endMinuteLater();
+    this.minuteEnd.cancel();
+    this.minuteEnd.within(MINUTE_MS);
     return this.current;
   }
 
   /** Goes on without traffic until nothing is left, since keys are personal data. */
-  private endMinuteLater(): void {
-    const { clock } = this.runtime;
-    clock.clearTimer(this.timer);
-    this.timer = clock.setTimer(clock.now() + MINUTE_MS, () => {
-      this.current?.allowed.shrink();
-      this.current?.refused.shrink();
-      this.current = undefined;
-      this.minutes = this.recentMinutes();
-      if (this.minutes.length > 0) this.endMinuteLater();
-    });
+  private endMinute(): void {
+    this.current?.allowed.shrink();
+    this.current?.refused.shrink();
+    this.current = undefined;
+    this.minutes = this.recentMinutes();
+    if (this.minutes.length > 0) this.minuteEnd.within(MINUTE_MS);
   }
 
   private recentMinutes(): Minute[] {
@@ -131,30 +124,17 @@ export class TopKeys {
   }
 }
 
-function leadersOf(answers: TopKey[][], by: Question['by'], count: number): TopKey[] {
-  const ranking = new Ranking();
-  for (const { key, calls, refused } of answers.flat()) ranking.add(key, calls, refused);
-  return ranking.first(count, by).filter((total) => total[by] > 0);
-}
+const leadersOf = (answers: TopKey[][], by: Question['by'], count: number): TopKey[] =>
+  ranked(answers.flat(), by, count).filter((total) => total[by] > 0);
 
-/** Adds up counts by key. */
-class Ranking {
-  private readonly totals = new Map<string, TopKey>();
-
-  constructor(private readonly only?: ReadonlySet<string>) {}
-
-  add(key: string, calls: number, refused: number): void {
-    if (this.only && !this.only.has(key)) return;
-    const total = this.totals.get(key);
-    if (!total) return void this.totals.set(key, { key, calls, refused });
-    total.calls += calls;
-    total.refused += refused;
+/** Adds up the counts by key. Ties go by calls and then by key, so that every replica gives one order. */
+function ranked(counts: TopKey[], by: Question['by'], most: number): TopKey[] {
+  const totals = new Map<string, TopKey>();
+  for (const { key, calls, refused } of counts) {
+    const total = totals.get(key) ?? { calls: 0, refused: 0 };
+    totals.set(key, { key, calls: total.calls + calls, refused: total.refused + refused });
   }
-
-  /** Ties go by calls and then by key, so that every replica gives one order. */
-  first(count: number, by: Question['by']): TopKey[] {
-    return [...this.totals.values()]
-      .sort((a, b) => b[by] - a[by] || b.calls - a.calls || (a.key < b.key ? -1 : 1))
-      .slice(0, count);
-  }
+  return [...totals.values()]
+    .sort((a, b) => b[by] - a[by] || b.calls - a.calls || (a.key < b.key ? -1 : 1))
+    .slice(0, most);
 }

@@ -6,8 +6,8 @@ import { type KeyRef, operationOn } from '../../storage/operation.js';
 import { type Outcome, revised } from '../../storage/outcome.js';
 import { ownRef } from '../../storage/stored-key.js';
 import { Wakeup } from '../../time/wakeup.js';
-import type { Claim } from '../claim.js';
-import type { WaitingCaller } from './waiting-caller.js';
+import type { Claim } from '../limit.js';
+import { TurnedAway, type WaitingCaller } from './waiting-caller.js';
 
 const POLL_MS = 500;
 const TOPIC = 'blocks';
@@ -17,9 +17,6 @@ const messageSchema = z.object({
   from: z.string(),
   blocks: z.array(z.object({ id: z.string(), key: z.string(), durationMs: z.number().positive() })),
 });
-
-/** A `block` of one key. `id` is its rule's. */
-type Block = z.infer<typeof messageSchema>['blocks'][number];
 
 /** One key on which callers wait. */
 interface Watched extends KeyRef {
@@ -32,7 +29,7 @@ interface Watched extends KeyRef {
  */
 export class BlockWatch {
   private readonly keys = new KeyMap<Watched>();
-  private readonly unannounced: Block[] = [];
+  private readonly unannounced: z.infer<typeof messageSchema>['blocks'] = [];
   private isListening = false;
   private readonly nextPoll: Wakeup;
 
@@ -43,12 +40,15 @@ export class BlockWatch {
   /** Gives the way to stop. */
   watch(claims: readonly Claim[], caller: WaitingCaller): () => void {
     const watched = claims.map((claim) => {
-      const key = this.keys.get(claim) ?? this.add(claim);
+      const key = this.keys.get(claim) ?? { ...ownRef(claim), callers: new Map() };
+      this.keys.set(key, key);
       key.callers.set(caller, claim);
       return key;
     });
-    this.listen();
-    if (this.runtime.session.limits.isShared) this.nextPoll.within(POLL_MS);
+    if (this.runtime.session.limits.isShared) {
+      this.listen();
+      this.nextPoll.within(POLL_MS);
+    }
     return () => {
       for (const key of watched)
         if (key.callers.delete(caller) && key.callers.size === 0) this.keys.delete(key);
@@ -73,7 +73,7 @@ export class BlockWatch {
   /** From the first wait on, so that a replica where nobody waits is sent nothing. */
   private listen(): void {
     const { session, replica } = this.runtime;
-    if (this.isListening || !session.limits.isShared) return;
+    if (this.isListening) return;
     this.isListening = true;
     const subscription = session.storage.bus.listen(TOPIC).subscribe((message) => {
       const { data } = messageSchema.safeParse(message);
@@ -87,16 +87,8 @@ export class BlockWatch {
   private refuse(key: Watched | undefined, durationMs: number): void {
     if (!key) return;
     const block = { blocked: durationMs, delayMs: durationMs, idleInMs: durationMs };
-    refuseAll(
-      key,
-      revised(undecided(key, this.runtime.clock.now()), { ...block, verdict: 'refused', source: 'storage' }),
-    );
-  }
-
-  private add(claim: Claim): Watched {
-    const key = { ...ownRef(claim), callers: new Map() };
-    this.keys.set(key, key);
-    return key;
+    const idle = undecided(key, this.runtime.clock.now());
+    refuseAll(key, revised(idle, { ...block, verdict: 'refused', source: 'storage' }));
   }
 
   /** A block that `blockFor` may have begun answers a later caller. It spares those who had been given a place. */
@@ -112,5 +104,5 @@ export class BlockWatch {
 
 /** Last first, since only the last place in a queue can be handed back. */
 function refuseAll({ callers }: Watched, outcome: Outcome): void {
-  for (const [caller, claim] of [...callers].reverse()) caller.refuse({ claim, outcome });
+  for (const [caller, claim] of [...callers].reverse()) caller.end(new TurnedAway(claim, outcome));
 }

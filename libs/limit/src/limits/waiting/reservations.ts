@@ -2,12 +2,13 @@ import { StorageUnavailableException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Runtime } from '../../runtime.js';
 import { KeyMap } from '../../storage/key-map.js';
-import type { Outcome } from '../../storage/outcome.js';
-import { ownCopy } from '../../storage/stored-key.js';
+import { operationOn } from '../../storage/operation.js';
+import { isRefusal } from '../../storage/outcome.js';
+import { ownRef } from '../../storage/stored-key.js';
 import { leakyBucket } from '../algorithms/leaky-bucket.js';
-import { type Answer, type Claim, correctionOf, isRefused } from '../claim.js';
+import type { Answer, Claim } from '../limit.js';
 import { TurnQueue } from './turn-queue.js';
-import type { WaitingCaller } from './waiting-caller.js';
+import { TurnedAway, type WaitingCaller } from './waiting-caller.js';
 
 const canReserve = ({ rule, maxWaitMs }: Claim): boolean =>
   maxWaitMs > 0 && rule.algorithm.reservesTurns === true;
@@ -36,37 +37,34 @@ export class Reservations {
     return this.queues.size > 0;
   }
 
-  mustWait(claim: Claim, { verdict, delayMs }: Outcome): boolean {
-    if (claim.maxWaitMs === 0 || verdict !== 'charged') return false;
-    return delayMs > 0 || (this.hasQueues && this.queues.get(claim)?.isBusy === true);
-  }
+  readonly mustWait = ({ claim, outcome }: Answer): boolean => {
+    if (claim.maxWaitMs === 0 || outcome.verdict !== 'charged') return false;
+    return outcome.delayMs > 0 || (this.hasQueues && this.queues.get(claim)?.isBusy === true);
+  };
 
-  /** Holds the caller until each bucket lets it go. If it leaves or is refused meanwhile, it is charged nothing. Gives the refusal. */
-  async wait(answers: readonly Answer[], caller: WaitingCaller): Promise<Answer | undefined> {
+  /** Holds the caller until each bucket lets it go. If it rejects, the caller is charged nothing. */
+  async wait(answers: readonly Answer[], caller: WaitingCaller): Promise<void> {
     const { clock } = this.runtime;
     const startedAt = clock.now();
     /** The charges to give up if the caller does not go, with the times of their turns. */
     const held = new Map(answers.map((answer) => [answer, startedAt + roundedUp(answer.outcome.delayMs)]));
     const pacesetter = pacesetterOf(answers);
     const others = answers
-      .filter((answer) => answer !== pacesetter && this.mustWait(answer.claim, answer.outcome))
+      .filter((answer) => answer !== pacesetter && this.mustWait(answer))
       .sort((a, b) => b.outcome.delayMs - a.outcome.delayMs);
     const isTooEarly = pacesetter && others[0]?.outcome.delayMs > pacesetter.outcome.delayMs;
-    let hasGone = false;
     try {
       if (isTooEarly && held.delete(pacesetter)) this.giveUp(pacesetter, pacesetter.outcome.delayMs);
       for (const answer of others) {
         if (answer === others[0] || held.get(answer)! > clock.now())
           await this.takeTurn(answer, held, caller);
       }
-      const last =
-        isTooEarly && !caller.refusal ? await this.reserveAgain(pacesetter, held, caller) : pacesetter;
-      if (last && held.has(last) && this.mustWait(last.claim, last.outcome))
-        await this.takeTurn(last, held, caller);
-      hasGone = !caller.refusal;
-      return caller.refusal;
-    } finally {
-      if (!hasGone) for (const [answer, dueAt] of held) this.giveUp(answer, dueAt - clock.now());
+      const last = isTooEarly ? await this.reserveAgain(pacesetter.claim, held) : pacesetter;
+      if (last && this.mustWait(last)) await this.takeTurn(last, held, caller);
+      caller.throwIfEnded();
+    } catch (error) {
+      for (const [answer, dueAt] of held) this.giveUp(answer, dueAt - clock.now());
+      throw error;
     }
   }
 
@@ -79,8 +77,11 @@ export class Reservations {
     else this.queueOf(claim).donate(claim.amount, this.runtime.clock.now() + dueInMs, outcome);
   }
 
-  correct(answer: Answer, amount: number): MaybePromise<void> {
-    return this.runtime.session.limits.run([correctionOf(answer, amount)], () => {});
+  /** Changes a charge by `amount`. */
+  correct({ claim, outcome }: Answer, amount: number): MaybePromise<void> {
+    const { rule } = claim.limit.planAfter(claim.plan, claim.clientKey);
+    const correction = operationOn({ rule, key: claim.key }, 'settle', amount, outcome);
+    return this.runtime.session.limits.run([correction], () => {});
   }
 
   /** While the caller is in the queue, the turn is the queue's to hand back. */
@@ -96,44 +97,35 @@ export class Reservations {
       held.delete(answer);
       return this.queueOf(claim).join(claim.amount, dueAt, outcome, {
         resume: () => (held.set(answer, dueAt), resume()),
-        deny: () => caller.fail(denialOf(claim)),
+        deny: () => caller.end(denialOf(claim)),
       });
     });
   }
 
   /** The caller was admitted, so this turn may lie beyond its `maxWait`. Only a block still refuses it. */
-  private reserveAgain(
-    { claim }: Answer,
-    held: Map<Answer, number>,
-    caller: WaitingCaller,
-  ): MaybePromise<Answer> {
+  private reserveAgain(earlier: Claim, held: Map<Answer, number>): MaybePromise<Answer> {
     const { session, clock } = this.runtime;
-    const patient = claim.renewed(Infinity);
-    return session.limits.run([patient], ([outcome]) => {
-      const answer = { claim: patient, outcome };
+    const claim = earlier.renewed(Infinity);
+    return session.limits.run([claim], ([outcome]) => {
       if (outcome.verdict === 'unavailable') throw denialOf(claim);
-      if (isRefused(answer)) caller.refuse(answer);
-      else held.set(answer, clock.now() + roundedUp(outcome.delayMs));
+      if (isRefusal(outcome)) throw new TurnedAway(claim, outcome);
+      const answer = { claim, outcome };
+      held.set(answer, clock.now() + roundedUp(outcome.delayMs));
       return answer;
     });
   }
 
   private queueOf(claim: Claim): TurnQueue {
-    let queue = this.queues.get(claim);
-    if (queue) queue.rule = claim.rule;
-    else {
-      const created = (queue = new TurnQueue(claim.rule, ownCopy(claim.key), this.runtime, () => {
-        if (this.queues.get(created) === created) this.queues.delete(created);
-      }));
-      this.queues.set(queue, queue);
-    }
+    const queue = this.queues.get(claim) ?? new TurnQueue(ownRef(claim), this.runtime, this.queues);
+    queue.rule = claim.rule;
     return queue;
   }
 }
 
-function denialOf(claim: Claim): Error {
-  claim.limit.counters.countDenial(claim);
-  return new StorageUnavailableException(claim.limit.name);
+/** Counts a take that its limit refuses for want of the storage, and gives the error. */
+export function denialOf({ kind, limit, clientKey }: Claim): Error {
+  if (kind === 'take') limit.counters.countDenial(clientKey);
+  return new StorageUnavailableException(limit.name);
 }
 
 /** To a microsecond, so that nobody goes a rounding error early. */

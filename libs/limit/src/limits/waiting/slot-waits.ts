@@ -1,14 +1,28 @@
-import type { MaybePromise } from '../../maybe-async.js';
+import { type Listed, OrderedList } from '../../ordered-list.js';
 import type { Runtime } from '../../runtime.js';
 import { KeyMap } from '../../storage/key-map.js';
+import { type KeyRef, operationOn } from '../../storage/operation.js';
 import { ownRef } from '../../storage/stored-key.js';
-import { type Answer, type Claim, isRefused } from '../claim.js';
 import type { Decider } from '../decider.js';
-import { type Place, SlotQueue } from './slot-queue.js';
+import { type Answer, type Claim, isRefused } from '../limit.js';
 import type { WaitingCaller } from './waiting-caller.js';
 
 /** For each key. A caller beyond it is answered as if it could not wait. */
 const MOST_WAITING = 10_000;
+
+/** The callers of this process who wait for a slot of one key. Only the first of them asks the store, once for each prompt. */
+interface Queue extends KeyRef {
+  readonly places: OrderedList<Place>;
+  readonly stopWatching: () => void;
+  isPrompted: boolean;
+}
+
+/** A caller's place in a queue, by the time of its arrival. */
+interface Place extends Listed<Place> {
+  readonly queue: Queue;
+  /** Set while the caller is asleep. */
+  wake?: () => void;
+}
 
 const mayWaitForSlots = ({ kind, rule, amount, maxWaitMs }: Claim): boolean =>
   maxWaitMs > 0 && kind !== 'check' && rule.algorithm.isHeld === true && amount > 0 && amount <= rule.limit;
@@ -16,7 +30,12 @@ const mayWaitForSlots = ({ kind, rule, amount, maxWaitMs }: Claim): boolean =>
 const isFinalRefusal = (answer: Answer): boolean =>
   isRefused(answer) && (!mayWaitForSlots(answer.claim) || answer.outcome.blocked > 0);
 
-const isTooMany = (queue: SlotQueue, place: Place): boolean => queue.size > MOST_WAITING && !place.next;
+const isTooMany = ({ queue, next }: Place): boolean => queue.places.size > MOST_WAITING && !next;
+
+function prompt(queue: Queue): void {
+  queue.isPrompted = true;
+  queue.places.first?.wake?.();
+}
 
 /** The claim whose slots the caller should wait for, if nothing else refuses it. */
 export function slotsToWaitFor(answers: readonly Answer[]): Claim | undefined {
@@ -26,7 +45,7 @@ export function slotsToWaitFor(answers: readonly Answer[]): Claim | undefined {
 
 /** Holds callers until their slots are free. They hold nothing meanwhile, so stacked limits cannot deadlock. */
 export class SlotWaits {
-  private readonly queues = new KeyMap<SlotQueue>();
+  private readonly queues = new KeyMap<Queue>();
 
   constructor(
     private readonly runtime: Runtime,
@@ -49,15 +68,12 @@ export class SlotWaits {
     caller: WaitingCaller,
     isUndecided: boolean,
   ): Promise<Answer[]> {
-    const arrivedAt = this.runtime.clock.now();
-    let queue = this.queueOf(full);
-    let place = queue.join(arrivedAt);
+    let place = this.join(full, this.runtime.clock.now());
     try {
-      const mustAsk = isUndecided && claims.length > 1 && !isTooMany(queue, place);
-      for (let isDue = mustAsk && (await this.anotherRefuses(claims, full)); ; isDue = false) {
-        const deadline = isTooMany(queue, place) ? 0 : arrivedAt + full.maxWaitMs;
-        const isInTime = isDue || (await this.untilPrompted(queue, place, full, deadline, caller));
-        if (caller.refusal) return [caller.refusal];
+      const others = isUndecided && !isTooMany(place) ? claims.filter((claim) => claim !== full) : [];
+      for (let isDue = others.length > 0 && (await this.wouldRefuse(others)); ; isDue = false) {
+        const isInTime = isDue || (await this.untilPrompted(place, full, caller));
+        caller.throwIfEnded();
         const renewed = claims.map((claim) =>
           claim.renewed(isInTime || !claim.rule.algorithm.isHeld ? claim.maxWaitMs : 0),
         );
@@ -65,39 +81,36 @@ export class SlotWaits {
         const stillFull = slotsToWaitFor(answers);
         if (!stillFull) return answers;
         full = stillFull;
-        if (this.queues.get(full) === queue) continue;
-        this.leave(queue, place);
-        place = (queue = this.queueOf(full)).join(arrivedAt);
+        if (this.queues.get(full) === place.queue) continue;
+        this.leave(place);
+        place = this.join(full, place.at);
       }
     } finally {
-      this.leave(queue, place);
+      this.leave(place);
     }
   }
 
   /** For when a limit may have gained slots. */
   promptAll(): void {
-    for (const queue of this.queues.values()) queue.prompt();
+    this.queues.values().forEach(prompt);
   }
 
-  private anotherRefuses(claims: readonly Claim[], full: Claim): MaybePromise<boolean> {
-    const others = claims.filter((claim) => claim !== full).map((claim) => claim.asPeek());
-    return this.decider.decide(others, (answers) => answers.some(isFinalRefusal));
+  private async wouldRefuse(claims: readonly Claim[]): Promise<boolean> {
+    const questions = claims.map((claim) => claim.renewed(claim.maxWaitMs, 'peek'));
+    return this.decider.decide(questions, (answers) => answers.some(isFinalRefusal));
   }
 
-  /** Gives false if the deadline came first. */
-  private async untilPrompted(
-    queue: SlotQueue,
-    place: Place,
-    { limit }: Claim,
-    deadline: number,
-    caller: WaitingCaller,
-  ): Promise<boolean> {
+  /** Gives false if the wait ran out first. */
+  private async untilPrompted(place: Place, full: Claim, caller: WaitingCaller): Promise<boolean> {
     const { clock } = this.runtime;
-    for (;;) {
-      caller.throwIfGone();
-      if (caller.refusal || clock.now() >= deadline) return false;
-      if (queue.mayAsk(place)) return true;
-      await caller.hold(limit.name, 0, (resume) => {
+    const { queue } = place;
+    const deadline = isTooMany(place) ? 0 : place.at + full.maxWaitMs;
+    while (clock.now() < deadline) {
+      if (queue.isPrompted && queue.places.first === place) {
+        queue.isPrompted = false;
+        return true;
+      }
+      await caller.hold(full.limit.name, 0, (resume) => {
         const withdraw = (): void => {
           place.wake = undefined;
           clock.clearTimer(timer);
@@ -106,19 +119,33 @@ export class SlotWaits {
         return withdraw;
       });
     }
+    return false;
   }
 
-  private queueOf(claim: Claim): SlotQueue {
-    let queue = this.queues.get(claim);
-    if (!queue) {
-      queue = new SlotQueue(ownRef(claim), this.runtime.session.limits);
-      this.queues.set(queue, queue);
-    } else if (claim.rule.limit > queue.rule.limit) queue.prompt();
+  private join(claim: Claim, at: number): Place {
+    const queue = this.queues.get(claim) ?? this.open(ownRef(claim));
+    if (claim.rule.limit > queue.rule.limit) prompt(queue);
+    const place = { at, queue };
+    queue.places.add(place);
+    return place;
+  }
+
+  /** It begins as prompted, since a slot may have come free before the watch began. */
+  private open(ref: KeyRef): Queue {
+    const stopWatching = this.runtime.session.limits.watchSlots(ref, () => prompt(queue));
+    const queue: Queue = { ...ref, places: new OrderedList(), stopWatching, isPrompted: true };
+    this.queues.set(queue, queue);
     return queue;
   }
 
-  private leave(queue: SlotQueue, place: Place): void {
-    if (queue.size === 1) this.queues.delete(queue);
-    queue.leave(place);
+  private leave(place: Place): void {
+    const { queue } = place;
+    const store = this.runtime.session.limits;
+    const wasFirst = queue.places.first === place;
+    queue.places.remove(place);
+    if (queue.places.size > 0) return wasFirst ? prompt(queue) : undefined;
+    this.queues.delete(queue);
+    queue.stopWatching();
+    if (store.isShared) void store.run([operationOn(queue, 'withdraw')], () => {});
   }
 }

@@ -1,4 +1,5 @@
 import type { Runtime } from '../../runtime.js';
+import type { KeyMap } from '../../storage/key-map.js';
 import { type KeyRef, type Operation, operationOn } from '../../storage/operation.js';
 import { type Outcome, revised } from '../../storage/outcome.js';
 import type { Rule } from '../../storage/rule.js';
@@ -36,6 +37,8 @@ interface Waiter extends Listed<Waiter>, Endings {
  * nobody's own: the first caller gets the first, so one that is given up goes to a caller who still waits.
  */
 export class TurnQueue implements KeyRef {
+  rule: Rule;
+  readonly key: string;
   private readonly turns = new OrderedList<Turn>();
   private readonly waiters = new OrderedList<Waiter>();
   /** Permits of turns that have come, for a first caller who needs more. */
@@ -49,12 +52,16 @@ export class TurnQueue implements KeyRef {
   private unanswered = 0;
   private timer?: Timer;
 
+  /** It is among `queues` until it has nothing left to do. */
   constructor(
-    public rule: Rule,
-    readonly key: string,
+    { rule, key }: KeyRef,
     private readonly runtime: Runtime,
-    private readonly onEmpty: () => void,
-  ) {}
+    private readonly queues: KeyMap<TurnQueue>,
+  ) {
+    this.rule = rule;
+    this.key = key;
+    queues.set(this, this);
+  }
 
   /** Whether a caller that the store admits at once would overtake or crowd another. */
   get isBusy(): boolean {
@@ -152,7 +159,7 @@ export class TurnQueue implements KeyRef {
     this.timer = undefined;
     if (waiter || turn || dueAt > now) {
       if (dueAt < Infinity) this.timer = clock.setTimer(dueAt, () => this.advance(), keepsAlive);
-    } else if (this.unanswered === 0) this.onEmpty();
+    } else if (this.unanswered === 0 && this.queues.get(this) === this) this.queues.delete(this);
   }
 
   private covers({ cost }: Waiter): boolean {

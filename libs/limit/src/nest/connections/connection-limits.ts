@@ -1,10 +1,12 @@
 import type { HttpException, Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { type IncomingMessage, STATUS_CODES } from 'node:http';
-import { type LimitErrorBody, LimitException } from '../../exceptions.js';
-import type { LimiterRegistry } from '../../limits/limiter-registry.js';
+import { ClientLeftException, type LimitErrorBody, LimitException } from '../../exceptions.js';
+import { claimsOf, type Limit } from '../../limits/limit.js';
+import { throwIfRefused } from '../../limits/receipt.js';
 import { describeError, show } from '../../log.js';
 import { classesOf } from '../discovery.js';
+import { RequestClaims } from '../guard/request-claims.js';
 import type { Routes } from '../guard/routes.js';
 import { wrappersOf } from '../internals/container.js';
 import {
@@ -12,13 +14,35 @@ import {
   checkUpgrades,
   isWsServer,
   namespaceOf,
+  socketContextOf,
   type SocketIoSocket,
 } from '../internals/sockets.js';
+import { type Connection, departureOf, onClosed } from '../transports/connection.js';
+import type { Origin } from '../transports/transport.js';
 import { websocket } from '../transports/websocket.js';
 import { connectionLimitsOn, serverTakers } from './connection-limit.decorator.js';
-import { admit, type Entrance, type Handshake } from './handshake.js';
 
 type Refusal = Omit<LimitErrorBody, 'code'>;
+
+/** A client that asks to be connected. */
+interface Handshake {
+  /** What the limits' functions get. */
+  readonly request: object;
+  /** What their context gives as the client. */
+  readonly client: object;
+  readonly origin: Origin | undefined;
+  /** As it is now, whether the client has been connected or not. */
+  connection(): Connection;
+}
+
+/** The limits on one server. Several gateways may share it, and all of them get each of its clients. */
+interface Entrance {
+  readonly gateway: Type;
+  readonly limits: Set<Limit>;
+}
+
+/** Stands for the handshake wherever a handler is named, as in a `perHandler` key. */
+function handleConnection(): void {}
 
 /** Puts one app's `@ConnectionLimit`s on the servers of its gateways, as Nest makes them. */
 export class ConnectionLimits {
@@ -26,7 +50,6 @@ export class ConnectionLimits {
 
   constructor(
     private readonly routes: Routes,
-    private readonly registry: LimiterRegistry,
     modules: ModulesContainer,
   ) {
     if (!classesOf(modules).some(connectionLimitsOn)) return;
@@ -43,7 +66,8 @@ export class ConnectionLimits {
     const place = namespaceOf(server) ?? server;
     const entrance = this.entrances.get(place) ?? this.open(gateway, server);
     this.entrances.set(place, entrance);
-    for (const name of connectionLimitsOn(gateway)!) entrance.limits.add(this.registry.get(name).limit);
+    for (const name of connectionLimitsOn(gateway)!)
+      entrance.limits.add(this.routes.registry.get(name).limit);
   }
 
   private open(gateway: Type, server: object): Entrance {
@@ -70,9 +94,29 @@ export class ConnectionLimits {
     return entrance;
   }
 
+  /** Charges a handshake, and holds its slots until its connection closes. Rejects with whatever keeps the client out. */
+  private async admit({ gateway, limits }: Entrance, handshake: Handshake): Promise<void> {
+    const { routes } = this;
+    const { request, client, origin } = handshake;
+    const context = socketContextOf(client, gateway, handleConnection);
+    const route = routes.get(gateway, handleConnection);
+    const signal = departureOf(handshake.connection());
+
+    const wanted = await new RequestClaims(routes, route, context, request, origin).from([...limits], []);
+    const receipts = await routes.admission.admit(await claimsOf(wanted), { signal });
+    throwIfRefused(receipts);
+
+    const connection = handshake.connection();
+    if (connection.isClosed || signal.aborted) {
+      for (const receipt of receipts) receipt.giveUp();
+      throw new ClientLeftException(route.name);
+    }
+    for (const receipt of receipts) if (receipt.holdsSlots) onClosed(connection, receipt.release);
+  }
+
   private async refusalOf(entrance: Entrance, handshake: Handshake): Promise<Refusal | undefined> {
     try {
-      await admit(this.routes, entrance, handshake);
+      await this.admit(entrance, handshake);
       return undefined;
     } catch (error) {
       if (error instanceof LimitException) return error.getResponse();

@@ -18,41 +18,34 @@ export function checkLimits(type: Type, options: EnvironmentOptions, problems: P
   const wishes = holders.flatMap(wishesOn);
   const inline = wishes.filter(({ limit }) => typeof limit !== 'string');
 
-  const checkName = (name: unknown, path: string[], known = declared): void => {
-    if (!known.includes(name as string)) problems.add(path, name, notDeclared('limit', declared));
+  const checkName = (name: unknown, path: string[]): void => {
+    if (!declared.includes(name as string)) problems.add(path, name, notDeclared('limit', declared));
   };
-  const checkAnyName = (name: string, path: string[]): void =>
-    checkName(
-      name,
-      path,
-      inline.some(({ label }) => label === String(name).replace(/#\d+$/, '')) ? [name] : declared,
-    );
+  const checkNames = (names: readonly string[], path: string[]): void => {
+    for (const name of names.length === 0 ? [undefined] : names) checkName(name, path);
+  };
+  /** An inline limit's name will do too. */
+  const checkAnyName = (name: string, path: string[]): void => {
+    if (!inline.some(({ label }) => label === String(name).replace(/#\d+$/, ''))) checkName(name, path);
+  };
 
   for (const { limit, label } of wishes) {
-    if (typeof limit === 'string' && !declared.includes(limit) && rate.safeParse(limit).success)
-      problems.add(
-        [label, '@RateLimit'],
-        limit,
-        `text names a limit; for a rate, write { rate: ${show(limit)} }`,
-      );
-    else if (typeof limit === 'string') checkName(limit, [label, '@RateLimit']);
-    else if (
-      typeof limit !== 'function' &&
-      problems.check(limitSchema, limit, (path) => [label, '@RateLimit', ...path])?.always
-    )
-      problems.add(
-        [label, '@RateLimit', 'always'],
-        true,
-        "this is for a limit that is declared in the module's limits",
-      );
+    const path = [label, '@RateLimit'];
+    if (typeof limit === 'function' || declared.includes(limit as string)) continue;
+    if (typeof limit !== 'string') {
+      if (problems.check(limitSchema, limit, (within) => [...path, ...within])?.always)
+        problems.add(
+          [...path, 'always'],
+          true,
+          "this is for a limit that is declared in the module's limits",
+        );
+    } else if (rate.safeParse(limit).success)
+      problems.add(path, limit, `text names a limit; for a rate, write { rate: ${show(limit)} }`);
+    else checkName(limit, path);
   }
   for (const holder of holders) {
-    for (const name of skipsOn(holder).flat()) {
-      checkAnyName(name, [
-        holder.name in type.prototype ? labelOf(type, holder) : holder.name,
-        '@SkipRateLimit',
-      ]);
-    }
+    const label = holder.name in type.prototype ? labelOf(type, holder) : holder.name;
+    for (const name of skipsOn(holder).flat()) checkAnyName(name, [label, '@SkipRateLimit']);
   }
   for (const name of decisionsWantedBy(type)) {
     if (name !== undefined) checkAnyName(name, [type.name, '@RateLimitDecision']);
@@ -60,10 +53,8 @@ export function checkLimits(type: Type, options: EnvironmentOptions, problems: P
   const atHandshake = connectionLimitsOn(type);
   if (atHandshake) {
     const path = [type.name, '@ConnectionLimit'];
-    for (const name of atHandshake.length === 0 ? [undefined] : atHandshake) checkName(name, path);
+    checkNames(atHandshake, path);
     if (!isGateway(type)) problems.add(path, atHandshake, 'this goes on a class that has @WebSocketGateway');
   }
-  for (const { only } of scopesOf([type])) {
-    for (const name of only?.length === 0 ? [undefined] : (only ?? [])) checkName(name, ['Throttle', 'for']);
-  }
+  for (const { only } of scopesOf([type])) if (only) checkNames(only, ['Throttle', 'for']);
 }

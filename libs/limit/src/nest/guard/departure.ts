@@ -6,11 +6,13 @@ import { type Connection, onClosed } from '../transports/connection.js';
 import { isAnswered, rawOf } from '../transports/http-response.js';
 import { isRead, transportOf } from '../transports/index.js';
 
+export const clientOf = (context: ExecutionContext): Connection | undefined =>
+  transportOf(context).connection(context.getArgs());
+
 /** Whether the connection has closed on a request that is good for nothing then: a read, or a write that is cut short. */
 export function isAbandoned(context: ExecutionContext): boolean {
-  const [transport, args] = [transportOf(context), context.getArgs()];
-  if (!transport.connection(args)?.isClosed) return false;
-  const response = transport.response(args);
+  if (!clientOf(context)?.isClosed) return false;
+  const response = transportOf(context).response(context.getArgs());
   const raw = response && rawOf(response);
   return isRead(context) || (raw?.req?.complete === false && !isAnswered(raw));
 }

@@ -2,55 +2,52 @@ import type { ExecutionContext } from '@nestjs/common';
 import { limitKey } from '../../backlog/step.js';
 import type { RequestContext } from '../../context/request-context.js';
 import { LimitException } from '../../exceptions.js';
-import type { Admitted } from '../../limits/admission.js';
-import type { Caller, Claim } from '../../limits/claim.js';
-import { claimsOf, type Wanted } from '../../limits/limit.js';
+import { type Claim, claimsOf, type Wanted } from '../../limits/limit.js';
 import { type Receipt, throwIfRefused } from '../../limits/receipt.js';
+import type { Caller } from '../../limits/waiting/waiting-caller.js';
+import { show } from '../../log.js';
 import { after, type MaybePromise, never } from '../../maybe-async.js';
 import { addToBill, refundBill } from '../bill.js';
 import { contextOf } from '../context/propagation.js';
 import { shedRequestOf } from '../shedding/shed-requests.js';
 import { departureOf } from '../transports/connection.js';
 import { passEvent } from '../transports/events.js';
-import { isAnswered, rawOf } from '../transports/http-response.js';
+import { type HttpResponse, isAnswered, onResponseEnd, rawOf } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { isEvent } from '../transports/rpc.js';
 import type { Transport } from '../transports/transport.js';
 import { hasDisconnected } from '../transports/websocket.js';
-import { isAbandoned } from './departure.js';
+import { clientOf, isAbandoned } from './departure.js';
 import type { GuardScope } from './guard-scope.js';
+import { type Holder, HOLDINGS, Holdings } from './holdings.js';
 import { keepDecisions } from './rate-limit-decision.decorator.js';
-import { refundWhenFinished } from './refund.js';
+import { writeHeaders } from './rate-limit-headers.js';
 import { RequestClaims } from './request-claims.js';
 import type { Route } from './route.js';
 import type { Routes } from './routes.js';
-import { holdSlots, slotHoldOf } from './slot-hold.js';
-
-/** All the guards of one request get the same context, so it carries what the earlier ones admitted. */
-const ADMITTED = Symbol('admitted');
-type Context = ExecutionContext & { [ADMITTED]?: Admitted };
 
 /** One request's way through one guard: choose its limits, decide, answer. */
 export class GuardedRequest implements Caller {
   private readonly transport: Transport;
-  private readonly args: unknown[];
+  private readonly response: HttpResponse | undefined;
+  private readonly holdings: Holdings;
   private departure: AbortSignal | undefined = undefined;
 
   constructor(
     private readonly routes: Routes,
     private readonly route: Route,
-    private readonly scope: GuardScope,
-    private readonly context: Context,
+    private readonly context: ExecutionContext & Holder,
   ) {
     this.transport = transportOf(context);
-    this.args = context.getArgs();
+    this.response = this.transport.response(context.getArgs());
+    this.holdings = context[HOLDINGS] ??= new Holdings(routes.admission, route, context);
   }
 
   /** Aborts when the client leaves. It is read only if the request is held. */
   get signal(): AbortSignal | undefined {
-    const connection = this.transport.connection(this.args);
-    return (this.departure = connection && departureOf(connection));
+    const client = clientOf(this.context);
+    return (this.departure = client && departureOf(client));
   }
 
   get request(): RequestContext | undefined {
@@ -62,97 +59,101 @@ export class GuardedRequest implements Caller {
     shedRequestOf(this.context)?.stepAside();
   }
 
-  pass(): MaybePromise<boolean> {
-    const { routes, route, scope } = this;
-    if (!routes.runtime.enabled || !(this.transport.isLimitedByDefault || route.asksFor(scope))) return true;
-    if (isEvent(this.context)) return after(this.choose(), (wanted) => this.holdEvent(wanted));
+  pass(scope: GuardScope): MaybePromise<boolean> {
+    const { routes, route, context } = this;
+    if (!this.transport.isLimitedByDefault && !route.asksFor(scope)) return true;
+    if (isEvent(context)) return after(this.choose(scope), (wanted) => this.holdEvent(wanted));
     try {
-      const claims = after(this.choose(), claimsOf);
-      if (claims instanceof Promise) return this.answerLater(claims.then((made) => this.decideLater(made)));
-      if (claims.length > 0 && isAbandoned(this.context)) return this.drop();
-      const admitted = routes.admission.admit(claims, this);
-      return admitted instanceof Promise ? this.answerLater(admitted) : this.answer(admitted);
+      const claims = after(this.choose(scope), claimsOf);
+      if (claims instanceof Promise) return this.answerLater(this.decideLater(claims));
+      if (claims.length > 0 && isAbandoned(context)) return this.drop();
+      const receipts = routes.admission.admit(claims, this);
+      return receipts instanceof Promise ? this.answerLater(receipts) : this.answer(receipts);
     } catch (error) {
       return this.fail(error);
     }
   }
 
-  private choose(): MaybePromise<readonly Wanted[]> {
-    const { routes, route, context } = this;
-    const claims = new RequestClaims(routes, route, context, this.transport, context[ADMITTED]);
-    return claims.from(route.choicesFor(this.scope));
+  private choose(scope: GuardScope): MaybePromise<readonly Wanted[]> {
+    const { routes, route, context, transport, holdings } = this;
+    const request = transport.request(context.getArgs());
+    const claims = new RequestClaims(routes, route, context, request, transport.origin(request));
+    return claims.from(route.choicesFor(scope), holdings.receipts);
   }
 
   /** An event is not refused, but held until it can pass. It has no client that could leave. */
   private holdEvent(wanted: readonly Wanted[]): MaybePromise<boolean> {
     if (wanted.length === 0) return true;
-    const { routes, context } = this;
-    let earlier: Admitted | undefined;
-    let [first, latest]: (readonly Receipt[] | undefined)[] = [];
-    const accept = (admitted: Admitted): void => {
-      earlier = context[ADMITTED];
-      this.answer(admitted);
-      latest = receiptsOf(admitted);
-      // The handler's arguments may have been made already, with a `Decision` among them.
-      for (const receipt of first ?? [])
-        receipt.replaceWith(latest.find(({ name }) => name === receipt.name));
-      first ??= latest;
-    };
+    const { routes, context, holdings } = this;
     const decide = () =>
-      after(claimsOf(wanted), (claims) => after(routes.admission.admit(claims, this), accept));
+      after(claimsOf(wanted), (claims) => routes.admission.admit(claims, this, (made) => this.answer(made)));
     const undo = (): void => {
-      context[ADMITTED] = earlier;
-      slotHoldOf(context)?.drop(latest!);
-      for (const receipt of latest!) receipt.takeBack();
+      const own = holdings.receipts.filter(({ name }) => wanted.some(({ limit }) => limit.name === name));
+      holdings.receipts = holdings.receipts.filter((receipt) => !own.includes(receipt));
+      for (const receipt of own) receipt.takeBack();
     };
     const keys = wanted.map(({ limit, key }) => limitKey(limit.name, key));
     return passEvent(context, routes.runtime, { keys, decide, undo }).then(() => true);
   }
 
-  private decideLater(claims: Claim[]): MaybePromise<Admitted> {
-    return this.routes.admission.admit(this.isUnwanted() ? [] : claims, this);
+  private decideLater(claims: Promise<Claim[]>): Promise<Receipt[]> {
+    return claims.then((made) => (this.isUnwanted() ? [] : this.routes.admission.admit(made, this)));
   }
 
   /** Throws a refusal. */
-  private answer(admitted: Admitted): true {
-    const { routes, route, context, transport, args } = this;
-    const earlier = context[ADMITTED];
-    const all = earlier ? joined(earlier, admitted) : admitted;
-    const response = transport.response(args);
-    if (response) routes.writeHeaders(response, all.enforced);
-    throwIfRefused(admitted.enforced);
+  private answer(receipts: readonly Receipt[]): true {
+    const { routes, route, context, response, holdings } = this;
+    const all = holdings.receipts.length > 0 ? [...holdings.receipts, ...receipts] : receipts;
+    if (response) writeHeaders(response, all, routes.settings.headers);
+    throwIfRefused(receipts);
 
-    context[ADMITTED] = all;
-    const receipts = receiptsOf(admitted);
-    for (const receipt of receipts) if (receipt.claim.rule.algorithm.isBilled) addToBill(context, receipt);
-    if (route.needsOpenSocket && hasDisconnected(args)) refundBill(context);
-    if (transport === http) refundWhenFinished(routes.runtime, receipts, response!);
-    if (receipts.some(holdsSlots)) holdSlots(routes, route, context, receipts.filter(holdsSlots));
-    if (route.keepsDecisions) keepDecisions(context, all, route.hasOwnRate);
+    holdings.receipts = all;
+    for (const receipt of receipts) {
+      const { rule, settings } = receipt.claim.plan;
+      if (rule.algorithm.isBilled) addToBill(context, receipt);
+      if (settings.refundIf && this.transport === http) this.askForRefund(receipt, response!);
+    }
+    if (route.needsOpenSocket && hasDisconnected(context.getArgs())) refundBill(context);
+    if (receipts.some(({ holdsSlots }) => holdsSlots)) holdings.expectHandler();
+    if (route.keepsDecisions) keepDecisions(context, holdings, route.hasOwnRate);
     return true;
   }
 
-  private async answerLater(pending: Promise<Admitted>): Promise<boolean> {
+  /** Asks `refundIf` once the response has gone out. A client that hangs up first gets nothing back. */
+  private askForRefund(receipt: Receipt, response: HttpResponse): void {
+    const { runtime } = this.routes;
+    const { refundIf } = receipt.claim.plan.settings;
+    const refund = async (): Promise<void> => {
+      try {
+        if (await refundIf!(response)) await receipt.settle(0);
+      } catch {
+        runtime.warnings.once(
+          `The refundIf of the limit ${show(receipt.name)} threw: such requests are not refunded`,
+        );
+      }
+    };
+    onResponseEnd(response, (wasAnswered) => wasAnswered && runtime.finishBeforeStop(refund()));
+  }
+
+  private async answerLater(pending: Promise<Receipt[]>): Promise<boolean> {
     try {
-      const admitted = await pending;
+      const receipts = await pending;
       const ending = this.request?.abortReason;
-      if (!ending && !this.isUnwanted()) return this.answer(admitted) && this.rejoin();
-      for (const receipt of receiptsOf(admitted)) receipt.giveUp();
-      throw ending;
+      if (ending || this.isUnwanted()) {
+        for (const receipt of receipts) receipt.giveUp();
+        throw ending;
+      }
+      this.answer(receipts);
+      // A wait may have given up the slot of load shedding.
+      return after(shedRequestOf(this.context)?.takeSlot(this.context), () => true);
     } catch (error) {
       return this.isUnwanted() ? this.drop() : this.fail(error);
     }
   }
 
-  /** Takes the slot of load shedding again, if a wait has given it up. */
-  private rejoin(): MaybePromise<true> {
-    return after(shedRequestOf(this.context)?.takeSlot(this.context), () => true);
-  }
-
   /** While the guard waited, the client may have left, or middleware such as a timeout may have answered it. */
   private isUnwanted(): boolean {
-    const response = this.transport.response(this.args);
-    const wasAnswered = response !== undefined && isAnswered(rawOf(response));
+    const wasAnswered = this.response !== undefined && isAnswered(rawOf(this.response));
     return wasAnswered || this.departure?.aborted === true || isAbandoned(this.context);
   }
 
@@ -171,11 +172,3 @@ export class GuardedRequest implements Caller {
     throw error;
   }
 }
-
-const holdsSlots = (receipt: Receipt): boolean => receipt.holdsSlots;
-const receiptsOf = ({ enforced, dryRuns }: Admitted): readonly Receipt[] =>
-  dryRuns.length === 0 ? enforced : [...enforced, ...dryRuns];
-const joined = (a: Admitted, b: Admitted): Admitted => ({
-  enforced: [...a.enforced, ...b.enforced],
-  dryRuns: [...a.dryRuns, ...b.dryRuns],
-});

@@ -1,32 +1,30 @@
-import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
+import type { CallHandler, ExecutionContext, NestInterceptor, Type } from '@nestjs/common';
 import { defer, finalize, identity, Observable, Subject, tap } from 'rxjs';
 import { confirmBill, hasBill, oweBill, refundBill, reopenBill } from '../bill.js';
-import type { Handler } from '../discovery.js';
+import { disguiseAs } from '../decorating.js';
+import { type Handler, nameOf } from '../discovery.js';
 import { bindLast, isSse } from '../internals/metadata.js';
 import { type Arrival, arrivals, type Watcher } from '../methods/arrival.js';
+import { WRAPPED } from '../methods/method-spec.js';
 import { isEvent } from '../transports/rpc.js';
-import { HandlerRun } from './handler-run.js';
-import { slotHoldOf } from './slot-hold.js';
+import { slotHoldingsOf } from './holdings.js';
 
 /** Sees for a request's slots, its bill and its event what a guard cannot: whether the handler starts, and when it ends. */
 const handlerInterceptor: NestInterceptor = {
-  intercept(
-    context: ExecutionContext,
-    next: CallHandler,
-  ): Observable<unknown> | Promise<Observable<unknown>> {
-    if (!slotHoldOf(context) && !hasBill(context) && !isEvent(context)) return next.handle();
+  intercept(context, next) {
+    if (!slotHoldingsOf(context) && !hasBill(context) && !isEvent(context)) return next.handle();
     const run = (watcher?: Watcher): Observable<unknown> => defer(() => handle(context, next, watcher));
     return isSse(context.getHandler()) ? runAhead(run) : run();
   },
 };
 
 function handle(context: ExecutionContext, next: CallHandler, outer: Watcher = (call) => call()) {
-  const hold = slotHoldOf(context);
+  const holdings = slotHoldingsOf(context);
   // The slots are kept while the pipes run, and then left to the handler.
-  const leavePipes = hold?.keep() ?? (() => {});
+  const leavePipes = holdings?.keep() ?? (() => {});
   const start: Watcher = (callHandler) => {
     try {
-      return hold ? new HandlerRun(hold, context).start(callHandler) : callHandler();
+      return holdings ? holdings.run(callHandler) : callHandler();
     } finally {
       leavePipes();
     }
@@ -73,3 +71,25 @@ function runAhead(run: (watcher: Watcher) => Observable<unknown>): Promise<Obser
 /** Binds the interceptor as the handler's innermost. It holds no app's state. */
 export const interceptHandler = (handler: Handler): void =>
   bindLast('interceptors', handlerInterceptor, handler);
+
+/**
+ * Nest shows an interceptor only the values of a handler's stream, so it cannot tell a promise that still works from a
+ * stream that is silent. This wraps the handler, to show what it gives. Gives the method as it then is.
+ */
+export function wrapHandler(type: Type, handler: Handler): Handler {
+  if (Reflect.hasMetadata(WRAPPED, handler)) return handler;
+
+  function wrapper(this: unknown, ...args: unknown[]): unknown {
+    const call = (): unknown => Reflect.apply(handler as CallableFunction, this, args);
+    const arrival = arrivals.getStore();
+    const watcher = arrival?.watcher;
+    if (!watcher) return call();
+    arrival.watcher = undefined;
+    return watcher(call);
+  }
+  disguiseAs(handler, wrapper);
+  Reflect.defineMetadata(WRAPPED, handler, wrapper);
+  const name = nameOf(type, handler);
+  Object.defineProperty(type.prototype, name, { value: wrapper, writable: true, configurable: true });
+  return wrapper;
+}

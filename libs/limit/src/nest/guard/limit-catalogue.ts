@@ -3,23 +3,23 @@ import type { Reader } from '../../config/limit-schema.js';
 import { isUnset } from '../../config/values.js';
 import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
-import { show, type Warnings } from '../../log.js';
-import { after } from '../../maybe-async.js';
+import { show } from '../../log.js';
+import { after, type MaybePromise } from '../../maybe-async.js';
 import { Names } from '../discovery.js';
 import type { Wish } from './rate-limit.decorator.js';
-import type { Catalogue, Choice } from './route.js';
+
+/** A limit, or the way to find one for a request. */
+export type Choice = Limit | ((...args: Parameters<Reader>) => MaybePromise<Limit | undefined>);
 
 /** Turns the arguments of `@RateLimit` into limits of one app. */
-export class LimitCatalogue implements Catalogue {
+export class LimitCatalogue {
   readonly fallback: Limit | undefined;
+  /** The limits with `always`. */
   readonly always: readonly Limit[];
   private readonly names: Names;
   private readonly choices = new Map<Wish, Choice>();
 
-  constructor(
-    private readonly registry: LimiterRegistry,
-    private readonly warnings: Warnings,
-  ) {
+  constructor(private readonly registry: LimiterRegistry) {
     this.fallback = registry.limiters.get('default')?.limit;
     this.always = registry.list().flatMap(({ limit }) => (limit.settings.always ? limit : []));
     this.names = new Names(registry.limiters.keys());
@@ -58,7 +58,7 @@ export class LimitCatalogue implements Catalogue {
 
   private warnOfNoDefault(name: string): undefined {
     if (this.always.length > 0) return;
-    this.warnings.once(
+    this.registry.runtime.warnings.once(
       `The selector on ${show(name)} chose no limit, and none is named 'default': such requests are not limited`,
     );
   }

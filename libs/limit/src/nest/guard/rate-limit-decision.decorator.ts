@@ -1,11 +1,14 @@
 import { createParamDecorator, type ExecutionContext, type Type } from '@nestjs/common';
-import type { Admitted } from '../../limits/admission.js';
 import type { Decision } from '../../limits/rate-limiter.js';
 import type { Receipt } from '../../limits/receipt.js';
-import { slotHoldOf, tokenOf } from './slot-hold.js';
+import { transportOf } from '../transports/index.js';
+import type { Holdings } from './holdings.js';
 
 const WANTED = Symbol('@RateLimitDecision');
-const admittedByToken = new WeakMap<object, Admitted & { readonly hasOwnRate: boolean }>();
+const keptByToken = new WeakMap<object, { holdings: Holdings; hasOwnRate: boolean }>();
+
+const tokenOf = (context: ExecutionContext): object | undefined =>
+  transportOf(context).token(context.getArgs());
 
 /** A handler's `settle` must also work where the limit was skipped, or the module is disabled. */
 const unlimited = (name = ''): Decision => ({
@@ -27,35 +30,41 @@ const unlimited = (name = ''): Decision => ({
 /** The route's own rates come first: a handler that settles its tokens does not mean the app's quota of calls. */
 const rankOf = ({ claim: { rule, plan } }: Receipt): number =>
   rule.algorithm.isHeld ? 2 : Number(plan.settings.always === true);
-const tightestOf = (receipts: readonly Receipt[]): Receipt | undefined =>
-  receipts.toSorted((a, b) => rankOf(a) - rankOf(b) || a.remaining - b.remaining)[0];
+const isDryRun = ({ claim }: Receipt): boolean => !claim.plan.isEnforced;
 
-/** The `followers` settle with it. Its signal stands for all the request's slots, which may have been taken anew since. */
-function decisionOf(receipt: Receipt, followers: readonly Receipt[], context: ExecutionContext): Decision {
+/**
+ * The `followers` settle with it, and its signal stands for all the request's slots. Both are found when they are
+ * used, as an event that is held is charged anew after its handler's arguments have been made.
+ */
+function decisionOf(receipt: Receipt, followers: readonly Receipt[], holdings: Holdings): Decision {
+  const names = [receipt, ...followers].map(({ name }) => name);
   const settle = async (cost: number): Promise<void> => {
-    await Promise.all([receipt, ...followers].map((each) => each.settle(cost)));
+    await Promise.all(
+      holdings.receipts.filter(({ name }) => names.includes(name)).map((each) => each.settle(cost)),
+    );
   };
+  let signal: AbortSignal | undefined;
   return Object.defineProperties(
     { ...(receipt as Decision) },
     {
       settle: { value: settle },
       release: { value: receipt.release },
-      signal: { get: () => (slotHoldOf(context) ?? receipt).signal },
+      signal: { get: () => (signal ??= AbortSignal.any(holdings.slots.map((slot) => slot.signal))) },
     },
   );
 }
 
 const decisionParameter = createParamDecorator((name: string | undefined, context): Decision => {
-  const { enforced = [], dryRuns = [], hasOwnRate } = admittedByToken.get(tokenOf(context)!) ?? {};
-  if (name !== undefined) {
-    const named = [...enforced, ...dryRuns].find((each) => each.name === name);
-    return named ? decisionOf(named, [], context) : unlimited(name);
-  }
-  const mayBeMeant = (receipt: Receipt): boolean => !hasOwnRate || rankOf(receipt) === 0;
-  const tightest = tightestOf(enforced.filter(mayBeMeant)) ?? tightestOf(dryRuns.filter(mayBeMeant));
-  if (!tightest) return unlimited();
-  const followers = dryRuns.filter((each) => each !== tightest && rankOf(each) <= rankOf(tightest));
-  return decisionOf(tightest, followers, context);
+  const { holdings, hasOwnRate } = keptByToken.get(tokenOf(context)!) ?? {};
+  const mayBeMeant = (receipt: Receipt): boolean =>
+    name === undefined ? !hasOwnRate || rankOf(receipt) === 0 : receipt.name === name;
+  const candidates = holdings?.receipts.filter(mayBeMeant) ?? [];
+  const [meant] = candidates.toSorted(
+    (a, b) => Number(isDryRun(a)) - Number(isDryRun(b)) || rankOf(a) - rankOf(b) || a.remaining - b.remaining,
+  );
+  if (!meant) return unlimited(name);
+  const followers = candidates.filter((each) => isDryRun(each) && rankOf(each) <= rankOf(meant));
+  return decisionOf(meant, followers, holdings!);
 });
 
 /** Gives a handler the `Decision` of the named limit or, with no name, of the enforced rate with the least left. */
@@ -71,8 +80,8 @@ export function RateLimitDecision(name?: string): ParameterDecorator {
 export const decisionsWantedBy = (type: Type): (string | undefined)[] =>
   Reflect.getMetadata(WANTED, type) ?? [];
 
-/** @internal Takes what all the request's guards have admitted so far. */
-export function keepDecisions(context: ExecutionContext, admitted: Admitted, hasOwnRate: boolean): void {
+/** @internal Lets the handler's parameters find what the request's guards have admitted. */
+export function keepDecisions(context: ExecutionContext, holdings: Holdings, hasOwnRate: boolean): void {
   const token = tokenOf(context);
-  if (token) admittedByToken.set(token, { ...admitted, hasOwnRate });
+  if (token) keptByToken.set(token, { holdings, hasOwnRate });
 }

@@ -3,7 +3,7 @@ import { slidingWindow } from '../../limits/algorithms/sliding-window.js';
 import type { Receipt } from '../../limits/receipt.js';
 import { type HttpResponse, setHeader } from '../transports/http-response.js';
 
-export type HeaderWriter = (response: HttpResponse, receipts: readonly Receipt[]) => void;
+type HeaderWriter = (response: HttpResponse, receipts: readonly Receipt[]) => void;
 
 /** A structured field's integer has at most fifteen digits. */
 const integer = (number: number): number => Math.min(Math.floor(number), 1e15 - 1);
@@ -66,13 +66,15 @@ const WRITERS: Record<HeaderStyle, HeaderWriter> = {
   'draft-12': draft('a', 'w'),
 };
 
-/** A key with no limit has no balance, and a limit that admits everyone during an outage knows none. */
-const isShown = ({ limit, outcome }: Receipt): boolean => limit < Infinity && outcome.source !== 'policy';
+/** A dry run is not shown. A key with no limit has no balance, nor has a limit that admits everyone in an outage. */
+const isShown = ({ claim, limit, outcome }: Receipt): boolean =>
+  claim.plan.isEnforced && limit < Infinity && outcome.source !== 'policy';
 
-export function headerWriter(styles: readonly HeaderStyle[]): HeaderWriter {
-  const writers = styles.map((style) => WRITERS[style]);
-  return (response, receipts) => {
-    const shown = receipts.every(isShown) ? receipts : receipts.filter(isShown);
-    if (shown.length > 0) for (const write of writers) write(response, shown);
-  };
+export function writeHeaders(
+  response: HttpResponse,
+  receipts: readonly Receipt[],
+  styles: readonly HeaderStyle[],
+): void {
+  const shown = receipts.every(isShown) ? receipts : receipts.filter(isShown);
+  if (shown.length > 0) for (const style of styles) WRITERS[style](response, shown);
 }

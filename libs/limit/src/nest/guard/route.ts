@@ -1,24 +1,11 @@
 import type { Type } from '@nestjs/common';
-import type { Reader } from '../../config/limit-schema.js';
 import type { Limit } from '../../limits/limit.js';
 import { boundOn, type Handler, lineageOf } from '../discovery.js';
 import { isExempt } from '../decorating.js';
-import type { MaybePromise } from '../../maybe-async.js';
 import { type GuardScope, scopesOf } from './guard-scope.js';
+import type { Choice, LimitCatalogue } from './limit-catalogue.js';
 import { skipsOn, type Wish, wishesOn } from './rate-limit.decorator.js';
 import { decisionsWantedBy } from './rate-limit-decision.decorator.js';
-
-/** A limit, or the way to find one for a request. */
-export type Choice = Limit | ((...args: Parameters<Reader>) => MaybePromise<Limit | undefined>);
-
-/** Where a route gets its limits from. */
-export interface Catalogue {
-  readonly fallback: Limit | undefined;
-  /** The limits with `always`. */
-  readonly always: readonly Limit[];
-  named(name: string): Limit;
-  choiceFor(wish: Wish): Choice;
-}
 
 /** What the decorators around one handler come to. */
 export class Route {
@@ -27,6 +14,8 @@ export class Route {
   /** The guards that are bound on the handler or its class. */
   readonly scopes: readonly GuardScope[];
   readonly hasSkips: boolean;
+  /** Whether it is exempt from every limit. */
+  readonly isSkipped: boolean;
   readonly keepsDecisions: boolean;
   /** Whether its decisions are kept, and it has a rate that is declared as enforced and without `always`. */
   readonly hasOwnRate: boolean;
@@ -34,6 +23,8 @@ export class Route {
   isIntercepted = false;
   /** Whether it handles a gateway's messages behind some interceptor. Nest runs none of those for a closed socket. */
   needsOpenSocket = false;
+  /** How many of its events lost their slots on the way to the handler, and wait to take them again. */
+  eventsRegainingSlots = 0;
   private readonly allSkips: string[][];
   /** A `@RateLimit` beats the skips that are further from the handler than itself. */
   private readonly nearSkips: string[][];
@@ -46,7 +37,7 @@ export class Route {
     readonly name: string,
     type: Type,
     handler: Handler,
-    private readonly catalogue: Catalogue,
+    private readonly catalogue: LimitCatalogue,
   ) {
     const levels = [handler, ...lineageOf(type)];
     const nearest = levels.findIndex((level) => wishesOn(level).length > 0);
@@ -54,6 +45,7 @@ export class Route {
     this.allSkips = isExempt(type) ? [[]] : levels.flatMap(skipsOn);
     this.nearSkips = nearest < 0 ? this.allSkips : levels.slice(0, nearest + 1).flatMap(skipsOn);
     this.hasSkips = this.nearSkips.length > 0;
+    this.isSkipped = covers(this.nearSkips, undefined);
     this.scopes = scopesOf(boundOn('guards', type, handler));
     this.keepsDecisions = decisionsWantedBy(type).length > 0;
     this.hasOwnRate =
@@ -70,10 +62,6 @@ export class Route {
   /** Whether somebody asked for this guard or for a limit here, as against a global guard that merely passes by. */
   asksFor(scope: GuardScope): boolean {
     return this.wishes.length > 0 || this.scopes.includes(scope);
-  }
-
-  get isSkipped(): boolean {
-    return covers(this.nearSkips, undefined);
   }
 
   choicesFor(scope: GuardScope): readonly Choice[] {

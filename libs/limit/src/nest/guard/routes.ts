@@ -21,11 +21,9 @@ import { checkLimits } from './check-limits.js';
 import { ClientKeys } from './client-keys.js';
 import { globalsReach, handlersOf, type Reach } from './coverage.js';
 import { type GuardScope, scopesOf } from './guard-scope.js';
-import { wrapHandler } from './handler-wrapper.js';
-import { interceptHandler } from './handler.interceptor.js';
+import { interceptHandler, wrapHandler } from './handler.interceptor.js';
 import { LimitCatalogue } from './limit-catalogue.js';
 import { wishesOn } from './rate-limit.decorator.js';
-import { type HeaderWriter, headerWriter } from './rate-limit-headers.js';
 import { Route } from './route.js';
 
 const hasSlots = ({ plan }: Limit): boolean => plan.rule.algorithm.isHeld === true;
@@ -36,7 +34,7 @@ const mayBill = ({ plan, lookups }: Limit): boolean => plan.rule.algorithm.isBil
 export class Routes {
   readonly admission: Admission;
   readonly keys: ClientKeys;
-  readonly writeHeaders: HeaderWriter;
+  readonly settings: Configuration['settings'];
   private readonly catalogue: LimitCatalogue;
   private readonly names = new Names();
   private readonly routes = new MemberCache((type, handler: Handler) => this.plan(type, handler));
@@ -46,13 +44,13 @@ export class Routes {
   constructor(
     readonly runtime: Runtime,
     private readonly configuration: Configuration,
-    private readonly registry: LimiterRegistry,
+    readonly registry: LimiterRegistry,
     classes: readonly Type[],
   ) {
     this.admission = registry.admission;
     this.keys = new ClientKeys(configuration.settings, runtime.warnings);
-    this.writeHeaders = headerWriter(configuration.settings.headers);
-    this.catalogue = new LimitCatalogue(registry, runtime.warnings);
+    this.settings = configuration.settings;
+    this.catalogue = new LimitCatalogue(registry);
     this.checked = new WeakSet(classes);
     for (const type of classes) this.declare(type);
     if (runtime.enabled) this.intercept(classes);

@@ -29,8 +29,9 @@ export class Throttle implements CanActivate {
 
   /** Called by Nest. A refusal is thrown. */
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
-    const route = this.#routes.get(context.getClass(), context.getHandler());
-    return new GuardedRequest(this.#routes, route, this.#scope, context).pass();
+    const routes = this.#routes;
+    const route = routes.get(context.getClass(), context.getHandler());
+    return !routes.runtime.enabled || new GuardedRequest(routes, route, context).pass(this.#scope);
   }
 }
 

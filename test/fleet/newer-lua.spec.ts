@@ -34,7 +34,7 @@ it('every script runs where no text reads as infinity, and no fraction prints as
   const run = Reflect.get(SingleConnection.prototype, 'run');
   const sent: string[] = [];
   jest.spyOn(SingleConnection.prototype, 'run').mockImplementation(function (this: SingleConnection, call) {
-    sent.push(call.args.join(' '));
+    sent.push(String(call.args));
     const script = new Script(STRICT_NUMBERS + call.script.source, call.script.replies);
     return run.call(this, { ...call, script });
   });

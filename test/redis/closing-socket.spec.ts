@@ -1,18 +1,16 @@
 import { expect, it } from '@jest/globals';
-import { Clock } from 'nestjs-limit';
-import { FreezeDetector } from '../../libs/limit/src/redis/connection/freeze-detector.js';
 import { loadIoredis } from '../../libs/limit/src/redis/connection/ioredis.js';
 import { RedisSocket } from '../../libs/limit/src/redis/connection/redis-socket.js';
+import { SocketClock } from '../../libs/limit/src/redis/connection/timing.js';
 import { startRedis } from '../support/redis.js';
 
 it('a command that meets a closing socket blames the connection, and no option of ioredis', async () => {
   await loadIoredis();
   const redis = await startRedis();
-  const clock = new Clock();
-  const freezes = new FreezeDetector(clock);
+  const clock = new SocketClock();
   const socket = new RedisSocket(
     { host: redis.host, port: redis.port },
-    { clock, timeoutMs: 10_000, heartbeat: false, freezes },
+    { clock, timeoutMs: 10_000, heartbeat: false },
   );
   try {
     await socket.connect();
@@ -21,7 +19,7 @@ it('a command that meets a closing socket blames the connection, and no option o
     await expect(socket.send(socket.client.ping())).rejects.toThrow(/: the connection was closed$/);
   } finally {
     socket.end('the test is over');
-    freezes.stop();
+    clock.stop();
     await redis.stop();
   }
 });

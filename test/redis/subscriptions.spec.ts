@@ -12,13 +12,12 @@ test.each(['+unsubscribe', '-unsubscribe'])(
   async (rule) => {
     const redis = await forThisTest(startRedis());
     await redis.call('ACL', 'SETUSER', 'default', rule);
-    const options = { prefix: '', timeoutMs: 20_000, heartbeat: true };
-    const connection = new SingleConnection(readSettings(redis.url), options);
+    const connection = new SingleConnection(readSettings(redis.url), '', 20_000, true);
     await forThisTest({ stop: () => connection.close() });
     const heard: string[] = [];
     const listen = (name: string, ...channels: string[]) =>
       new Promise<() => void>((resolve) => {
-        const end = connection.subscribe(channels, {
+        const end = connection.pubSub.subscribe(channels, {
           message: (channel, text) => heard.push(`${name} ${channel} ${text}`),
           changed: (outage) => (outage ? heard.push(outage.message) : resolve(end)),
         });

@@ -11,9 +11,11 @@ import type { Connection } from './connection/connection.js';
 import { loadIoredis } from './connection/ioredis.js';
 import { readSettings, type RedisConnection } from './connection/settings.js';
 import { SingleConnection } from './connection/single-connection.js';
-import { RedisFleet } from './fleet/redis-fleet.js';
+import { RedisCircuits } from './fleet/redis-circuits.js';
+import { SharedChanges } from './fleet/shared-changes.js';
 import { ScriptDecider } from './limits/script-decider.js';
-import { checkAccess, EvictionCheck } from './set-up.js';
+import { RedisBus } from './redis-bus.js';
+import { checkAccess, checkEviction } from './set-up.js';
 
 /** The options of `RedisStorage`. */
 export interface RedisStorageOptions {
@@ -42,11 +44,13 @@ export class RedisStorage extends LimitStorage {
   readonly kind = 'redis';
 
   /** @internal */
-  override readonly fleet: RedisFleet = new RedisFleet();
+  override readonly fleet = Object.assign(new RedisCircuits('breakers'), {
+    byKey: new RedisCircuits('keys'),
+  });
   /** @internal */
-  readonly changes = this.fleet.changes;
+  readonly changes = new SharedChanges();
   /** @internal */
-  readonly bus = this.fleet.bus;
+  readonly bus = new RedisBus();
 
   /** @internal Takes the place of Redis's time, so that tests can run one table on both storages. */
   testClock: Clock | undefined;
@@ -55,7 +59,6 @@ export class RedisStorage extends LimitStorage {
   readonly #target: RedisConnection | undefined;
   readonly #options: { namespace: string; timeout: number; heartbeat: boolean; allowEviction: boolean };
   #connecting!: Promise<Connection>;
-  #eviction!: EvictionCheck;
   #limits!: LayeredStore;
 
   /** Connects only when an app starts with it. A missing `connection` is an error then. */
@@ -80,22 +83,28 @@ export class RedisStorage extends LimitStorage {
   /** @internal */
   async open(clock: Clock): Promise<void> {
     const connection = await (this.#connecting = this.#connect(clock));
-    const ready = connection.ready(START_UP_MS);
-    await Promise.all([this.fleet.open(connection, ready), ready.then(() => checkAccess(connection))]);
+    const { fleet, changes, bus } = this;
+    // Changes go first: a force closes the record behind it, and that must not show as a closing.
+    const state = fleet.open(connection, (...news) => changes.update(...news))!;
+    fleet.byKey.open(connection);
+    changes.open(state);
+    bus.open(state);
+    await connection.ready(START_UP_MS);
+    await Promise.all([fleet.read(), fleet.byKey.read(), checkAccess(connection)]);
     // A Redis that comes within the wait was never down.
     if (!connection.isClosed) connection.trouble$().subscribe((error) => this.status.outage$.next(error));
   }
 
   /** @internal */
   override async checkRetention(limit: string): Promise<void> {
-    if (!this.#options.allowEviction) await this.#eviction.run(limit);
+    if (!this.#options.allowEviction) await checkEviction(await this.#connecting, limit);
   }
 
   /** @internal */
   async close(): Promise<void> {
     const connection = await this.#connecting.catch(() => undefined);
     if (!connection) return;
-    this.fleet.close();
+    for (const part of [this.bus, this.fleet, this.fleet.byKey]) part.close();
     await this.#limits.close();
     await connection.close();
   }
@@ -104,17 +113,10 @@ export class RedisStorage extends LimitStorage {
     await loadIoredis();
     const settings = readSettings(this.#target);
     const { namespace, timeout, heartbeat } = this.#options;
-    const options = { prefix: settings.keyPrefix + prefixOf(namespace), timeoutMs: timeout, heartbeat };
-    const connection = settings.isCluster
-      ? new ClusterConnection(settings, options)
-      : new SingleConnection(settings, options);
-    this.#eviction = new EvictionCheck(connection);
-    this.#limits = new LayeredStore(
-      new ScriptDecider(connection, this.testClock),
-      this.status,
-      clock,
-      this.testClock,
-    );
+    const Topology = settings.cluster ? ClusterConnection : SingleConnection;
+    const connection = new Topology(settings, settings.keyPrefix + prefixOf(namespace), timeout, heartbeat);
+    const decider = new ScriptDecider(connection, this.testClock);
+    this.#limits = new LayeredStore(decider, this.status, clock, this.testClock);
     connection.failed$.subscribe(() => this.status.errors++);
     return connection;
   }

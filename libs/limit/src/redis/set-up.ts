@@ -1,5 +1,5 @@
 // What start-up asks of a Redis that is there. One that is absent passes.
-import { log, show } from '../log.js';
+import { show } from '../log.js';
 import type { Connection } from './connection/connection.js';
 import type { RedisError } from './connection/redis-error.js';
 import { Script } from './connection/script.js';
@@ -21,9 +21,7 @@ const READ_POLICY = new Script(`
 
 const onEachServer = (connection: Connection, script: Script): Promise<PromiseSettledResult<unknown>[]> =>
   Promise.allSettled(
-    connection
-      .keysOnAllServers()
-      .map((key) => connection.run({ script, keys: [key], args: [], isSentWhole: true })),
+    connection.keysOnAllServers().map((key) => connection.run({ script, keys: [key], isSentWhole: true })),
   );
 
 const errorsOf = (results: PromiseSettledResult<unknown>[]): RedisError[] =>
@@ -31,8 +29,9 @@ const errorsOf = (results: PromiseSettledResult<unknown>[]): RedisError[] =>
 
 /** Rejects if Redis turns down the credentials, the address or a command. */
 export async function checkAccess(connection: Connection): Promise<void> {
-  const [results] = await Promise.all([onEachServer(connection, USE_EVERY_COMMAND), connection.subscribed()]);
-  const errors = [connection.outage, ...errorsOf(results), connection.pubSubOutage];
+  const { pubSub } = connection;
+  const [results] = await Promise.all([onEachServer(connection, USE_EVERY_COMMAND), pubSub.settled()]);
+  const errors = [connection.outage, ...errorsOf(results), pubSub.line?.outage];
   const mistake = errors.find((error) => error?.isMistake);
   if (!mistake) return;
   throw new Error(
@@ -41,33 +40,22 @@ export async function checkAccess(connection: Connection): Promise<void> {
   );
 }
 
-/** Knows whether Redis may drop the counts of a calendar window. */
-export class EvictionCheck {
-  private hasSaidUnknown = false;
-
-  constructor(private readonly connection: Connection) {}
-
-  /** Rejects if it may. */
-  async run(limit: string): Promise<void> {
-    const results = await onEachServer(this.connection, READ_POLICY);
-    const answers = results.flatMap((result) =>
-      result.status === 'fulfilled' ? [result.value as string[]] : [],
-    );
-    const [, policy] =
-      answers.find(([bytes, name]) => Number(bytes) > 0 && name && name !== 'noeviction') ?? [];
-    if (policy) {
-      throw new Error(
-        `The calendar window ${show(limit)} can lose its counts, as Redis has a maxmemory and evicts by ${policy}. ` +
-          "Set Redis's maxmemory-policy to noeviction, or accept the risk with `allowEviction: true` on RedisStorage",
-      );
-    }
-    const isUnknown =
-      answers.some((answer) => answer.includes('')) || errorsOf(results).some(({ reply }) => reply);
-    if (!isUnknown || this.hasSaidUnknown || this.connection.outage) return;
-    this.hasSaidUnknown = true;
-    log.warn(
-      `Redis does not show its eviction policy (INFO memory). If it evicts, the calendar window ${show(limit)} can ` +
-        'lose its counts. Allow the user +info, or set `allowEviction: true` on RedisStorage',
+/** Rejects if Redis may drop the counts of a calendar window. */
+export async function checkEviction(connection: Connection, limit: string): Promise<void> {
+  const results = await onEachServer(connection, READ_POLICY);
+  const answers = results.flatMap((each) => (each.status === 'fulfilled' ? [each.value as string[]] : []));
+  const [, policy] =
+    answers.find(([bytes, name]) => Number(bytes) > 0 && name && name !== 'noeviction') ?? [];
+  if (policy) {
+    throw new Error(
+      `The calendar window ${show(limit)} can lose its counts, as Redis has a maxmemory and evicts by ${policy}. ` +
+        "Set Redis's maxmemory-policy to noeviction, or accept the risk with `allowEviction: true` on RedisStorage",
     );
   }
+  const isUnknown = answers.flat().includes('') || errorsOf(results).some(({ reply }) => reply);
+  if (!isUnknown || connection.outage) return;
+  connection.warnings.once(
+    `Redis does not show its eviction policy (INFO memory). If it evicts, the calendar window ${show(limit)} can ` +
+      'lose its counts. Allow the user +info, or set `allowEviction: true` on RedisStorage',
+  );
 }

@@ -1,9 +1,9 @@
 import { Wakeup } from '../../time/wakeup.js';
 import { RedisError } from './redis-error.js';
-import { CLOSED, RedisSocket, type SocketOwner } from './redis-socket.js';
+import { CLOSED, RedisSocket } from './redis-socket.js';
 import type { ScriptCall } from './script.js';
 import type { Server } from './settings.js';
-import { deadlineOf, Hold, judgeAt, type Timing } from './timing.js';
+import { afterThaw, deadlineOf, Hold, type Timing } from './timing.js';
 
 /** The longest that calls wait for the first socket, such as one to a master that has just been promoted. */
 const FIRST_ATTEMPT_MS = 1000;
@@ -31,8 +31,8 @@ export interface Purpose {
 /** An attempt to connect. It has a socket once it knows where to go. */
 interface Attempt {
   socket?: RedisSocket;
-  /** The number of freezes when it, or its latest passed check, began. After another, the socket is in doubt. */
-  freezes: number;
+  /** The latest freeze before it, or its latest passed check, began. After another, the socket is in doubt. */
+  thawedAt: number;
 }
 
 /** An attempt that succeeded. */
@@ -57,7 +57,7 @@ type State =
 type Parts = { kind: string; link?: Link; hold?: Hold; attempt?: Attempt; outage?: RedisError };
 
 /** Keeps one working socket to a server, and knows when there is none to be had. */
-export class ReconnectingSocket implements SocketOwner {
+export class ReconnectingSocket {
   private state: State;
   private retryMs = FIRST_RETRY_MS;
   /** There is one next step at a time: a heartbeat or a retry. */
@@ -88,17 +88,15 @@ export class ReconnectingSocket implements SocketOwner {
   }
 
   /** Sends the call once, and never on a socket that is in doubt. Rejects at once during an outage. */
-  run(call: ScriptCall, isAsked = false, deadline?: number): Promise<unknown> {
-    const { state, outage, timing } = this;
+  run(call: ScriptCall, deadline = deadlineOf(this.timing)): Promise<unknown> {
+    const { state, outage } = this;
     if (outage) return Promise.reject(outage);
-    const now = timing.clock.now();
-    const due = deadline ?? deadlineOf(timing, now);
-    if (state.kind === 'up' && this.isTrusted(state.link, now))
-      return state.link.socket.evaluate(call, now, due, isAsked);
+    if (state.kind === 'up' && this.isTrusted(state.link)) return this.send(state.link, call, deadline);
     this.verify();
-    return this.parts.hold!.over.then(
-      () => this.socket?.evaluate(call, timing.clock.now(), due, isAsked) ?? this.run(call, isAsked, due),
-    );
+    return this.parts.hold!.over.then(() => {
+      const { link } = this.parts;
+      return link ? this.send(link, call, deadline) : this.run(call, deadline);
+    });
   }
 
   /** Holds calls until the socket has passed a check, or a new one has. */
@@ -109,7 +107,7 @@ export class ReconnectingSocket implements SocketOwner {
     if (state.kind !== 'up') return;
     const doubted = this.enter({ kind: 'doubted', link: state.link, hold: this.holdCalls(timeoutMs) });
     void this.check(state.link);
-    judgeAt(clock, clock.now() + timeoutMs / 4, () => this.state === doubted && this.connect());
+    clock.judgeAt(clock.now() + timeoutMs / 4, () => this.state === doubted && this.connect());
   }
 
   /** Moves to a new socket, as the server is now another. Calls wait for it, and those that were sent are answered. */
@@ -134,7 +132,11 @@ export class ReconnectingSocket implements SocketOwner {
     socket?.end(CLOSED);
   }
 
-  ended(socket: RedisSocket, cause: RedisError): void {
+  private get parts(): Parts {
+    return this.state;
+  }
+
+  private readonly ended = (socket: RedisSocket, cause: RedisError): void => {
     const { link, hold, attempt } = this.parts;
     if (socket === attempt?.socket) return this.failAttempt(attempt, cause);
     if (socket !== link?.socket) return;
@@ -144,24 +146,18 @@ export class ReconnectingSocket implements SocketOwner {
     if (!this.hasFrozenSince(link) && (!isRoutine || cause.reply)) this.fail(cause);
     else if (this.timing.heartbeat || !this.purpose.isOnDemand) this.reopen();
     else this.enter({ kind: 'resting' });
-  }
+  };
 
-  /** Redis words its refusals in many ways. The check tells an outage from the fault of one call. */
-  async failed(error: RedisError, deadline: number): Promise<never> {
-    if (!error.reply || error.isRedirection) throw error;
-    this.purpose.failed(error);
-    const { link } = this.parts;
-    const { clock } = this.timing;
-    if (!link) throw error;
-    await new Promise<void>((resolve) => {
-      const timer = clock.setTimer(deadline, resolve);
-      void this.check(link).then(() => (clock.clearTimer(timer), resolve()));
+  private send(link: Link, call: ScriptCall, deadline: number): Promise<unknown> {
+    const { timing } = this;
+    const due = afterThaw(deadline, timing);
+    return link.socket.evaluate(call, due).catch(async (error: RedisError) => {
+      if (!error.reply || error.isRedirection) throw error;
+      this.purpose.failed(error);
+      // Redis words its refusals in many ways. The check tells an outage from the fault of one call.
+      if (this.parts.link) await timing.clock.awaitUntil(afterThaw(due, timing), this.check(this.parts.link));
+      throw error;
     });
-    throw error;
-  }
-
-  private get parts(): Parts {
-    return this.state;
   }
 
   /** Ends whatever the next state does not take over. */
@@ -194,12 +190,12 @@ export class ReconnectingSocket implements SocketOwner {
   /** Unless an attempt is under way. */
   private async connect(): Promise<void> {
     if (this.parts.attempt) return;
-    const attempt: Attempt = (this.parts.attempt = { freezes: this.timing.freezes.count() });
+    const attempt: Attempt = (this.parts.attempt = { thawedAt: this.timing.clock.thawedAt() });
     const isCurrent = (): boolean => this.parts.attempt === attempt;
     try {
       const endpoint = await this.server.locate();
       if (!isCurrent()) return;
-      const link = Object.assign(attempt, { socket: new RedisSocket(endpoint, this.timing, this) });
+      const link = Object.assign(attempt, { socket: new RedisSocket(endpoint, this.timing, this.ended) });
       await link.socket.connect();
       await this.purpose.check(link.socket);
       if (!isCurrent()) return;
@@ -228,9 +224,9 @@ export class ReconnectingSocket implements SocketOwner {
   }
 
   private check(link: Link): Promise<void> {
-    const freezes = this.timing.freezes.count();
+    const thawedAt = this.timing.clock.thawedAt();
     const passed = (): void => {
-      link.freezes = freezes;
+      link.thawedAt = thawedAt;
       if (this.state.kind === 'doubted' && this.state.link === link) this.announce({ kind: 'up', link });
     };
     return (link.checking ??= this.purpose
@@ -261,19 +257,20 @@ export class ReconnectingSocket implements SocketOwner {
 
   /** An attempt outlasts the wait, and ends the outage if it succeeds. */
   private holdCalls(waitMs: number): Hold {
-    return new Hold(this.timing, waitMs, () => {
+    return new Hold(this.timing.clock, waitMs, () => {
       const outage = new RedisError(this.server, `no answer for ${waitMs} ms`);
       this.stepIn(FIRST_RETRY_MS);
       this.announce({ kind: 'down', outage, attempt: this.parts.attempt });
     });
   }
 
-  private isTrusted(link: Link, now: number): boolean {
+  private isTrusted(link: Link): boolean {
+    const now = this.timing.clock.now();
     const { activeAt, client } = link.socket;
     return !this.hasFrozenSince(link, now) && now - activeAt < TRUSTED_IDLE_MS && client.stream.writable;
   }
 
-  private hasFrozenSince({ freezes }: Attempt, now?: number): boolean {
-    return this.timing.freezes.count(now) !== freezes;
+  private hasFrozenSince({ thawedAt }: Attempt, now?: number): boolean {
+    return this.timing.clock.thawedAt(now) !== thawedAt;
   }
 }

@@ -1,12 +1,14 @@
 import type { Redis } from 'ioredis';
+import { onAbort } from '../../time/abort.js';
 import { ioredis } from './ioredis.js';
 import { isReply, RedisError } from './redis-error.js';
 import type { ScriptCall } from './script.js';
 import type { Endpoint } from './settings.js';
-import { deadlineOf, judgeAt, type Timing } from './timing.js';
+import { afterThaw, deadlineOf, TIMEOUTS_PER_CALL, type Timing } from './timing.js';
 
 /** Connecting takes several round trips, so each of its steps gets at least this long. */
 export const CONNECT_STEP_MS = 1000;
+export const connectingMs = ({ timeoutMs }: Timing): number => 2 * Math.max(timeoutMs, CONNECT_STEP_MS);
 export const CLOSED = 'the connection was closed';
 
 /** Whatever the user's settings, ioredis must never queue, retry, resend or reshape anything. */
@@ -31,11 +33,22 @@ const PLAIN_CLIENT = {
   maintNotifications: 'disabled',
 } as const;
 
-/** Hears what befalls a socket. */
-export interface SocketOwner {
-  ended(socket: RedisSocket, cause: RedisError): void;
-  /** A script failed. Its caller gets the rejection that this gives. */
-  failed(error: RedisError, deadline: number): Promise<never>;
+/** Puts one question to a server, on a socket of its own. Rejects with a `RedisError`. */
+export async function withSocket<T>(
+  endpoint: Endpoint,
+  timing: Timing,
+  ask: (socket: RedisSocket) => Promise<T>,
+): Promise<T> {
+  if (timing.clock.stopped.aborted) throw new RedisError(endpoint, CLOSED);
+  const socket = new RedisSocket(endpoint, timing);
+  const stopListening = onAbort(timing.clock.stopped, () => socket.end(CLOSED));
+  try {
+    await socket.connect();
+    return await ask(socket);
+  } finally {
+    stopListening();
+    socket.end(CLOSED);
+  }
 }
 
 /** One socket to Redis, never reopened. It ends at its first error, or when Redis is silent or too slow. */
@@ -56,10 +69,10 @@ export class RedisSocket {
   constructor(
     readonly endpoint: Endpoint,
     private readonly timing: Timing,
-    private readonly owner?: SocketOwner,
+    private readonly onEnd?: (socket: RedisSocket, cause: RedisError) => void,
   ) {
     this.openedAt = this.activeAt = timing.clock.now();
-    this.silenceMs = 2 * Math.max(timing.timeoutMs, CONNECT_STEP_MS);
+    this.silenceMs = connectingMs(timing);
     this.client = new ioredis.Redis({ ...endpoint, ...PLAIN_CLIENT, connectTimeout: this.silenceMs });
     this.client.on('error', (error) => this.end(error)).on('end', () => this.end(CLOSED));
   }
@@ -77,48 +90,23 @@ export class RedisSocket {
 
   /** Watches over a command of `client`. Rejects with a `RedisError`. */
   send<T>(command: Promise<T>, deadline = deadlineOf(this.timing)): Promise<T> {
-    this.expect(deadline, this.timing.clock.now());
+    this.expect(deadline);
     return command.then(this.answered, (error: Error) => Promise.reject(this.explain(error)));
   }
 
-  /** For a command that only tests whether Redis answers, and which the ACL need not allow. */
-  async sendIfPermitted(command: Promise<unknown>): Promise<void> {
-    await this.send(command).catch((error: RedisError) => error.isForbidden || Promise.reject(error));
-  }
-
-  /** Runs a script of the socket's own checks. Its owner hears of no failure but the socket's end. */
-  probe({ script, keys }: Omit<ScriptCall, 'args'>): Promise<unknown> {
-    const run = (name: string, body: string) => this.send(this.client.call(name, body, keys.length, ...keys));
-    return run('evalsha', script.sha).catch((error: RedisError) => {
-      if (!error.reply?.startsWith('NOSCRIPT')) throw error;
-      return run('eval', script.source);
-    });
-  }
-
-  /** Runs a script. `isAsked` follows an ASK redirection, which holds for one command. */
-  evaluate(
-    call: ScriptCall,
-    now: number,
-    deadline: number,
-    isAsked = false,
-    isCached = !call.isSentWhole,
-  ): Promise<unknown> {
-    const { script, keys, args } = call;
-    const { client, timing } = this;
-    // Redis is not to blame for a deadline that passed while the process did not run.
-    if (timing.freezes.hasThawedSince(deadline, now)) deadline = deadlineOf(timing, now);
-    if (isAsked) client.asking().catch(() => {});
-    const name = isCached ? 'evalsha' : 'eval';
-    const all = [isCached ? script.sha : script.source, keys.length, ...keys, ...args];
+  /** Runs a script, and sends its source if Redis does not have it. Rejects with a `RedisError`. */
+  evaluate(call: ScriptCall, deadline = deadlineOf(this.timing)): Promise<unknown> {
+    const { script, keys, args = [], isSentWhole } = call;
+    const { client } = this;
+    if (call.isAsked) client.asking().catch(() => {});
+    const name = isSentWhole ? 'eval' : 'evalsha';
+    const all = [isSentWhole ? script.source : script.sha, keys.length, ...keys, ...args];
     const command = script.replies === 'binary' ? client.callBuffer(name, all) : client.call(name, all);
-    this.expect(deadline, now);
-    return command.then(this.answered, (cause: Error) => {
-      if (isCached && isReply(cause) && cause.message.startsWith('NOSCRIPT')) {
-        const again = this.evaluate(call, timing.clock.now(), deadline, isAsked, false);
-        return this.answered(again);
-      }
-      const error = this.explain(cause);
-      return this.owner?.failed(error, deadline) ?? Promise.reject(error);
+    this.expect(deadline);
+    return command.then(this.answered, (error: Error) => {
+      if (isSentWhole || !isReply(error) || !error.message.startsWith('NOSCRIPT')) throw this.explain(error);
+      // It is sent before this one counts as answered, or a socket that is draining would end in between.
+      return this.answered(this.evaluate({ ...call, isSentWhole: true }, afterThaw(deadline, this.timing)));
     });
   }
 
@@ -136,11 +124,11 @@ export class RedisSocket {
     if (this.client.status !== 'end') this.client.disconnect();
     // A frozen server would never close its side.
     this.client.stream?.destroy();
-    this.owner?.ended(this, this.cause);
+    this.onEnd?.(this, this.cause);
   }
 
-  private expect(deadline: number, now: number): void {
-    if (this.deadlines.push(deadline) === 1) this.activeAt = now;
+  private expect(deadline: number): void {
+    if (this.deadlines.push(deadline) === 1) this.activeAt = this.timing.clock.now();
     if (!this.cancelWatchdog) this.watch(deadline);
   }
 
@@ -161,13 +149,13 @@ export class RedisSocket {
     if (this.cause) return;
     const { clock, timeoutMs } = this.timing;
     const { activeAt, silenceMs } = this;
-    this.cancelWatchdog = judgeAt(clock, Math.min(activeAt + silenceMs, firstDeadline), () => {
+    this.cancelWatchdog = clock.judgeAt(Math.min(activeAt + silenceMs, firstDeadline), () => {
       const now = clock.now();
       const deadline = this.deadlines.reduce((a, b) => Math.min(a, b), Infinity);
       if (this.isIdle) this.stopWatching();
       else if (this.activeAt === activeAt && now >= activeAt + silenceMs)
         this.end(`no answer for ${silenceMs} ms`);
-      else if (now >= deadline) this.end(`answers are over ${deadlineOf({ clock, timeoutMs }, 0)} ms behind`);
+      else if (now >= deadline) this.end(`answers are over ${TIMEOUTS_PER_CALL * timeoutMs} ms behind`);
       else this.watch(deadline);
     });
   }

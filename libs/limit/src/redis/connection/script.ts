@@ -17,9 +17,11 @@ export class Script {
 export interface ScriptCall {
   readonly script: Script;
   readonly keys: readonly string[];
-  readonly args: readonly (string | number)[];
+  readonly args?: readonly (string | number)[];
   /** Whether its caller can send the keys one by one. It is then told at once that their slot is moving. */
   readonly isSplittable?: boolean;
   /** Whether it goes by EVAL even if Redis has it cached. */
   readonly isSentWhole?: boolean;
+  /** Whether it follows an ASK redirection, which holds for one command. */
+  readonly isAsked?: boolean;
 }

@@ -1,7 +1,9 @@
 import type { SentinelAddress } from 'ioredis';
+import { onAbort } from '../../time/abort.js';
+import { oneAtATime } from '../../time/one-at-a-time.js';
 import { Wakeup } from '../../time/wakeup.js';
 import { addressOf, RedisError } from './redis-error.js';
-import { CLOSED, CONNECT_STEP_MS, RedisSocket } from './redis-socket.js';
+import { CONNECT_STEP_MS, type RedisSocket, withSocket } from './redis-socket.js';
 import { type Endpoint, type Server, translate } from './settings.js';
 import { Subscriber } from './subscriber.js';
 import type { Timing } from './timing.js';
@@ -35,27 +37,30 @@ export class Sentinels implements Server {
   private readonly watched = new Map<string, Subscriber>();
   private master: Address | undefined;
   private newsUntil = 0;
-  private asking: Promise<void> | undefined;
-  private socket?: RedisSocket;
   private readonly refreshing: Wakeup;
-  private isClosed = false;
 
   constructor(
     /** The user's options, with their present credentials. */
     private readonly options: () => Endpoint,
-    { clock, timeoutMs, heartbeat, freezes }: Timing,
+    { clock, timeoutMs, heartbeat }: Timing,
     private readonly onSwitch: () => void,
   ) {
     const { name, sentinels } = options();
     this.label = `the master '${name}' of Sentinel`;
-    this.timing = { clock, timeoutMs: Math.max(timeoutMs, CONNECT_STEP_MS), heartbeat, freezes };
-    this.refreshing = new Wakeup(clock, () => this.refresh());
+    this.timing = { clock, timeoutMs: Math.max(timeoutMs, CONNECT_STEP_MS), heartbeat };
+    this.refreshing = new Wakeup(clock, () =>
+      this.hasNews() ? this.refreshIn(0) : this.ask().catch(() => {}),
+    );
     const listed = sentinels!.map(({ host, port, family }) => ({
       host: host || '127.0.0.1',
       port: Number(port || 26_379),
       family,
     }));
     this.known = this.listed = new Map(listed.map((address) => [addressOf(address), address]));
+    onAbort(clock.stopped, () => {
+      this.refreshing.stop();
+      for (const subscriber of this.watched.values()) subscriber.close();
+    });
   }
 
   async locate(): Promise<Endpoint> {
@@ -65,45 +70,32 @@ export class Sentinels implements Server {
     return { ...options, ...this.master, sentinels: undefined, path: undefined, tls, label: this.label };
   }
 
-  close(): void {
-    this.isClosed = true;
-    this.refreshing.stop();
-    this.socket?.end(CLOSED);
-    for (const subscriber of this.watched.values()) subscriber.close();
-  }
-
   private hasNews(): boolean {
     return this.timing.clock.now() < this.newsUntil;
   }
 
-  private ask(): Promise<void> {
-    return (this.asking ??= this.askInTurn().finally(() => {
-      this.asking = undefined;
-      if (this.timing.heartbeat) this.refreshIn(REFRESH_MS);
-    }));
-  }
+  private readonly ask = oneAtATime(() =>
+    this.askInTurn().finally(() => this.timing.heartbeat && this.refreshIn(REFRESH_MS)),
+  );
 
   private async askInTurn(): Promise<void> {
     let failure: RedisError | undefined;
     for (const sentinel of this.known.values()) {
-      if (this.isClosed) break;
-      const socket = (this.socket = new RedisSocket(this.endpointOf(sentinel), this.timing));
       try {
-        return await this.askOne(socket, sentinel);
+        return await withSocket(this.endpointOf(sentinel), this.timing, (socket) =>
+          this.askOne(socket, sentinel),
+        );
       } catch (error) {
         if (!failure?.isMistake) failure = error as RedisError;
-      } finally {
-        socket.end(CLOSED);
       }
     }
-    throw new RedisError(this, `no Sentinel names it. ${failure?.message ?? CLOSED}`);
+    throw new RedisError(this, `no Sentinel names it. ${failure!.message}`);
   }
 
   private async askOne(socket: RedisSocket, sentinel: Address): Promise<void> {
     const options = this.options();
     const call = <T>(question: string) =>
       socket.send(socket.client.call('sentinel', question, options.name!) as Promise<T>);
-    await socket.connect();
     const [master, peers] = await Promise.all([
       call<[host: string, port: string] | null>('get-master-addr-by-name'),
       options.updateSentinels === false ? [] : call<string[][]>('sentinels'),
@@ -119,7 +111,7 @@ export class Sentinels implements Server {
 
   /** The Sentinels that are alive are asked first from now on, and listened to. */
   private learn(live: Address[]): void {
-    if (this.isClosed) return;
+    if (this.timing.clock.stopped.aborted) return;
     const alive = new Map(live.slice(0, MOST_DISCOVERED).map((address) => [addressOf(address), address]));
     this.known = new Map([
       ...[...new Map([...alive, ...this.known])].slice(0, MOST_DISCOVERED),
@@ -168,20 +160,9 @@ export class Sentinels implements Server {
     this.refreshing.by(Math.max(this.timing.clock.now() + delayMs, this.newsUntil));
   }
 
-  private refresh(): void {
-    if (this.hasNews() || this.asking) this.refreshIn(this.asking ? CONNECT_STEP_MS / 10 : 0);
-    else this.ask().catch(() => {});
-  }
-
   private endpointOf({ host, port, family }: Address): Endpoint {
     const options = this.options();
-    return {
-      host,
-      port,
-      family: family ?? options.family,
-      username: options.sentinelUsername,
-      password: options.sentinelPassword,
-      tls: options.sentinelTLS,
-    };
+    const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = options;
+    return { host, port, family: family ?? options.family, username, password, tls };
   }
 }

@@ -1,6 +1,5 @@
-import type { Cluster, ClusterNode, NatMap, Redis, RedisOptions } from 'ioredis';
+import type { Cluster, ClusterNode, ClusterOptions, NatMap, Redis, RedisOptions } from 'ioredis';
 import { isUnset } from '../../config/values.js';
-import { type Resolver, resolverOf } from './dns.js';
 import { ioredis } from './ioredis.js';
 
 /** A URL, ioredis options (Sentinel included), or an ioredis client whose settings are copied. */
@@ -19,13 +18,10 @@ export interface Server {
 export interface Settings {
   /** The one master or, for a Cluster, the nodes to ask for the masters. */
   readonly endpoints: readonly RedisOptions[];
-  readonly isCluster: boolean;
-  readonly natMap?: NatMap;
-  /** Of a Cluster. */
-  readonly resolve?: Resolver;
+  readonly cluster?: ClusterOptions;
   readonly keyPrefix: string;
-  /** The credentials that the user has changed since, as token authentication does. They override all others. */
-  rotated(): RedisOptions;
+  /** With those that the user has changed since, as token authentication does. They override all others. */
+  withCredentials(endpoint: Endpoint): Endpoint;
 }
 
 const CREDENTIALS = [
@@ -57,18 +53,12 @@ export function readSettings(connection: RedisConnection | undefined): Settings 
   const { isCluster, options } = connection as Redis;
   if (isCluster) return readCluster(connection as Cluster);
   const endpoint = typeof connection === 'string' ? readUrl(connection) : readOptions(options ?? connection);
-  const rotated = watchCredentials(() =>
-    typeof connection === 'string' ? undefined : ((connection as Redis).options ?? connection),
-  );
-  return { endpoints: [endpoint], isCluster: false, keyPrefix: String(endpoint.keyPrefix ?? ''), rotated };
+  const withCredentials = watchCredentials(() => (connection as Redis).options ?? Object(connection));
+  return { endpoints: [endpoint], keyPrefix: String(endpoint.keyPrefix ?? ''), withCredentials };
 }
 
 /** Where a server that names itself `host:port` can be reached from here. */
-export function translate(
-  { natMap }: Pick<Settings, 'natMap'>,
-  host: string,
-  port: number,
-): { host: string; port: number } {
+export function translate({ natMap }: { natMap?: NatMap }, host: string, port: number): Endpoint {
   const key = `${host}:${port}`;
   return (typeof natMap === 'function' ? natMap(key) : natMap?.[key]) ?? { host, port };
 }
@@ -78,18 +68,17 @@ function isOfNodeRedis(given: object): boolean {
   return isClient || (!('host' in given) && ['url', 'socket', 'rootNodes'].some((name) => name in given));
 }
 
-function watchCredentials(read: () => RedisOptions | undefined): () => RedisOptions {
+function watchCredentials(read: () => RedisOptions | undefined): Settings['withCredentials'] {
   const first = { ...read() };
-  return () => {
+  return (endpoint) => {
     const now = read() ?? {};
-    return Object.fromEntries(
-      CREDENTIALS.filter((name) => now[name] !== first[name]).map((name) => [name, now[name]]),
-    );
+    const changed = CREDENTIALS.filter((name) => now[name] !== first[name]);
+    return { ...endpoint, ...Object.fromEntries(changed.map((name) => [name, now[name]])) };
   };
 }
 
 function readCluster(cluster: Cluster): Settings {
-  const { redisOptions, natMap, keyPrefix } = cluster.options;
+  const { redisOptions, keyPrefix } = cluster.options;
   const nodes = (cluster as unknown as { startupNodes: ClusterNode[] }).startupNodes;
   if (!Array.isArray(nodes) || nodes.length === 0) throw invalid('is a Cluster with no nodes');
   // What a URL leaves out, ioredis fills with defaults, which must not replace the user's options.
@@ -104,9 +93,8 @@ function readCluster(cluster: Cluster): Settings {
     const tls = typeof own.tls === 'object' ? own.tls : redisOptions?.tls || own.tls;
     return readOptions({ host: '127.0.0.1', ...redisOptions, ...own, tls, db: 0 });
   });
-  const rotated = watchCredentials(() => cluster.options.redisOptions);
-  const resolve = resolverOf(cluster.options);
-  return { endpoints, isCluster: true, natMap, resolve, keyPrefix: String(keyPrefix ?? ''), rotated };
+  const withCredentials = watchCredentials(() => cluster.options.redisOptions);
+  return { endpoints, cluster: cluster.options, keyPrefix: String(keyPrefix ?? ''), withCredentials };
 }
 
 function readUrl(input: string): RedisOptions {

@@ -1,13 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import keySlot from 'cluster-key-slot';
 import type { Partition } from '../../storage/layers/batch.js';
-import { Connection, type ConnectionOptions } from './connection.js';
+import { Connection, PROBE } from './connection.js';
 import type { ReconnectingSocket } from './reconnecting-socket.js';
 import { addressOf, type RedisError } from './redis-error.js';
 import type { RedisSocket } from './redis-socket.js';
 import { Script, type ScriptCall } from './script.js';
 import { Sentinels } from './sentinels.js';
-import type { Endpoint, Server, Settings } from './settings.js';
+import type { Endpoint, Server } from './settings.js';
 
 /** So many keys are all but sure to have one on each of a few servers. */
 const SCATTERED_KEYS = 32;
@@ -26,23 +26,11 @@ export class SingleConnection extends Connection {
   private sharing: Sharing | undefined;
   /** Random, as a proxy's hash may put keys that look alike on one server. */
   private readonly scattered = Array.from({ length: SCATTERED_KEYS }, () => this.probeKey(randomUUID()));
-  private readonly sentinels: Sentinels | undefined;
-  private readonly server: Server;
-  private readonly master: ReconnectingSocket;
-
-  constructor(settings: Settings, options: ConnectionOptions) {
-    super(options);
-    const [endpoint] = settings.endpoints;
-    const present = (): Endpoint => ({ ...endpoint, ...settings.rotated() });
-    if (endpoint.sentinels && !endpoint.Connector) {
-      this.sentinels = new Sentinels(present, this, () => {
-        this.master.reconnect();
-        this.subscriber.reconnect();
-      });
-    }
-    this.server = this.sentinels ?? { label: addressOf(endpoint), locate: present };
-    this.master = this.connectTo(this.server, (socket) => this.check(socket));
-  }
+  private readonly server = this.findServer();
+  private readonly master = this.connectTo(this.server, async (socket) => {
+    await socket.evaluate({ script: PROBE, keys: [this.probeKey(0)] });
+    this.sharing ??= await this.findSharing(socket);
+  });
 
   get outage(): RedisError | undefined {
     return this.master.outage;
@@ -66,18 +54,13 @@ export class SingleConnection extends Connection {
   }
 
   run(call: ScriptCall, deadline?: number): Promise<unknown> {
-    const reply = this.master.run(call, false, deadline);
+    const reply = this.master.run(call, deadline);
     if (this.isCluster || call.keys.length === 1) return reply;
     // A proxy may mind only keys on different shards, and those of the check can lie on one.
     return reply.catch((error: RedisError) => {
       if (error.isAboutSlots) this.sharing = 'one slot';
       throw error;
     });
-  }
-
-  override async close(): Promise<void> {
-    await super.close();
-    this.sentinels?.close();
   }
 
   protected masters(): ReconnectingSocket[] {
@@ -88,16 +71,21 @@ export class SingleConnection extends Connection {
     return this.server.locate();
   }
 
-  private async check(socket: RedisSocket): Promise<void> {
-    await this.probe(socket, this.probeKey(0));
-    this.sharing ??= await this.findSharing(socket);
+  private findServer(): Server {
+    const [endpoint] = this.settings.endpoints;
+    const locate = (): Endpoint => this.settings.withCredentials(endpoint);
+    if (!endpoint.sentinels || endpoint.Connector) return { label: addressOf(endpoint), locate };
+    return new Sentinels(locate, this, () => {
+      this.master.reconnect();
+      this.pubSub.line?.reconnect();
+    });
   }
 
   /** Writes some keys in one script, and looks for them with MGET, which a proxy sends to each key's own server. */
   private async findSharing(socket: RedisSocket): Promise<Sharing> {
     const keys = this.scattered;
     try {
-      await socket.probe({ script: WRITE_ALL, keys });
+      await socket.evaluate({ script: WRITE_ALL, keys });
     } catch (error) {
       if ((error as RedisError).isAboutSlots) return 'one slot';
       throw error;
@@ -105,7 +93,7 @@ export class SingleConnection extends Connection {
     const [values] = await Promise.all([
       // A proxy answers with an error if one of its servers is down.
       socket.send(socket.client.mget(keys)).catch((error) => (error.reply ? [null] : Promise.reject(error))),
-      socket.probe({ script: DELETE_ALL, keys }),
+      socket.evaluate({ script: DELETE_ALL, keys }),
     ]);
     return values.includes(null) ? 'one key' : 'any keys';
   }

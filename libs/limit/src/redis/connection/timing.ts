@@ -1,39 +1,81 @@
 import { setImmediate } from 'node:timers';
-import type { Clock } from '../../time/clock.js';
-import type { FreezeDetector } from './freeze-detector.js';
+import { Clock } from '../../time/clock.js';
+import { Wakeup } from '../../time/wakeup.js';
+
+/** The manual promises that no call waits over eight timeouts. One is left for the way to the socket and back. */
+export const TIMEOUTS_PER_CALL = 7;
+const TICK_MS = 250;
+/** A longer gap between two ticks means that the process did not run. */
+const FROZEN_MS = 2 * TICK_MS;
 
 /** What the sockets of one storage go by. */
 export interface Timing {
-  /** Real time, whatever the app's clock. */
-  readonly clock: Clock;
+  readonly clock: SocketClock;
   readonly timeoutMs: number;
   /** Whether an idle socket is tested now and then. */
   readonly heartbeat: boolean;
-  readonly freezes: FreezeDetector;
 }
-
-/** The manual promises that no call waits over eight timeouts. One is left for the way to the socket and back. */
-const TIMEOUTS_PER_CALL = 7;
 
 /** When a call that begins now is given up, however steadily Redis answers those before it. */
-export function deadlineOf(
-  { clock, timeoutMs }: Pick<Timing, 'clock' | 'timeoutMs'>,
-  now = clock.now(),
-): number {
-  return now + TIMEOUTS_PER_CALL * timeoutMs;
-}
+export const deadlineOf = ({ clock, timeoutMs }: Timing): number =>
+  clock.now() + TIMEOUTS_PER_CALL * timeoutMs;
 
-/**
- * A timer for judging a server, and the function that cancels it. Node reads sockets between timers and immediates,
- * so an answer that waited out a stall of the event loop is heard first.
- */
-export function judgeAt(clock: Clock, dueAt: number, judge: () => void): () => void {
-  let isCancelled = false;
-  const timer = clock.setTimer(dueAt, () => setImmediate(() => isCancelled || judge()));
-  return () => {
-    isCancelled = true;
-    clock.clearTimer(timer);
-  };
+/** Redis is not to blame for a deadline that passed while the process did not run, so that one begins anew. */
+export const afterThaw = (deadline: number, timing: Timing): number =>
+  deadline <= timing.clock.thawedAt() ? deadlineOf(timing) : deadline;
+
+/** Real time, whatever the app's clock. It notices a frozen process, as on Lambda, whose sockets may have died unseen. */
+export class SocketClock extends Clock {
+  private readonly stopping = new AbortController();
+  /** Aborts once the storage has closed. */
+  readonly stopped: AbortSignal = this.stopping.signal;
+  private readonly ticker = new Wakeup(this, () => this.tick());
+  private awakeAt = this.now();
+  private lastThaw = -Infinity;
+
+  constructor() {
+    super();
+    this.tick();
+  }
+
+  /** When the latest freeze ended, which may be only now. */
+  thawedAt(now = this.now()): number {
+    if (now - this.awakeAt > FROZEN_MS) this.awakeAt = this.lastThaw = now;
+    return this.lastThaw;
+  }
+
+  /**
+   * A timer for judging a server, and the function that cancels it. Node reads sockets between timers and immediates,
+   * so an answer that waited out a stall of the event loop is heard first.
+   */
+  judgeAt(dueAt: number, judge: () => void): () => void {
+    let isCancelled = false;
+    const timer = this.setTimer(dueAt, () => setImmediate(() => isCancelled || judge()));
+    return () => {
+      isCancelled = true;
+      this.clearTimer(timer);
+    };
+  }
+
+  /** Settles as the promise does, or with nothing at `dueAt`. */
+  awaitUntil<T>(dueAt: number, promise: Promise<T>): Promise<T | void> {
+    return new Promise((resolve, reject) => {
+      const timer = this.setTimeLimit(dueAt, resolve);
+      void promise.then(resolve, reject).finally(() => this.clearTimer(timer));
+    });
+  }
+
+  stop(): void {
+    this.stopping.abort();
+    this.ticker.stop();
+    this.release();
+  }
+
+  private tick(): void {
+    this.thawedAt();
+    this.awakeAt = this.now();
+    this.ticker.within(TICK_MS);
+  }
 }
 
 /** Calls that wait for a socket to be opened or tested. Time in which the process was frozen does not count. */
@@ -42,11 +84,11 @@ export class Hold {
   readonly over = new Promise<void>((resolve) => (this.release = resolve));
   private cancel: () => void;
 
-  constructor({ clock, freezes }: Timing, waitMs: number, giveUp: () => void) {
-    const freezesBefore = freezes.count();
-    this.cancel = judgeAt(clock, clock.now() + waitMs, () => {
-      if (freezes.count() === freezesBefore) giveUp();
-      else this.cancel = judgeAt(clock, clock.now() + waitMs, giveUp);
+  constructor(clock: SocketClock, waitMs: number, giveUp: () => void) {
+    const thawedAt = clock.thawedAt();
+    this.cancel = clock.judgeAt(clock.now() + waitMs, () => {
+      if (clock.thawedAt() === thawedAt) giveUp();
+      else this.cancel = clock.judgeAt(clock.now() + waitMs, giveUp);
     });
   }
 

@@ -1,25 +1,25 @@
 import { randomUUID } from 'node:crypto';
-import type { z } from 'zod';
-import { hashKey, show, type Warnings } from '../../log.js';
+import { distinctUntilChanged, map, startWith } from 'rxjs';
+import { z } from 'zod';
+import { hashKey, show } from '../../log.js';
 import { fromJson } from '../../storage/message-bus.js';
 import type { Connection } from '../connection/connection.js';
-import type { Script, ScriptCall } from '../connection/script.js';
-import { CHANGE, CIRCUIT, expiryOf } from './entries.js';
+import type { Script } from '../connection/script.js';
 import { POLL_MS, ReadSchedule } from './read-schedule.js';
 import { READ_CHANGES } from './state-scripts.js';
 
+/** What the fields begin with. */
+export const [CIRCUIT, CHANGE] = ['circuit:', 'change:'];
 /** No hash has this version, so asking with it gives every entry. */
 const UNKNOWN = '?';
 
-type Args = ScriptCall['args'];
+const expiring = z.object({ expiresAt: z.number() });
+/** An entry that names no expiry stays. */
+const expiryOf = (text: string): number => expiring.safeParse(fromJson(text)).data?.expiresAt ?? Infinity;
+
+export type Args = (string | number)[];
 type ReadReply = [now: number, version: string, entries: [field: string, text?: string][], isWhole: 0 | 1];
 type WriteReply = [text: string | null, answer?: string];
-
-/** Of a hash and of the channel for its hints, without the connection's prefix. */
-export interface StateNames {
-  readonly key: string;
-  readonly channel: string;
-}
 
 /** Hears of the fields that came, changed or went. After an outage, whatever else it holds must be looked at too. */
 export type StateListener = (fields: string[], isAfterOutage: boolean) => void;
@@ -35,6 +35,7 @@ export class SharedState {
   readAt = 0;
   readonly key: string;
   readonly reads: ReadSchedule;
+  private readonly log: string;
   private readonly channel: string;
   private readonly entries = new Map<string, { text: string; expiresAt: number }>();
   /** Fields to read even if the log does not name them. */
@@ -45,21 +46,24 @@ export class SharedState {
   private isClosed = false;
 
   constructor(
-    private readonly connection: Connection,
-    names: StateNames,
-    private readonly warnings: Warnings,
+    readonly connection: Connection,
+    /** Of the hash and of the channel for its hints, without the connection's prefix. */
+    names: { readonly key: string; readonly channel: string },
     private readonly listener: StateListener,
   ) {
     this.key = connection.prefix + names.key;
+    this.log = `${this.key}:log`;
     this.channel = connection.prefix + names.channel;
-    const read = (): Promise<boolean> => this.read().catch(() => (this.isCurrent = false));
-    this.reads = new ReadSchedule(connection.clock, read, connection.heartbeat);
-    connection.used$.subscribe(() => this.reads.ifStale());
-    connection.up$(this.key).subscribe((isUp) => {
+    this.reads = new ReadSchedule(connection, () => this.read().catch(() => (this.isCurrent = false)));
+    const isUp$ = connection.changed$.pipe(
+      startWith(undefined),
+      map(() => connection.isUp(this.key)),
+    );
+    isUp$.pipe(distinctUntilChanged()).subscribe((isUp) => {
       this.isCurrent = false;
       if (isUp) void this.reads.now();
     });
-    connection.subscribe([this.channel], {
+    connection.pubSub.subscribe([this.channel], {
       message: (_, text) => this.hear(text),
       changed: (outage) => outage || void this.reads.now(),
     });
@@ -86,7 +90,7 @@ export class SharedState {
     if (data) return data;
     // A circuit's field may hold a client's key.
     const name = field.startsWith(CHANGE) ? show(field) : hashKey(field);
-    this.warnings.once(`Ignoring the entry ${name} in Redis, which this version cannot read`);
+    this.connection.warnings.once(`Ignoring the entry ${name} in Redis, which this version cannot read`);
     return undefined;
   }
 
@@ -106,7 +110,9 @@ export class SharedState {
       // What a lost reply would have told is made up for by the next read, as after any outage.
       if (!error.reply) this.isCurrent = false;
       else if (!this.isClosed && this.connection.isUp(this.key)) {
-        this.warnings.once(`Circuits and live changes may not reach the other replicas. ${error.message}`);
+        this.connection.warnings.once(
+          `Circuits and live changes may not reach the other replicas. ${error.message}`,
+        );
       }
       throw error;
     });
@@ -117,13 +123,12 @@ export class SharedState {
     this.reads.stop();
   }
 
-  private get log(): string {
-    return `${this.key}:log`;
-  }
-
   private hear(hint: string): void {
     if (hint.startsWith(CIRCUIT) || hint.startsWith(CHANGE)) this.reads.soon();
-    else this.warnings.once(`Ignoring messages on ${show(this.channel)} that this version cannot read`);
+    else
+      this.connection.warnings.once(
+        `Ignoring messages on ${show(this.channel)} that this version cannot read`,
+      );
   }
 
   private async read(): Promise<boolean> {

@@ -69,7 +69,7 @@ export class ScriptDecider implements BatchDecider {
   }
 
   watchFreed(listener: (name?: string) => void): void {
-    this.connection.subscribe([this.channel], {
+    this.connection.pubSub.subscribe([this.channel], {
       message: (_channel, name) => listener(name),
       changed: () => listener(),
     });

@@ -120,7 +120,8 @@ describe.each(seeds)('a fleet under random faults, with seed %i', (seed) => {
     isDown = false;
     await callUntil(() => statesOf(apps).every((state) => state === 'closed'));
     isDown = true;
-    await callUntil(() => apps.every(({ record }) => record?.state === 'open'));
+    // Where rounds are further apart than `openFor`, each has a probe, and ends with the record half-open.
+    await callUntil(() => apps.every(({ record }) => record && record.state !== 'closed'));
     await apps[0].breaker.override({ openFor: '1h' }, '1h');
     await callUntil(() =>
       apps.every(({ record }) => record?.state === 'open' && record.probeInMs() > 60_000),

@@ -9,17 +9,13 @@ import { Runtime } from '../runtime.js';
 import { Shedder } from '../shedding/shedder.js';
 import { SHEDDING_ID } from './change-log.js';
 import type { Answer } from './http.js';
-import { KeyActions } from './key-actions.js';
-import { keySchema, nameSchema } from './keys.js';
+import { KEY_ACTIONS, Keys, keySchema, nameSchema } from './keys.js';
 import { fieldsText } from './settings-text.js';
-import type { PageOptions } from './viewers.js';
-
-const ON_A_KEY = ['block', 'unblock', 'reset-key'] as const;
 
 const actionSchema = fields({
   kind: choice('limit', 'breaker', 'shedding'),
   name: nameSchema.default(''),
-  action: choice('force-open', 'force-closed', 'reset', 'override', 'restore', ...ON_A_KEY),
+  action: choice('force-open', 'force-closed', 'reset', 'override', 'restore', ...KEY_ACTIONS),
   key: keySchema.optional(),
   isExact: flag.default(false),
   duration: positiveDuration.optional(),
@@ -33,12 +29,9 @@ const actionSchema = fields({
 });
 
 type Action = z.output<typeof actionSchema>;
+/** Gives what there is to say beyond "Done". */
+type Method = () => Promise<string | void>;
 
-const TAKES: Record<Action['kind'], Action['action'][]> = {
-  limit: ['override', 'restore', ...ON_A_KEY],
-  breaker: ['force-open', 'force-closed', 'reset', 'override', 'restore'],
-  shedding: ['override', 'restore'],
-};
 const TITLES = { limit: 'A limit', breaker: 'A breaker', shedding: 'Load shedding' };
 
 export const KEYS_HIDDEN: Answer = {
@@ -46,7 +39,7 @@ export const KEYS_HIDDEN: Answer = {
   message: 'This dashboard does not show keys: give it the option showKeys',
 };
 
-const isOnKey = ({ action }: Action): boolean => ON_A_KEY.some((each) => each === action);
+const isOnKey = ({ action }: Action): boolean => KEY_ACTIONS.some((each) => each === action);
 
 /** Carries out what an operator asks for, through the methods that code would call. */
 @Injectable()
@@ -58,10 +51,10 @@ export class Actions {
     private readonly limiters: LimiterRegistry,
     private readonly breakers: BreakerRegistry,
     private readonly shedder: Shedder,
-    private readonly keyActions: KeyActions,
+    private readonly keys: Keys,
   ) {}
 
-  async perform(body: unknown, { showKeys }: PageOptions): Promise<Answer> {
+  async perform(body: unknown, showKeys: boolean): Promise<Answer> {
     const action = parse(actionSchema, body);
     if (isOnKey(action) && !showKeys) return KEYS_HIDDEN;
     if (action.replaces === undefined) return this.carryOut(action);
@@ -91,11 +84,14 @@ export class Actions {
 
   private async carryOut(request: Action): Promise<Answer> {
     const { kind, name, action, key, duration, fields } = request;
-    const taken = TAKES[kind];
-    if (!taken.includes(action))
-      throw new Error(`${TITLES[kind]} takes ${taken.map(show).join(' or ')}, not '${action}'`);
+    const methods = this.methodsFor(request);
+    const method = methods[action];
+    if (!method)
+      throw new Error(
+        `${TITLES[kind]} takes ${Object.keys(methods).map(show).join(' or ')}, not '${action}'`,
+      );
     if (key !== undefined && !isOnKey(request)) throw new Error(`The action '${action}' takes no key`);
-    const remark = await this.call(request);
+    const remark = await method();
 
     const details = [
       kind === 'shedding' ? 'load shedding' : `the ${kind} ${show(name)}`,
@@ -109,32 +105,25 @@ export class Actions {
     return { statusCode: 200, message: remark ?? 'Done' };
   }
 
-  /**
-   * Gives what there is to say beyond "Done". The methods check the duration themselves, so a missing one is refused
-   * in the same words as in code.
-   */
-  private call(request: Action): Promise<string | void> {
-    const { name, action, duration, fields } = request;
-    switch (action) {
-      case 'override':
-        if (Object.values(fields).every(isUnset)) throw new Error('An override needs at least one setting');
-        return this.overridable(request).override(fields, duration!);
-      case 'restore':
-        return this.overridable(request).restore();
-      case 'reset':
-        return this.breakers.get(name).reset();
-      case 'force-open':
-      case 'force-closed':
-        return this.breakers.get(name).force(action === 'force-open' ? 'open' : 'closed', duration!);
-      case 'block':
-      case 'unblock':
-      case 'reset-key':
-        return this.keyActions.perform({ ...request, action });
-    }
-  }
-
-  private overridable({ kind, name }: Action) {
-    if (kind === 'shedding') return this.shedder;
-    return kind === 'limit' ? this.limiters.get(name) : this.breakers.get(name);
+  /** They check the duration themselves, so a missing one is refused in the same words as in code. */
+  private methodsFor(request: Action): Partial<Record<Action['action'], Method>> {
+    const { kind, name, duration, fields } = request;
+    const breaker = () => this.breakers.get(name);
+    const target = { limit: () => this.limiters.get(name), breaker, shedding: () => this.shedder }[kind];
+    const override: Method = () => {
+      if (Object.values(fields).every(isUnset)) throw new Error('An override needs at least one setting');
+      return target().override(fields, duration!);
+    };
+    const onKey = KEY_ACTIONS.map((action) => [action, () => this.keys.act({ ...request, action })]);
+    return {
+      ...(kind === 'breaker' && {
+        'force-open': () => breaker().force('open', duration!),
+        'force-closed': () => breaker().force('closed', duration!),
+        reset: () => breaker().reset(),
+      }),
+      override,
+      restore: () => target().restore(),
+      ...(kind === 'limit' && Object.fromEntries(onKey)),
+    };
   }
 }

@@ -1,18 +1,35 @@
-import { Injectable, type OnApplicationBootstrap } from '@nestjs/common';
+import { Inject, Injectable, type OnApplicationBootstrap } from '@nestjs/common';
+import { z } from 'zod';
 import type { BreakerEvent } from '../events.js';
+import { RUNTIME } from '../nest/tokens.js';
 import { Runtime } from '../runtime.js';
 import type { LiveChangeEvent } from '../storage/live-changes.js';
-import { isSpell, linesOf, replaces } from './history.js';
-import { type BreakerReport, type Change, MOST_CHANGES, MOST_PROBES, type Probe } from './report.js';
+import { isAlike, isSpell, type Line, linesOf, replaces, TOGETHER_MS } from './history.js';
+import { isApart, Remembered } from './remembered.js';
+import {
+  type BreakerReport,
+  type Change,
+  changeSchema,
+  MOST_CHANGES,
+  MOST_PROBES,
+  older,
+  type Probe,
+} from './report.js';
 import { fieldsText } from './settings-text.js';
 
 /** A probe stays on its breaker's card for this long. */
 const PROBE_SHOWN_MS = 5 * 60_000;
+const LINES_KEPT_MS = 86_400_000;
 /** Of load shedding's override, among the live changes. */
 export const SHEDDING_ID = 'shedding:load-shedding';
 const OVERRIDE_WORDS = { began: 'overridden', ended: 'restored', expired: 'override-ended' };
 
+const linesSchema = z.array(changeSchema.extend({ replicas: z.number() }));
+
 type Dated<T> = Omit<T, 'agoMs'> & { at: number };
+
+/** `cause` is why it has opened, and its probes are newest first. */
+type CircuitLog = { latest: BreakerEvent; cause?: string; probes: Dated<Probe>[] };
 
 const aged = <T>({ at, ...rest }: T & { at: number }, now: number) => ({
   ...rest,
@@ -25,13 +42,12 @@ export class ChangeLog implements OnApplicationBootstrap {
   /** Newest first. */
   private changes: Dated<Change>[] = [];
   /** By breaker, for its circuit without a key. */
-  private readonly circuits = new Map<
-    string,
-    { latest: BreakerEvent; cause?: string; probes: Dated<Probe>[] }
-  >();
+  private readonly circuits = new Map<string, CircuitLog>();
+  private readonly stored: Remembered<Line[]>;
   private hasStarted = false;
 
-  constructor(private readonly runtime: Runtime) {
+  constructor(@Inject(RUNTIME) private readonly runtime: Runtime) {
+    this.stored = new Remembered(runtime, 'dashboard:lines', linesSchema, LINES_KEPT_MS);
     const { events, changes } = runtime;
     events.breakers$.subscribe((event) => this.noteTransition(event));
     events.storage$.subscribe(({ at, status }) => this.note({ at, to: status }));
@@ -56,6 +72,21 @@ export class ChangeLog implements OnApplicationBootstrap {
       reason: cause,
       probes: probes.filter(({ at }) => now - at < PROBE_SHOWN_MS).map((probe) => aged(probe, now)),
     };
+  }
+
+  /** Adds these replicas' changes to the stored lines, and gives them all. */
+  share(lists: readonly (readonly Change[])[]): Line[] {
+    const { value = [], agoMs = 0 } = this.stored.read() ?? {};
+    const stored = older(value, agoMs);
+    const lines = linesOf(lists, stored);
+    // Among replicas that are apart, only what an operator did concerns the others.
+    const shared = lines.filter(({ stamp }) => stamp || !isApart(this.runtime));
+    const isStored = (line: Line): boolean =>
+      stored.some(
+        (old) => isAlike(old, line) && old.replicas === line.replicas && old.agoMs - line.agoMs < TOGETHER_MS,
+      );
+    if (!shared.every(isStored)) this.stored.write(shared);
+    return lines;
   }
 
   note(change: Dated<Change>): void {

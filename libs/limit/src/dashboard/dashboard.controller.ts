@@ -10,22 +10,21 @@ import {
   VERSION_NEUTRAL,
 } from '@nestjs/common';
 import { extname } from 'node:path';
-import { LimitException } from '../exceptions.js';
+import { map } from 'rxjs';
 import { Exempt } from '../nest/decorating.js';
 import { OutOfOpenApi } from '../nest/internals/metadata.js';
+import { Runtime } from '../runtime.js';
 import { Actions, KEYS_HIDDEN } from './actions.js';
-import {
-  type Answer,
-  type HttpRequest,
-  type HttpResponse,
-  isJson,
-  isSameOrigin,
-  send,
-  sendJson,
-} from './http.js';
+import { Feed } from './feed.js';
+import { answerPost, type HttpRequest, type HttpResponse, send, sendJson, sendViews } from './http.js';
 import { Keys } from './keys.js';
 import { PAGE_FILES } from './page-files.js';
-import { type PageOptions, Viewers } from './viewers.js';
+
+/** What one registration of the dashboard lets its page do. */
+interface PageOptions {
+  readonly readOnly: boolean;
+  readonly showKeys: boolean;
+}
 
 const CONTENT_TYPES: Record<string, string> = {
   '.html': 'text/html',
@@ -40,22 +39,6 @@ function folderOf({ url }: HttpRequest): string {
   return lastSegment ? `./${lastSegment.replace(/[^\w%]/g, encodeURIComponent)}/` : './';
 }
 
-const forbidden = (message: string): Answer => ({ statusCode: 403, message });
-
-/** Never rejects: what went wrong is for the operator to read, and an app's exception filter might hide it. */
-async function answer(request: HttpRequest, handle: (body: unknown) => Promise<Answer>): Promise<Answer> {
-  if (!isSameOrigin(request)) return forbidden("An action must come from the dashboard's own origin");
-  if (!isJson(request)) return { statusCode: 415, message: 'An action must be sent as application/json' };
-  try {
-    if (request.body === undefined)
-      throw new Error("The action has no body. Is the app's JSON body parser off?");
-    return await handle(request.body);
-  } catch (error) {
-    const statusCode = error instanceof LimitException ? error.getStatus() : 400;
-    return { statusCode, message: (error as Error).message };
-  }
-}
-
 /** The handlers take the bare request and response, which an app's pipes and interceptors cannot reshape. */
 export function dashboardController(path: string, guards: CanActivate[], options: PageOptions): Type {
   @Controller({ path, version: VERSION_NEUTRAL })
@@ -64,7 +47,8 @@ export function dashboardController(path: string, guards: CanActivate[], options
   @OutOfOpenApi()
   class LimitDashboardController {
     constructor(
-      private readonly viewers: Viewers,
+      private readonly runtime: Runtime,
+      private readonly feed: Feed,
       private readonly keys: Keys,
       private readonly actions: Actions,
     ) {}
@@ -77,7 +61,8 @@ export function dashboardController(path: string, guards: CanActivate[], options
 
     @Get('events')
     events(@Req() request: HttpRequest, @Res() response: HttpResponse): void {
-      this.viewers.add(request, response, options);
+      const views$ = this.feed.views$.pipe(map((view) => ({ ...options, ...view })));
+      sendViews(request, response, views$, this.runtime.clock);
     }
 
     @Get(':file')
@@ -92,13 +77,14 @@ export function dashboardController(path: string, guards: CanActivate[], options
     @Post('keys')
     async lookUp(@Req() request: HttpRequest, @Res() response: HttpResponse): Promise<void> {
       if (!options.showKeys) return sendJson(response, KEYS_HIDDEN);
-      sendJson(response, await answer(request, (body) => this.keys.answer(body)));
+      sendJson(response, await answerPost(request, (body) => this.keys.answer(body)));
     }
 
     @Post('actions')
     async act(@Req() request: HttpRequest, @Res() response: HttpResponse): Promise<void> {
-      if (options.readOnly) return sendJson(response, forbidden('This dashboard is read-only'));
-      sendJson(response, await answer(request, (body) => this.actions.perform(body, options)));
+      if (options.readOnly)
+        return sendJson(response, { statusCode: 403, message: 'This dashboard is read-only' });
+      sendJson(response, await answerPost(request, (body) => this.actions.perform(body, options.showKeys)));
     }
   }
   return LimitDashboardController;

@@ -4,18 +4,13 @@ import type { LimitRequest } from '../config/limit-options.js';
 import { parse } from '../config/problems.js';
 import type { Flag } from '../config/value-types.js';
 import { callback, fields, flag, value } from '../config/values.js';
-import { Counters } from '../metrics/counters.js';
 import { needsRegister } from '../nest/tokens.js';
 import { Actions } from './actions.js';
 import { ChangeLog } from './change-log.js';
 import { dashboardController } from './dashboard.controller.js';
 import { Feed } from './feed.js';
-import { FleetMemory } from './fleet-memory.js';
-import { KeyActions } from './key-actions.js';
 import { Keys } from './keys.js';
-import { Peers } from './peers.js';
 import { Reporter } from './reporter.js';
-import { Viewers } from './viewers.js';
 
 /** The options of `LimitDashboardModule`. */
 export interface LimitDashboardOptions {
@@ -63,10 +58,7 @@ const guardFor = (authorize: (request: unknown) => unknown): CanActivate => ({
 });
 
 /** One for each app, however many dashboards it serves. */
-@Module({
-  providers: [Counters, ChangeLog, Reporter, FleetMemory, Peers, Feed, Viewers, Keys, KeyActions, Actions],
-  exports: [Viewers, Keys, Actions],
-})
+@Module({ providers: [ChangeLog, Reporter, Feed, Keys, Actions], exports: [Feed, Keys, Actions] })
 class LimitFeedModule {}
 
 /** Serves a live page of the limits and breakers of every replica, with the means to change them. */
@@ -74,20 +66,13 @@ class LimitFeedModule {}
 export class LimitDashboardModule {
   /** Adds the page's routes to the app. Every replica that should appear on the page needs the module. */
   static register(options: LimitDashboardOptions): DynamicModule {
-    const { path, authorize, guards, imports, readOnly, showKeys } = parse(
-      optionsSchema,
-      options,
-      'LimitDashboardModule',
-    );
+    const settings = parse(optionsSchema, options, 'LimitDashboardModule');
+    const { path, authorize, guards, imports, readOnly, showKeys } = settings;
+    const allGuards = authorize ? [...guards, guardFor(authorize)] : guards;
     return {
       module: LimitDashboardModule,
       imports: [LimitFeedModule, ...imports],
-      controllers: [
-        dashboardController(path, authorize ? [...guards, guardFor(authorize)] : guards, {
-          readOnly,
-          showKeys,
-        }),
-      ],
+      controllers: [dashboardController(path, allGuards, { readOnly, showKeys })],
       // Nest 10 tells modules apart by their metadata, in which a controller is only its name.
       providers: [{ provide: 'path', useValue: path }],
     };

@@ -1,11 +1,9 @@
 import { deflateSync, inflateSync } from 'node:zlib';
-import { Injectable } from '@nestjs/common';
 import { filter, type Observable, type Subscription } from 'rxjs';
 import { z } from 'zod';
-import { Runtime } from '../runtime.js';
-import { FleetMemory } from './fleet-memory.js';
+import type { Runtime } from '../runtime.js';
 import { type Report, reportSchema, withoutIdle } from './report.js';
-import { type Headcount, Roster, STANDS_MS } from './roster.js';
+import { Roster, STANDS_MS } from './roster.js';
 
 /** A new listener has had every replica's report after this long. */
 const ROUND_MS = 1200;
@@ -29,9 +27,8 @@ const pack = (report: Report): string => deflateSync(JSON.stringify(report), { l
 
 function unpack(text: string): unknown {
   try {
-    return JSON.parse(
-      inflateSync(Buffer.from(text, 'base64'), { maxOutputLength: LARGEST_REPORT_BYTES }).toString(),
-    );
+    const json = inflateSync(Buffer.from(text, 'base64'), { maxOutputLength: LARGEST_REPORT_BYTES });
+    return JSON.parse(json.toString());
   } catch {
     return undefined;
   }
@@ -48,7 +45,6 @@ export interface HeardReport {
 }
 
 /** The other replicas, as the dashboard hears them: a small beacon from each to all, and reports to those who watch. */
-@Injectable()
 export class Peers {
   /** Emits whenever a replica with a page open asks for reports. */
   readonly asked$: Observable<unknown>;
@@ -61,15 +57,11 @@ export class Peers {
   private countedAt = -Infinity;
   private hasWaited = false;
 
-  constructor(
-    private readonly runtime: Runtime,
-    memory: FleetMemory,
-  ) {
-    this.roster = new Roster(memory);
+  constructor(private readonly runtime: Runtime) {
+    this.roster = new Roster(runtime);
     this.startedAt = runtime.clock.now();
-    this.asked$ = runtime.session.storage.bus
-      .listen(BEACONS)
-      .pipe(filter((message) => this.hearBeacon(message)));
+    const { bus } = runtime.session.storage;
+    this.asked$ = bus.listen(BEACONS).pipe(filter((message) => this.hearBeacon(message)));
   }
 
   get wantReports(): boolean {
@@ -87,10 +79,7 @@ export class Peers {
     const { clock, session } = this.runtime;
     this.listening ??= {
       since: clock.now(),
-      subscription: session.storage.bus.listen(REPORTS).subscribe((message) => {
-        const packed = this.read(packedSchema, message);
-        if (packed) this.keep(packed.replica, packed.report);
-      }),
+      subscription: session.storage.bus.listen(REPORTS).subscribe((message) => this.hearReport(message)),
     };
   }
 
@@ -104,14 +93,14 @@ export class Peers {
    * The fleet as it is now, to be asked for each second. `undefined` for a moment while news may be on its way: after a
    * page has moved here from another replica, and when replicas seem to be missing after a stall or an outage.
    */
-  latest(): (Headcount & { others: HeardReport[] }) | undefined {
+  latest(): { replicas: number; silentForMs: number[]; others: HeardReport[] } | undefined {
     const { clock, replica: self, session } = this.runtime;
     const now = clock.now();
     for (const [replica, { heardAt }] of this.reports)
       if (now - heardAt >= STANDS_MS) this.reports.delete(replica);
     const isEarly = now - this.listening!.since < ROUND_MS;
     const isAwaited =
-      isEarly && this.roster.running(now).some((each) => each !== self && !this.reports.has(each));
+      isEarly && this.roster.running(now).some(({ name }) => name !== self && !this.reports.has(name));
     this.roster.hear(self, this.startedAt, now);
     const { replicas, silentForMs } = this.roster.count(now);
     // During an outage the others cannot be heard, which says nothing of them.
@@ -119,30 +108,31 @@ export class Peers {
     const isUnsure = isShort && !this.hasWaited && now - this.countedAt >= STANDS_MS / 2;
     this.hasWaited = isAwaited || isUnsure;
     if (session.isUp) this.countedAt = now;
-    return this.hasWaited
-      ? undefined
-      : { replicas, silentForMs: isShort ? silentForMs : [], others: [...this.reports.values()] };
+    if (this.hasWaited) return undefined;
+    return { replicas, silentForMs: isShort ? silentForMs : [], others: [...this.reports.values()] };
   }
 
   /** Gives whether it asks for reports. */
   private hearBeacon(message: unknown): boolean {
     const beacon = this.read(beaconSchema, message);
-    if (!beacon || beacon.replica === this.runtime.replica) return false;
+    if (!beacon) return false;
     const now = this.runtime.clock.now();
     this.roster.hear(beacon.replica, now - beacon.upForMs, now);
     if (beacon.isWatched) this.wantedUntil = now + STANDS_MS;
     return beacon.isWatched;
   }
 
-  private keep(replica: string, report: Report): void {
-    if (replica !== this.runtime.replica)
-      this.reports.set(replica, { report, heardAt: this.runtime.clock.now() });
+  private hearReport(message: unknown): void {
+    const packed = this.read(packedSchema, message);
+    if (packed)
+      this.reports.set(packed.replica, { report: packed.report, heardAt: this.runtime.clock.now() });
   }
 
-  private read<T>(schema: z.ZodType<T>, input: unknown): T | undefined {
+  /** Gives nothing for this replica's own messages. */
+  private read<T extends { replica: string }>(schema: z.ZodType<T>, input: unknown): T | undefined {
     const { data } = schema.safeParse(input);
     if (!data)
       this.runtime.warnings.once('The dashboard leaves out a replica whose reports this version cannot read');
-    return data;
+    return data?.replica === this.runtime.replica ? undefined : data;
   }
 }

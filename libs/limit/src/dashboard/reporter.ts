@@ -3,7 +3,8 @@ import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
 import type { LimitSettings } from '../config/limit-schema.js';
 import type { LimitSnapshot } from '../limits/limit-snapshot.js';
-import { Counters, statesOf } from '../metrics/counters.js';
+import { LimiterRegistry } from '../limits/limiter-registry.js';
+import { statesOf } from '../metrics/counters.js';
 import { Runtime } from '../runtime.js';
 import { Shedder } from '../shedding/shedder.js';
 import type { ChangeInForce } from '../storage/live-changes.js';
@@ -15,13 +16,7 @@ import {
   type Report,
   type SheddingReport,
 } from './report.js';
-import {
-  breakerSettingsText,
-  fieldsText,
-  fixedSettingsText,
-  limitSettingsText,
-  sheddingSettingsText,
-} from './settings-text.js';
+import { breakerText, fieldsText, fixedText, limitText, sheddingText } from './settings-text.js';
 
 /** Counts carry over between settings for which this is the same. */
 const countingOf = (settings: LimitSettings | undefined): string | undefined =>
@@ -37,7 +32,7 @@ export class Reporter {
 
   constructor(
     private readonly runtime: Runtime,
-    private readonly counters: Counters,
+    private readonly limiters: LimiterRegistry,
     private readonly breakers: BreakerRegistry,
     private readonly shedder: Shedder,
     private readonly changeLog: ChangeLog,
@@ -51,8 +46,8 @@ export class Reporter {
   report(): Report {
     const now = this.runtime.clock.now();
     const report = {
-      limits: this.counters.limits().map((limit) => this.limitReport(limit, now)),
-      breakers: this.counters.breakers().map((breaker) => this.breakerReport(breaker, now)),
+      limits: this.limiters.snapshots().map((limit) => this.limitReport(limit, now)),
+      breakers: this.breakers.snapshots().map((breaker) => this.breakerReport(breaker, now)),
       shedding: this.sheddingReport(now),
       changes: this.changeLog.latest(now),
     };
@@ -65,9 +60,9 @@ export class Reporter {
     return {
       name,
       algorithm: settings?.algorithm,
-      settings: settings && limitSettingsText(settings, limit.limit!),
-      fixed: settings ? fixedSettingsText(settings) : {},
-      override: this.overrideReport(`limit:${name}`, override, now, () => limitSettingsText(declared!)),
+      settings: settings && limitText(settings, limit.limit!),
+      fixed: settings ? fixedText(settings) : {},
+      override: this.overrideReport(`limit:${name}`, override, now, () => limitText(declared!)),
       countsApart: countingOf(settings) !== countingOf(declared),
       tracksKeys: settings?.trackKeys ?? false,
       slotsInUse: limit.slotsInUse ?? 0,
@@ -76,27 +71,23 @@ export class Reporter {
   }
 
   private breakerReport(breaker: BreakerSnapshot, now: number): BreakerReport {
-    const { name, force, inFlight, calls } = breaker;
+    const { name, settings, force, probeInMs, window, inFlight, queued, adaptiveLimit, calls } = breaker;
     return {
       name,
-      settings: breakerSettingsText(breaker.settings),
+      settings: breakerText(settings),
       override: this.overrideReport(`breaker:${name}`, breaker.override, now, () =>
-        breakerSettingsText(this.breakers.core(name).settingsWith({})),
+        breakerText(this.breakers.core(name).settingsWith({})),
       ),
-      force: force && {
-        state: force.state,
-        endsInMs: force.endsAt - now,
-        stamp: this.runtime.changes.inForce(`force:${name}`)?.stamp,
-      },
+      force: force && { state: force.state, ...this.termsOf(`force:${name}`, force.endsAt, now) },
       states: statesOf(breaker),
       ...this.changeLog.circuit(name, now),
-      probeInMs: breaker.probeInMs,
+      probeInMs,
       keyed: breaker.keyed(),
-      sharesKeys: breaker.settings.sharedKeys,
-      window: breaker.window,
+      sharesKeys: settings.sharedKeys,
+      window,
       inFlight,
-      queued: breaker.queued,
-      adaptiveLimit: breaker.adaptiveLimit,
+      queued,
+      adaptiveLimit,
       latencyMs: breaker.latency(),
       perSecond: this.perSecond(`breaker:${name}`, calls, now),
     };
@@ -107,9 +98,9 @@ export class Reporter {
       this.shedder.snapshot();
     if (!configured) return undefined;
     return {
-      settings: sheddingSettingsText(settings),
+      settings: sheddingText(settings),
       override: this.overrideReport(SHEDDING_ID, override, now, () =>
-        sheddingSettingsText(this.shedder.settingsWith({})),
+        sheddingText(this.shedder.settingsWith({})),
       ),
       replicas: Number(shedding),
       reason,
@@ -128,12 +119,11 @@ export class Reporter {
     if (!override) return undefined;
     const [fields, settings] = [fieldsText(override.value), declared()];
     const configured = Object.fromEntries(Object.entries(settings).filter(([field]) => field in fields));
-    return {
-      fields,
-      configured,
-      endsInMs: override.endsAt - now,
-      stamp: this.runtime.changes.inForce(id)?.stamp,
-    };
+    return { fields, configured, ...this.termsOf(id, override.endsAt, now) };
+  }
+
+  private termsOf(id: string, endsAt: number, now: number) {
+    return { endsInMs: endsAt - now, stamp: this.runtime.changes.inForce(id)?.stamp };
   }
 
   private perSecond<Counts extends Record<string, number>>(id: string, counts: Counts, now: number) {

@@ -26,7 +26,7 @@ function rateText({ count, periodMs, unit }: Rate): string {
 }
 
 /** Without the `limit` that is in force, a burst that was left to its default is empty. */
-export function limitSettingsText(
+export function limitText(
   settings: LimitSettings,
   limit = settings.burst ?? settings.maxConcurrent,
 ): Record<string, string> {
@@ -47,7 +47,7 @@ const anchorText = ({ time, isLocal }: Anchor): string =>
   new Date(time).toISOString().slice(0, 'yyyy-mm-ddThh:mm'.length) + (isLocal ? '' : 'Z');
 
 /** The settings of a limit that no override changes, and that help to read its card. */
-export function fixedSettingsText(settings: LimitSettings): Record<string, string> {
+export function fixedText(settings: LimitSettings): Record<string, string> {
   const { algorithm, timeZone = 'UTC', anchor, lookup, localShare, always } = settings;
   return {
     ...(algorithm === 'calendar-window' && { timeZone }),
@@ -58,7 +58,7 @@ export function fixedSettingsText(settings: LimitSettings): Record<string, strin
   };
 }
 
-export const breakerSettingsText = (settings: BreakerSettings): Record<string, string> => ({
+export const breakerText = (settings: BreakerSettings): Record<string, string> => ({
   failureRate: percentage(settings.failureRate),
   minimumCalls: count(settings.minimumCalls),
   window: duration(settings.window),
@@ -71,7 +71,7 @@ export const breakerSettingsText = (settings: BreakerSettings): Record<string, s
   maxQueued: count(settings.maxQueued),
 });
 
-export const sheddingSettingsText = ({ enabled, maxWait }: SheddingSettings): Record<string, string> => ({
+export const sheddingText = ({ enabled, maxWait }: SheddingSettings): Record<string, string> => ({
   enabled: String(enabled),
   maxWait: duration(maxWait),
 });

@@ -7,29 +7,20 @@ import {
   MOST_PROBES,
   older,
   type Probe,
-  type Report,
   type SheddingReport,
 } from './report.js';
 
-/** The reports of all replicas, as one. */
-export type Figures = Omit<Report, 'changes'>;
-
-/** Settings, overrides and forced states are those of the first report that has the name. */
-export function combine(heard: readonly HeardReport[], replicas: number, now: number): Figures {
-  const breakers = byName(
-    heard.flatMap(({ report, heardAt }) =>
-      report.breakers.map((breaker) => ({ ...breaker, probes: older(breaker.probes, now - heardAt) })),
-    ),
-    addBreakers,
+/** The figures of all replicas, as one. Settings, overrides and forced states are the first report's that has the name. */
+export function combine(heard: readonly HeardReport[], replicas: number, now: number) {
+  const limits = heard.flatMap(({ report }) => report.limits);
+  const breakers = heard.flatMap(({ report, heardAt }) =>
+    report.breakers.map((breaker) => ({ ...breaker, probes: older(breaker.probes, now - heardAt) })),
   );
   const sheddings = heard.flatMap(({ report }) => report.shedding ?? []);
   return {
-    limits: byName(
-      heard.flatMap(({ report }) => report.limits),
-      addLimits,
-    ),
+    limits: byName(limits, addLimits),
     // A replica says nothing of a breaker that is closed and idle.
-    breakers: breakers.map(({ states, ...breaker }) => ({
+    breakers: byName(breakers, addBreakers).map(({ states, ...breaker }) => ({
       ...breaker,
       states: { ...states, closed: Math.max(0, replicas - states.open - states['half-open']) },
     })),

@@ -6,6 +6,7 @@ export class RollingWindow {
   readonly totals: number[];
   /** The counters of each bucket in turn, from the newest. */
   private counts: number[] = [];
+  private bucketMs = 0;
   private lengthMs = 0;
   /** The newest bucket's number since the epoch. */
   private newest = 0;
@@ -18,11 +19,12 @@ export class RollingWindow {
   roll(now: number, { window, buckets }: Pick<BreakerSettings, 'window' | 'buckets'>): this {
     if (window !== this.lengthMs || buckets * this.totals.length !== this.counts.length) {
       this.lengthMs = window;
+      this.bucketMs = window / buckets;
       this.counts = Array.from({ length: buckets * this.totals.length }, () => 0);
       this.totals.fill(0);
       this.newest = 0;
     }
-    const bucket = Math.floor(now / (window / buckets));
+    const bucket = Math.floor(now / this.bucketMs);
     if (bucket > this.newest) this.forget(Math.min(bucket - this.newest, buckets));
     // A reading that is a little old counts as the present. One from before the whole window is of another clock.
     if (bucket > this.newest || bucket < this.newest - buckets) this.newest = bucket;

@@ -60,7 +60,10 @@ class Stay implements Waiter {
         if (this.mayDecide()) {
           try {
             const deciding = passage.advance();
-            if (deciding) await (this.watch(), deciding);
+            if (deciding) {
+              this.watch();
+              await deciding;
+            }
             while (!lane.isFirst(place) && !lane.isStalledAt(place)) await this.woken();
             if (lane.isFirst(place) && !(this.isRecalled && this.canUndo)) return 'passed';
           } catch (error) {

@@ -92,10 +92,10 @@ class AxiosCall implements Outgoing {
     return new URL(this.bare.getUri(this.request)).host;
   }
 
-  get isRepeatable(): boolean {
+  readonly canRepeat = (): boolean => {
     const { method = 'get', headers, data } = this.request;
     return isRepeatable(method, Boolean(headers.get('idempotency-key')), data);
-  }
+  };
 
   readonly canFallBack = (error: unknown): boolean => !this.isAccepted(Object(error));
 
@@ -144,7 +144,7 @@ class AxiosCall implements Outgoing {
   }
 
   async send(attempt: RunningAttempt, context: Record<string, string> | undefined): Promise<Reply> {
-    const { request, client } = this;
+    const [request, { name, settings }] = [this.request, this.client.breaker];
     this.discard(this.failed);
     this.failed = undefined;
     let raw: unknown;
@@ -167,7 +167,7 @@ class AxiosCall implements Outgoing {
       if (error.config) error.config = request;
       if (response) rawBodies.set((this.failed = Object.assign(response, { config: request })), raw);
       const exception =
-        client.isInternal && response && relayedFrom(await jsonOf(raw), client.breaker.name, response.status);
+        settings.internal && response && relayedFrom(await jsonOf(raw), name, response.status);
       if (!exception) throw thrown;
       this.failed = undefined;
       throw exception;

@@ -1,6 +1,5 @@
 import type { Breaker } from '../breakers/breaker.js';
-import type { RunningAttempt } from '../breakers/call/work.js';
-import { Client, isRepeatable, type Outgoing } from './client.js';
+import { Client, isRepeatable, isStreamed, type Outgoing } from './client.js';
 import type { ClientOptions } from './client-options.js';
 import { watchBody } from './fetch-body.js';
 import { fetchWithContext } from './fetch-redirects.js';
@@ -18,7 +17,7 @@ export function protectFetch(breaker: Breaker, options?: ClientOptions<Request, 
     if (init && IS_ATTEMPT in init) return earlier(input, init);
     const body = init?.body ? undefined : bodyOf(input);
     const given = body ? { ...init, body: await body } : (init ?? {});
-    return client.call(new FetchCall(client, input, given)) as Promise<Response>;
+    return client.call(outgoingOf(client, input, given)) as Promise<Response>;
   };
 }
 
@@ -32,60 +31,33 @@ function bodyOf(input: Input): Promise<Blob> | undefined {
   }
 }
 
-class FetchCall implements Outgoing {
-  /** `fetch`'s own arguments, with all that a `Request` among them says. */
-  private readonly url: URL;
-  private readonly init: RequestInit;
-  private described?: Request;
+function outgoingOf({ breaker }: Client, input: Input, given: RequestInit): Outgoing {
+  // A `Request` says all that the second argument does not.
+  const base = typeof input === 'object' && 'url' in input ? input : undefined;
+  const { signal = base?.signal } = given;
+  const method = given.method ?? base?.method ?? 'GET';
+  const [headers, body] = [given.headers ?? base?.headers, given.body ?? base?.body];
+  // A bad address is thrown here, and so counts against no dependency.
+  const url = new URL(base?.url ?? (input as string));
+  let request: Request | undefined;
 
-  constructor(
-    private readonly client: Client,
-    private readonly input: Input,
-    private readonly given: RequestInit,
-  ) {
-    const request = typeof input === 'object' && 'url' in input ? input : undefined;
-    // A bad address is thrown here, and so counts against no dependency.
-    this.url = new URL(request?.url ?? (input as string));
-    this.init = {
-      ...given,
-      method: given.method ?? request?.method ?? 'GET',
-      headers: given.headers ?? request?.headers,
-      body: given.body ?? request?.body,
-      redirect: given.redirect ?? request?.redirect,
-      signal: given.signal === undefined ? request?.signal : given.signal,
-    };
-  }
-
-  get signal(): AbortSignal | undefined {
-    return this.init.signal ?? undefined;
-  }
-
-  get host(): string {
-    return this.url.host;
-  }
-
-  /** A stream is left out, as only the attempt may read it. */
-  get request(): Request {
-    const { method, headers, body } = this.init;
-    return (this.described ??= new Request(this.url, {
-      method,
-      headers,
-      body: isRepeatable('PUT', false, body) ? body : null,
-    }));
-  }
-
-  get isRepeatable(): boolean {
-    const { method, headers, body } = this.init;
-    return isRepeatable(method!, new Headers(headers).has('idempotency-key'), body);
-  }
-
-  async send(attempt: RunningAttempt, context: Record<string, string> | undefined): Promise<Response> {
-    const own = { signal: attempt.signal, [IS_ATTEMPT]: true };
-    const send = (more?: RequestInit): Promise<Response> =>
-      fetch(this.input, { ...this.given, ...own, ...more });
-    const response = await (context
-      ? fetchWithContext(send, this.url, { ...this.init, ...own }, context)
-      : send());
-    return watchBody(response, attempt, this.client.breaker);
-  }
+  return {
+    signal: signal ?? undefined,
+    host: url.host,
+    // A stream is left out, as only the attempt may read it.
+    get request() {
+      return (request ??= new Request(url, { method, headers, body: isStreamed(body) ? null : body }));
+    },
+    canRepeat: () => isRepeatable(method, new Headers(headers).has('idempotency-key'), body),
+    async send(attempt, context) {
+      const own = { ...given, signal: attempt.signal, [IS_ATTEMPT]: true };
+      const send = (more?: RequestInit): Promise<Response> => fetch(input, { ...own, ...more });
+      const whole = { ...own, method, headers, body, redirect: given.redirect ?? base?.redirect };
+      return watchBody(
+        await (context ? fetchWithContext(send, url, whole, context) : send()),
+        attempt,
+        breaker,
+      );
+    },
+  };
 }

@@ -50,7 +50,7 @@ export function protectGrpc(client: GrpcClient, protection: () => Client, host: 
 
       const request = { pattern: `${service}.${name}`, data, metadata };
       // The first attempt has read what a stream of requests gave until then.
-      const outgoing = { request, host, isRepeatable: !requestStream, send };
+      const outgoing = { request, host, canRepeat: () => !requestStream, send };
       return defer(() => protection().call(outgoing) as Observable<unknown>);
     };
   }

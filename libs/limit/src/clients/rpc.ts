@@ -3,7 +3,7 @@ import { defer, Observable } from 'rxjs';
 import type { Breaker } from '../breakers/breaker.js';
 import { show } from '../log.js';
 import { type Publisher, withHeaders } from '../nest/internals/client-headers.js';
-import { Client } from './client.js';
+import { Client, type Outgoing } from './client.js';
 import type { ClientOptions } from './client-options.js';
 import { type GrpcClient, protectGrpc } from './grpc.js';
 
@@ -22,17 +22,6 @@ export type RpcClient =
 
 interface MessageClient extends Publisher {
   send(pattern: unknown, data: unknown): Observable<unknown>;
-}
-
-/** Where Nest's clients keep their server's address. */
-interface Addresses {
-  readonly host?: string;
-  readonly port?: number;
-  readonly url?: string;
-  readonly urls?: unknown;
-  readonly servers?: unknown;
-  readonly brokers?: unknown;
-  readonly options?: Addresses;
 }
 
 const protections = new WeakMap<object, Client>();
@@ -56,7 +45,7 @@ export function protectClient<T extends RpcClient, Data = unknown>(
   protections.set(client, new Client('protectClient', breaker, options, 'observable'));
   if (isWrapped) return client;
   const protection = (): Client => protections.get(client)!;
-  const host = hostOf(client as Addresses);
+  const host = hostOf(client);
   if (isGrpc) protectGrpc(client as unknown as GrpcClient, protection, host);
   else protectMessages(client as unknown as MessageClient, protection, host);
   return client;
@@ -75,23 +64,21 @@ function protectMessages(client: MessageClient, protection: () => Client, host: 
   client.send = (pattern, data) => {
     // Nest refuses these itself, which says nothing of the dependency.
     if ([pattern, data].some((given) => given === undefined || given === null)) return send(pattern, data);
-    const attempt = (headers: Record<string, string> | undefined) =>
-      new Observable((subscriber) => sending.run(headers, () => send(pattern, data).subscribe(subscriber)));
-    const outgoing = { request: { pattern, data }, host, isRepeatable: true };
-    return defer(
-      () => protection().call({ ...outgoing, send: (_, headers) => attempt(headers) }) as Observable<unknown>,
-    );
+    const outgoing: Outgoing = {
+      request: { pattern, data },
+      host,
+      send: (_, headers) =>
+        new Observable((caller) => sending.run(headers, () => send(pattern, data).subscribe(caller))),
+    };
+    return defer(() => protection().call(outgoing) as Observable<unknown>);
   };
 }
 
 /** The first server or broker, without a user's name or password. */
-function hostOf(client: Addresses): string | undefined {
-  const { host, port, url, urls, servers, brokers } = { ...client.options, ...client };
+function hostOf(client: object): string | undefined {
+  const { host, port, url, urls, servers, brokers } = { ...Object(client).options, ...client };
   const [first] = [url ?? urls ?? servers ?? brokers].flat();
-  if (typeof first === 'string')
-    return first
-      .replace(/^\w+:\/+/, '')
-      .replace(/^.*@/, '')
-      .replace(/[/?].*/, '');
-  return host && `${host}:${port}`;
+  if (typeof first !== 'string') return host && `${host}:${port}`;
+  const withoutCredentials = first.replace(/^(\w+:\/+)?(.*@)?/, '');
+  return withoutCredentials.split(/[/?]/)[0];
 }

@@ -5,9 +5,8 @@ import { RateLimitException } from '../exceptions.js';
 import { log } from '../log.js';
 import { ManualClock } from '../testing/manual-clock.js';
 import { Backlog } from './backlog.js';
-import { Passage } from './passage.js';
 import { passInOrder } from './stay.js';
-import type { Step } from './step.js';
+import { Passage, type Step } from './step.js';
 
 const warn = jest.spyOn(log, 'warn').mockImplementation(() => {});
 const keysOf = (keys: Record<string, string>) =>

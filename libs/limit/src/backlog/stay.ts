@@ -2,9 +2,8 @@ import { LimitException } from '../exceptions.js';
 import { storedKey } from '../storage/stored-key.js';
 import { type Backlog, firstOf, idOf } from './backlog.js';
 import { Lane, type Waiter } from './lane.js';
-import type { Passage } from './passage.js';
 import type { Share } from './room.js';
-import type { Step } from './step.js';
+import type { Passage, Step } from './step.js';
 
 /** The wait after a refusal that names no time. */
 const DEFAULT_DELAY_MS = 1000;
@@ -53,28 +52,30 @@ class Stay implements Waiter {
 
   /** It awaits nothing that is known at once, so an event that nothing holds up is never seen in its lane. */
   async run(): Promise<Ending> {
-    const { lane, place, passage } = this;
+    const { backlog, lane, place, passage } = this;
+    let ending: Exclude<Ending, 'passed'> | undefined;
     try {
-      for (;;) {
+      while (!ending) {
         let delayMs: number | undefined;
-        if (this.mayDecide()) {
-          try {
+        try {
+          if (this.mayDecide()) {
             const deciding = passage.advance();
-            if (deciding) {
-              this.watch();
-              await deciding;
-            }
+            if (deciding) await this.watchDuring(deciding);
             while (!lane.isFirst(place) && !lane.isStalledAt(place)) await this.woken();
             if (lane.isFirst(place) && !(this.isRecalled && this.canUndo)) return 'passed';
-          } catch (error) {
-            if (!(error instanceof LimitException)) throw error;
-            delayMs = this.noteRefusal(error);
           }
+        } catch (error) {
+          if (!(error instanceof LimitException)) throw error;
+          delayMs = this.noteRefusal(error);
         }
         if (lane.isStalledAt(place)) passage.rewind();
-        const ending = this.ending() ?? this.hold() ?? (await this.woken(delayMs), this.ending());
-        if (ending) return this.end(ending);
+        ending = this.ending() ?? this.hold();
+        if (!ending) await this.watchDuring(this.woken(delayMs));
+        ending ??= this.ending();
       }
+      passage.rewind();
+      if (ending !== 'recalled') backlog.drops.add(passage.event, lane.policy, ending);
+      return ending;
     } finally {
       this.leave();
     }
@@ -129,7 +130,6 @@ class Stay implements Waiter {
     const { backlog, passage } = this;
     backlog.held.add(this);
     passage.event.onHeld?.();
-    this.watch();
     if (passage.event.custody?.isKept()) return undefined;
     this.freeRoom ??= backlog.room.take(this.shares(), passage.event.bytes());
     return this.freeRoom ? undefined : 'full';
@@ -142,13 +142,15 @@ class Stay implements Waiter {
     return [[this.laneId, LANE_WEIGHT], ...ofClients];
   }
 
-  private watch(): void {
+  /** From an event's first wait on, its broker must be kept from giving it up. */
+  private watchDuring(wait: Promise<void>): Promise<void> {
     const { custody } = this.passage.event;
     this.stopWatching ??= custody?.watch(() => {
       if (!custody.isKept()) return;
       this.isRecalled = true;
       this.wake();
     });
+    return wait;
   }
 
   private async woken(withinMs?: number): Promise<void> {
@@ -159,18 +161,11 @@ class Stay implements Waiter {
     clock.clearTimer(timer);
   }
 
-  private ending(): Ending | undefined {
+  private ending(): 'recalled' | 'shutdown' | undefined {
     const { state } = this.backlog;
     if (this.isRecalled) return 'recalled';
     if (this.passage.event.custody?.isKept()) return state === 'stopped' ? 'recalled' : undefined;
     return state === 'open' ? undefined : 'shutdown';
-  }
-
-  private end(ending: Ending): Ending {
-    const { passage, backlog, lane } = this;
-    passage.rewind();
-    if (ending === 'full' || ending === 'shutdown') backlog.drops.add(passage.event, lane.policy, ending);
-    return ending;
   }
 
   private leave(): void {

@@ -13,6 +13,8 @@ export const wrappersOf = (modules: ModulesContainer) =>
     ...injectables.values(),
   ]);
 
+export type Provider = ReturnType<typeof wrappersOf>[number];
+
 /** Sets a module's distance from the root, by which Nest orders its lifecycle hooks. */
 export function setDistance(modules: ModulesContainer, type: object, distance: number): void {
   const module = [...modules.values()].find(({ metatype }) => metatype === type)!;

@@ -6,9 +6,7 @@ import {
   SELF_DECLARED_DEPS_METADATA,
 } from '@nestjs/common/constants.js';
 import type { ModulesContainer } from '@nestjs/core';
-import { wrappersOf } from './container.js';
-
-type Provider = ReturnType<typeof wrappersOf>[number];
+import { type Provider, wrappersOf } from './container.js';
 
 /** Takes a token out of `forwardRef()`, or out of `{ token, optional }`. */
 function tokenIn(dependency: unknown): unknown {

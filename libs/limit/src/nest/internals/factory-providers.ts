@@ -1,10 +1,8 @@
 // Nest injects nothing into what `useFactory` and `useValue` give, so those instances are sought out.
 import { Scope } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import { wrappersOf } from './container.js';
+import { type Provider, wrappersOf } from './container.js';
 import { reportMissing } from './missing.js';
-
-type Provider = ReturnType<typeof wrappersOf>[number];
 
 interface Adopter {
   adopt(instance: unknown): void;

@@ -3,9 +3,8 @@ import { type ExecutionContext, HttpException, type Provider } from '@nestjs/com
 import { ModulesContainer } from '@nestjs/core';
 import { serialize } from 'node:v8';
 import { Observable, type Subscriber } from 'rxjs';
-import { Passage } from '../../backlog/passage.js';
 import { passInOrder } from '../../backlog/stay.js';
-import type { IncomingEvent, PolicyKey, Step } from '../../backlog/step.js';
+import { type IncomingEvent, Passage, type PolicyKey, type Step } from '../../backlog/step.js';
 import { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import { classesOf, kindOf, labelOf, methodsOf } from '../discovery.js';

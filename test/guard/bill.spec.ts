@@ -8,6 +8,7 @@ import {
   UseGuards,
   UseInterceptors,
 } from '@nestjs/common';
+import { APP_INTERCEPTOR } from '@nestjs/core';
 import { ClientProxyFactory, MessagePattern, Transport } from '@nestjs/microservices';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
@@ -220,13 +221,16 @@ it('a cost that can never fit is told so, and a suspended key is not', async () 
   expect((await both.get()).body.code).toBe('RATE_LIMITED');
 });
 
+const globalInterceptor = { provide: APP_INTERCEPTOR, useValue: { intercept: (_, next) => next.handle() } };
+
 it.each([
-  ['runs', {}, 'plain', 1],
-  ['is passed over behind an interceptor', {}, 'guarded', 0],
-  ['is passed over behind a global one', { propagation: true }, 'plain', 0],
+  ['runs', {}, [], 'plain', 1],
+  ['runs under propagation, as it may be a write', { propagation: true }, [], 'plain', 1],
+  ['is passed over behind an interceptor', {}, [], 'guarded', 0],
+  ['is passed over behind a global one', {}, [globalInterceptor], 'plain', 0],
 ])(
   'a message whose socket closes while the guard waits %s, and is billed so',
-  async (_, options, event, runs) => {
+  async (_, options, providers, event, runs) => {
     const seen = { runs: 0, hasLeft: false };
     @WebSocketGateway()
     @UseGuards(Throttle)
@@ -246,7 +250,7 @@ it.each([
       default: { rate: '9/month', lookup: () => new Promise<undefined>((done) => (answer = done)) },
     };
     const prepare = (nest) => nest.useWebSocketAdapter(new WsAdapter(nest));
-    const app = await serve({ limits, ...options }, { providers: [Chat], prepare });
+    const app = await serve({ limits, ...options }, { providers: [Chat, ...providers], prepare });
     const socket = new WebSocket(`ws://${HOST}:${app.port}`);
     await once(socket, 'open');
     socket.send(JSON.stringify({ event }));

@@ -16,7 +16,7 @@ import {
   Names,
 } from '../discovery.js';
 import { specsOn } from '../methods/method-spec.js';
-import { watchHandshakes } from '../transports/handshakes.js';
+import { watchHandshakes } from '../transports/websocket.js';
 import { checkLimits } from './check-limits.js';
 import { ClientKeys } from './client-keys.js';
 import { globalsReach, handlersOf, type Reach } from './coverage.js';

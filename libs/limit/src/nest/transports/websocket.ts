@@ -1,6 +1,8 @@
+import type { Type } from '@nestjs/common';
 import type { EventEmitter } from 'node:events';
-import { handshakeOf } from './handshakes.js';
-import type { Origin, Transport } from './transport.js';
+import type { IncomingMessage } from 'node:http';
+import { isGateway, onGatewayServer } from '../internals/metadata.js';
+import { foreign, type Origin, type Transport } from './transport.js';
 
 interface SocketIoClient extends EventEmitter {
   readonly handshake?: Pick<Origin, 'headers'> & { readonly address?: string };
@@ -9,6 +11,7 @@ interface SocketIoClient extends EventEmitter {
 
 interface WsClient extends EventEmitter {
   readonly readyState: number;
+  readonly _socket?: Origin['socket'];
   send(message: string): void;
 }
 
@@ -19,8 +22,22 @@ const [OPEN, CLOSED] = [1, 3];
 let nestPackage: Promise<typeof import('@nestjs/websockets')> | undefined;
 const load = () => (nestPackage ??= import('@nestjs/websockets'));
 const ourPayloads = new WeakSet<object>();
+const handshakes = new WeakMap<object, Origin>();
 
 class MessageToken {}
+
+function remember(client: object, request?: IncomingMessage): void {
+  const { headers, socket } = request ?? {};
+  if (socket) handshakes.set(client, { headers, socket: { remoteAddress: socket.remoteAddress } });
+}
+
+/** A `ws` client does not keep the request that opened it, and only its server is told. */
+export function watchHandshakes(type: Type): void {
+  if (!isGateway(type)) return;
+  onGatewayServer(type, 'handshakes', (server: Partial<EventEmitter>) => {
+    if (server.listeners?.('connection').includes(remember) === false) server.on?.('connection', remember);
+  });
+}
 
 /** Before version 12, Nest only emits an exception on a `ws` client, where no peer can hear it. */
 function forward(this: WsClient, payload: object): void {
@@ -34,9 +51,8 @@ export function hasDisconnected(args: unknown[]): boolean {
 }
 
 export const websocket: Transport = {
+  ...foreign,
   isLimitedByDefault: true,
-  request: (args) => args[0],
-  response: () => undefined,
 
   connection(args) {
     const client = args[0] as Client;
@@ -46,7 +62,7 @@ export const websocket: Transport = {
   },
 
   origin(client: Client) {
-    if ('readyState' in client) return handshakeOf(client);
+    if ('readyState' in client) return handshakes.get(client) ?? { socket: client._socket };
     return { headers: client.handshake?.headers, socket: { remoteAddress: client.handshake?.address } };
   },
 

@@ -203,7 +203,7 @@ describe.each(PLATFORMS)('load shedding on %s', (platform) => {
 
   it.each<[string, string, (app: Awaited<ReturnType<typeof start>>) => unknown]>([
     ['its handler ends', '/orders', (app) => app.database.answerOne()],
-    ['as long again has passed, if nothing ends it', '/observable', (app) => app.clock.advance(100)],
+    ['ten seconds have passed, if nothing ends it', '/observable', (app) => app.clock.advance('10s')],
   ])('keeps the slot of a client who hangs up until %s', async (_, path, finish) => {
     const app = await start();
     const leaving = new AbortController();
@@ -215,6 +215,7 @@ describe.each(PLATFORMS)('load shedding on %s', (platform) => {
     await app.clock.advance(100);
     leaving.abort();
     await closed;
+    await app.clock.advance('1s');
     expect(app.inFlight()).toBe(1);
     await finish(app);
     await until(() => app.inFlight() === 0);

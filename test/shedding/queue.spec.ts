@@ -1,13 +1,19 @@
-import { expect, it } from '@jest/globals';
+import { beforeAll, expect, it, jest } from '@jest/globals';
+import { Logger } from '@nestjs/common';
 import { ManualClock } from 'nestjs-limit/testing';
 import { AdaptiveLimit } from '../../libs/limit/src/adaptive/adaptive-limit.js';
 import { TUNING } from '../../libs/limit/src/adaptive/tuning.js';
+import { Runtime } from '../../libs/limit/src/runtime.js';
 import { ClientShares } from '../../libs/limit/src/shedding/client-shares.js';
-import { RequestQueue, type Waiter } from '../../libs/limit/src/shedding/request-queue.js';
+import type { Waiter } from '../../libs/limit/src/shedding/request-queue.js';
+import { Shedder } from '../../libs/limit/src/shedding/shedder.js';
+import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';
+
+beforeAll(() => Logger.overrideLogger(false));
 
 function setUp() {
   const clock = new ManualClock();
-  const queue = new RequestQueue<Waiter & { name: string }>(clock, { maxWaitMs: () => 1000, onRefusal() {} });
+  const { queue } = new Shedder(new Runtime(true, clock, new MemoryStorage()), { maxWait: 1000 }).gate;
   const refused: string[] = [];
   const add = (name: string, fields: Partial<Waiter> = {}) =>
     queue.add({
@@ -15,9 +21,9 @@ function setUp() {
       priority: 'normal',
       isLaterCall: false,
       weight: 5,
-      since: clock.now(),
+      at: clock.now(),
       isAbandoned: () => false,
-      dismiss: (why) => why === 'refused' && refused.push(name),
+      resume: (passage) => passage === 'refused' && refused.push(name),
       ...fields,
     });
   /** One waiter every 10 ms, named by its number. */
@@ -41,7 +47,7 @@ it('a full queue refuses the oldest of its lowest priority', () => {
 it('maxWait counts the wait in an earlier queue', async () => {
   const { clock, refused, add } = setUp();
   add('fresh');
-  add('held before', { since: clock.now() - 900 });
+  add('held before', { at: clock.now() - 900 });
   await clock.advance(100);
   expect(refused).toEqual(['held before']);
 });
@@ -64,8 +70,16 @@ it('serves the newest while a backlog grows, and the oldest once it has stopped'
   const { clock, queue, grow, refused } = setUp();
   await grow(50);
   expect(queue.take()?.name).toBe('49');
-  await clock.advance(TUNING.growthMs);
+  await clock.advance(TUNING.growthMs + 40);
   expect([queue.take()?.name, refused]).toEqual(['0', []]);
+});
+
+it('takes a backlog for growing while the event loop is too busy to read its sockets', async () => {
+  const { clock, queue, grow } = setUp();
+  await grow(50);
+  const stalledUntil = clock.now() + 2 * TUNING.growthMs;
+  jest.spyOn(clock, 'now').mockReturnValue(stalledUntil);
+  expect(queue.take()?.name).toBe('49');
 });
 
 it('a backlog that has stopped growing refuses only those who have waited for maxWait', async () => {

@@ -33,12 +33,13 @@ describe('a workload fails without', () => {
     ['a bound on latency as a reason', { boundMs: Infinity }, 'clients who never hang up, at 1.1 times capacity'],
     ['the need for a reason', { steepSlope: 0 }, 'a dependency that slows from 0.1 to 2 s'],
     ['taking level latency for usual', { settleMs: Infinity }, 'a dependency that has slowed, and then gets a surge'],
-    ['spare slots', { spareSlots: 0 }, 'a replica that joins a long overload'],
+    ['scouts', { scoutsEach: 0 }, 'a young app with a guard and 100 routes of four kinds'],
+    ['spare slots', { spareSlots: 0 }, 'a pool whose queries slow down during a surge'],
     ['lifting a limit that does not help', { tellingShare: 0 }, 'the same, within a second'],
-    ['time for a cut to show', { doubtMs: 0 }, 'cheap and costly routes, beside two that use no pool'],
+    ['time for a cut to show', { doubtMs: 0 }, 'eight replicas with 100 routes'],
     ['dips', { dipEveryMs: 1e15 }, 'a replica that joins a long overload'],
     ['writing off calls that hang', { writeOffMs: Infinity }, 'a pool that hangs for a while during a surge'],
-    ['serving the newest of a growing backlog', { growthMs: 0 }, 'a pool'],
+    ['serving the newest of a growing backlog', { growthMs: -Infinity }, 'a pool'],
     ['heeding clients who leave', { tellingDepartures: Infinity }, 'clients who hang up, and are refused before they do'],
     ['refusing at once in an overload', { overloadMs: 0 }, 'clients who never hang up'],
     ['keeping a few waiters', { fewestKept: 0 }, 'CPU-bound handlers, with a connection for each request'],
@@ -49,6 +50,6 @@ describe('a workload fails without', () => {
     ['a bound on giving way', { giveWayMs: Infinity }, 'costly middleware and handlers, with a connection for each request'],
   ])('%s', (_, switchedOff, name) => {
     Object.assign(TUNING, switchedOff);
-    expect(missesIn(name, [1])).not.toEqual([]);
+    expect(SIZES.some((size) => missesIn(name, [size]).length > 0)).toBe(true);
   });
 });

@@ -5,6 +5,7 @@ import { Runtime } from '../../libs/limit/src/runtime.js';
 import { ClientShares } from '../../libs/limit/src/shedding/client-shares.js';
 import type { EventLoop } from '../../libs/limit/src/shedding/event-loop-gate.js';
 import type { PriorityLevel } from '../../libs/limit/src/context/priority.js';
+import type { Waiter } from '../../libs/limit/src/shedding/request-queue.js';
 import { Shedder } from '../../libs/limit/src/shedding/shedder.js';
 import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';
 import { Clock } from '../../libs/limit/src/time/clock.js';
@@ -228,7 +229,7 @@ export function simulate(scenario: Scenario, seed = 1) {
       loop,
     );
     const routeOf = memo((_, request) => {
-      const group = shedder.group(streams[request.stream].group ?? 'default');
+      const group = shedder.group(streams[request.stream].group);
       return { group, workload: group.limit.addWorkload() };
     });
     return { shedder, routeOf, clients: new ClientShares(seed) };
@@ -268,18 +269,19 @@ export function simulate(scenario: Scenario, seed = 1) {
     if (protection === 'none') return handle();
     if (protection === 'auto') {
       const slot = bulkhead.tryEnter(breakerCalls);
-      return slot ? handle(() => bulkhead.leave(slot)) : answer('refused');
+      return slot ? handle(() => bulkhead.leave(slot, 'answered')) : answer('refused');
     }
 
     const since = loop.now();
     let weight: number | undefined;
-    const waiter = () => ({
+    const waiter = (admit?: (slot: Slot) => void): Waiter => ({
       priority: request.priority,
       isLaterCall: request.answeredCalls > 0,
       weight: (weight ??= clients.count(request.client, loop.now())),
-      since,
+      workload,
+      at: since,
       isAbandoned,
-      dismiss: () => answer('refused'),
+      resume: (passage, slot) => (passage === 'admitted' ? admit!(slot!) : answer('refused')),
     });
     const start = (slot: Slot): void =>
       loop.microtask(() => handle(() => group.leave(slot, isAbandoned() ? 'late' : 'answered')));
@@ -287,13 +289,13 @@ export function simulate(scenario: Scenario, seed = 1) {
       if (isAbandoned()) return answer('late');
       const slot = group.tryEnter(workload);
       if (slot) start(slot);
-      else group.wait({ ...waiter(), workload, start });
+      else group.wait(waiter(start));
     };
     // Odd seeds stand for routes whose priority is known before the body is read.
-    if (seed % 2 === 1 && shedder.isShedding && shedder.turnsAway(waiter(), { group, workload }))
+    if (seed % 2 === 1 && shedder.refusals.reason && shedder.turnAway(waiter(), group, workload))
       answer('refused');
     else if (shedder.gate.tryPass()) enter();
-    else shedder.gate.wait({ ...waiter(), pass: () => loop.microtask(enter) });
+    else shedder.gate.wait(waiter(() => loop.microtask(enter)));
   }
 
   let arrived = 0;

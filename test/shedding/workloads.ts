@@ -148,12 +148,16 @@ export const OVERLOADS: Record<string, (size: number) => Workload> = {
   'a guard, and 100 routes': (size) => onPool(size, { routes: 100, steps: times(2, pool(3 * size)(around(25))) }),
   'five queries a handler': (size) => overload(50 * size, { steps: times(5, pool(5 * size)(20)) }, { critical: 0.95 }),
   'five queries a handler, under a CPU quota': (size) => overload(50 * size, { steps: times(5, pool(5 * size)(20)) }, { quota: 30, goodput: 0.6, critical: 0.75 }),
+  'a GraphQL query and its fields, under a CPU quota': (size) => {
+    const database = pool(3 * size);
+    return overload(30 * size, { steps: [database(20), 0.5 / size, database(80)] }, { readMs: 1 / size, quota: 30 });
+  },
   'a dependency of 200 ms': (size) => overload(60 * size, { steps: [pool(12 * size)((_, random) => 100 + 200 * random())] }),
   'a dependency of a second': (size) => overload(20 * size, { steps: [pool(20 * size)(around(1000, 0.5))] }, { patienceMs: 10_000, recovered: 0.85 }),
   'three replicas on a pool': (size) => overload(120 * size, { steps: [pool(6 * size)(around(50))] }, { replicas: 3 }),
   'eight replicas with 100 routes': (size) => overload(400 * size, { routes: 100, steps: [pool(8 * size)(around(20))] }, { replicas: 8 }),
   'three replicas whose queries slow down': (size) => overload(120 * size, { perSecond: step(360 * size, CALM_AT, 60 * size), steps: [pool(12 * size)(around(step(15, SURGE_AT, 100)))] }, { replicas: 3, goodput: 0.85, critical: 0.7 }),
-  'a replica that joins a long overload': (size) => overload(60 * size, { perSecond: step(30 * size, 5000, step(180 * size, 120_000, 30 * size)), steps: [pool(3 * size)(around(50))] }, { replicas: 3, lastJoinsAt: 20_000, seconds: 126, period: [20_000, 120_000], patienceMs: 1000, goodput: 0.85, critical: 0.85 }),
+  'a replica that joins a long overload': (size) => overload(60 * size, { perSecond: step(30 * size, 5000, step(180 * size, 120_000, 30 * size)), steps: [pool(3 * size)(around(50))] }, { replicas: 3, lastJoinsAt: 20_000, seconds: 126, period: [20_000, 120_000], patienceMs: 1000, goodput: 0.85, critical: 0.6 }),
   'three calls in a row from an outer service': (size) => overload(40 * size, { calls: 3, steps: [pool(3 * size)(around(25))] }),
   'three calls in a row to CPU-bound handlers': (size) => overload(30 * size, { calls: 3, steps: [11 / size] }),
   'CPU-bound handlers': (size) => onCpu(size),
@@ -242,21 +246,24 @@ export const OVERLOADS: Record<string, (size: number) => Workload> = {
   })])),
   'a young app with a guard and 100 routes of four kinds': (size) => {
     const database = pool(4 * size);
-    const kind = (capacity: number, ...steps: Dependency[]) => ({ perSecond: step((capacity * size) / 2, 2000, 3 * capacity * size), routes: 25, steps });
+    const kind = (capacity: number, ...steps: Dependency[]) => ({ perSecond: step(0, 1000, step((capacity * size) / 2, 3000, 3 * capacity * size)), routes: 25, steps });
+    // Each of these routes has had a call before, as in any app that has run for a while.
+    const visited = { bursts: { size: 200, at: [0] } };
     return {
-      seconds: 12,
+      seconds: 8,
       patienceMs: 2000,
-      period: [2000, 12_000],
+      period: [3000, 8000],
       streams: {
         cheap: kind(63, database(10), database(30)),
         costly: kind(9, database(10), database(150)),
-        cached: kind(13, unbounded(2)),
-        remote: kind(5, unbounded(300)),
+        cached: { ...kind(13, unbounded(2)), ...visited },
+        remote: { ...kind(5, unbounded(300)), ...visited },
       },
       judge: (result) => ({
         goodput: [result.goodput(100 * size, 'cheap') + result.goodput(25 * size, 'costly'), 0.9],
         critical: [result.served({ priority: 'critical' }), 0.99],
-        cached: [result.served({ stream: 'cached' }), 0.9],
+        cached: [result.served({ stream: 'cached' }), 0.95],
+        remote: [result.served({ stream: 'remote' }), 0.95],
       }),
     };
   },

@@ -1,9 +1,8 @@
 import { OrderedList } from '../ordered-list.js';
 import type { Clock } from '../time/clock.js';
 import { Steering } from './steering.js';
-import { Traffic } from './traffic.js';
 import { TUNING } from './tuning.js';
-import { type Suspicion, Watch } from './watch.js';
+import { Traffic, Watch } from './watch.js';
 import { type Answer, type Slot, Workload } from './workload.js';
 
 export type { Slot, Workload };
@@ -59,17 +58,12 @@ export class AdaptiveLimit {
     return this.holds(workload) && this.steering?.mayScout(workload) === false;
   }
 
-  private holds(workload: Workload): boolean {
-    const { phase } = this;
-    return phase.name === 'limiting' && !workload.isClearedSince(phase.since);
-  }
-
   /** Whether so many of its calls are unanswered that no more may start, limit or not. */
   isSwamped(workload: Workload): boolean {
     return workload.running >= TUNING.mostRunning;
   }
 
-  /** Starts a call if there is room for it. Each slot must be given to `leave` or `cancel`, once. */
+  /** Starts a call if there is room for it. Each slot must be given to `leave`, once. */
   tryEnter(workload: Workload): Slot | undefined {
     if (this.isSwamped(workload)) return undefined;
     return !this.mustQueue(workload) || this.hasRoom ? this.enter(workload) : undefined;
@@ -87,43 +81,44 @@ export class AdaptiveLimit {
     return slot;
   }
 
-  /** Ends a call that has had its answer, and learns from its latency. */
-  leave(slot: Slot, ending: Ending = 'answered'): void {
-    const { phase } = this;
-    const at = this.clock.now();
-    const latencyMs = at - slot.at;
-    const speed = slot.workload.speedOf(latencyMs);
-    if (speed !== 'prompt' || ending === 'answered') {
-      const answer = { slot, at, latencyMs, speed, isLate: ending === 'late' };
-      if (phase.name === 'limiting') this.steer(phase, answer);
-      else this.impose(phase, phase.answer(answer), at);
-    }
-    this.cancel(slot);
-  }
-
-  /** Ends a call that tells nothing of latency, such as one that never ran. */
-  cancel(slot: Slot): void {
+  /** Ends a call. One with no `ending`, such as one that never ran, tells nothing of latency. */
+  leave(slot: Slot, ending?: Ending): void {
+    if (ending) this.learn(slot, ending);
     this.running.remove(slot);
     slot.workload.running--;
     if (this.phase.name === 'limiting') this.phase.remove(slot);
   }
 
-  /** With little or no traffic, no answer comes to say that the limit is done, so it is lifted when it is asked for. */
+  /** With little or no traffic, no answer comes to say that the limit is over, so it is lifted when it is asked for. */
   private get steering(): Steering | undefined {
-    const { phase } = this;
-    if (phase.name === 'watching') return undefined;
-    return phase.isUnused(this.clock.now()) ? this.lift() : phase;
+    if (this.phase.name === 'watching') return undefined;
+    const now = this.clock.now();
+    if (!this.phase.isOver(now)) return this.phase;
+    this.phase = new Watch(this.all, this.traffic, now);
   }
 
-  private impose({ slowSince, latencyMs }: Watch, suspicion: Suspicion | undefined, now: number): void {
+  private holds(workload: Workload): boolean {
+    return this.phase.name === 'limiting' && !workload.isClearedSince(this.phase.since);
+  }
+
+  private learn(slot: Slot, ending: Ending): void {
+    const at = this.clock.now();
+    const latencyMs = at - slot.at;
+    const speed = slot.workload.speedOf(latencyMs);
+    if (speed === 'prompt' && ending !== 'answered') return;
+    const answer = { slot, at, latencyMs, speed, isLate: ending === 'late' };
+    const phase = this.steering ?? this.phase;
+    if (phase.name === 'limiting') this.steer(phase, answer);
+    else this.watch(phase, answer);
+  }
+
+  private watch(watch: Watch, answer: Answer): void {
+    const suspicion = watch.answer(answer);
     if (!suspicion) return;
+    const { slowSince, evidence } = watch;
     const slots = this.runningOf((workload) => !workload.isClearedSince(slowSince));
-    if (slots.length >= TUNING.fewestCalls)
-      this.phase = new Steering(slowSince, slots, latencyMs, suspicion, now);
-  }
-
-  private lift(): undefined {
-    this.phase = new Watch(this.all, this.traffic, this.clock.now());
+    if (slots.length < TUNING.fewestCalls) return;
+    this.phase = new Steering(slowSince, slots, evidence.latencyMs, suspicion, answer.at, this.scaleUsual);
   }
 
   private steer(steering: Steering, answer: Answer): void {
@@ -134,18 +129,17 @@ export class AdaptiveLimit {
     // An answer that is prompt because the limit has emptied the queue clears nobody who was in it.
     if (answer.speed !== 'prompt' || !workload.isDelayed || all.isDelayed)
       workload.count(answer, steering.since);
-    if (wasHeld !== this.holds(workload))
-      steering.regroup(
-        this.runningOf((each) => each === workload),
-        !wasHeld,
-      );
-
-    const finding = steering.answer(answer);
-    if (!finding) return;
-    if (finding.name === 'no-queue') return this.lift();
-    const held = this.workloads.filter((each) => each.isKnown && this.holds(each));
-    for (const each of [...held, all]) each.relearn(each.usualMs * finding.factor);
+    if (wasHeld !== this.holds(workload)) {
+      const running = this.runningOf((each) => each === workload);
+      steering.regroup(running, !wasHeld);
+    }
+    steering.answer(answer);
   }
+
+  private readonly scaleUsual = (factor: number): void => {
+    const held = this.workloads.filter((each) => each.isKnown && this.holds(each));
+    for (const each of [...held, this.all]) each.relearn(each.usualMs * factor);
+  };
 
   private runningOf(isWanted: (workload: Workload) => boolean): Slot[] {
     const slots: Slot[] = [];

@@ -1,14 +1,7 @@
 import { Sample } from './sample.js';
 import { TUNING } from './tuning.js';
 import type { Suspicion } from './watch.js';
-import type { Answer, Slot, Workload } from './workload.js';
-
-/** What a round has shown beyond the next limit. */
-export type Finding =
-  /** With no queue, calls take this multiple of what was thought usual. */
-  | { readonly name: 'new-usual'; readonly factor: number }
-  /** The limit was a mistake. */
-  | { readonly name: 'no-queue' };
+import { type Answer, clamp, type Slot, type Workload } from './workload.js';
 
 /** The calls that measure one limit. They are chosen as they begin, or the quickest would be too many. */
 class Round extends Sample {
@@ -44,9 +37,7 @@ export class Steering {
   private round = new Round(TUNING.fewestCalls);
   private reference: Reference | undefined = undefined;
   /** A trial ends at the first sign of a mistake. A limit is proven once a cut has made calls faster. */
-  private standing: Suspicion | 'proven';
-  /** Of the latest answers. */
-  private latencyMs: number;
+  private standing: Suspicion | 'proven' | 'mistaken';
   private dipAt = Infinity;
   private heldAt: number;
 
@@ -54,14 +45,16 @@ export class Steering {
     /** Prompt answers from before this time clear no workload. */
     readonly since: number,
     running: Slot[],
-    latencyMs: number,
+    /** Of the latest answers. */
+    private latencyMs: number,
     suspicion: Suspicion,
     now: number,
+    /** Told that, with no queue, the held calls take this multiple of what was thought usual. */
+    private readonly scaleUsual: (factor: number) => void,
   ) {
     this.slots = new Set(running);
     this.limit = Math.ceil(running.length * TUNING.cutShare);
     this.standing = suspicion;
-    this.latencyMs = latencyMs;
     this.heldAt = now;
     for (const slot of running.slice(-this.round.size)) {
       slot.concurrency = running.length;
@@ -85,12 +78,14 @@ export class Steering {
     return false;
   }
 
-  /** Only an answer can show that a workload is outside the queue, so a few such calls need no room. */
-  mayScout(workload: Workload): boolean {
-    return !workload.isDelayed && this.scouts.size < TUNING.mostScouts;
+  /** Only an answer can show that a workload is outside the queue. Such calls need no room, up to a limit's worth. */
+  mayScout({ isDelayed, running }: Workload): boolean {
+    return !isDelayed && running < TUNING.scoutsEach && this.scouts.size < this.limit;
   }
 
-  isUnused(now: number): boolean {
+  /** Whether the limit was a mistake, or has held nobody for a while. */
+  isOver(now: number): boolean {
+    if (this.standing === 'mistaken') return true;
     return now - this.heldAt > TUNING.unusedMs && this.slots.size < this.limit;
   }
 
@@ -117,7 +112,7 @@ export class Steering {
     this.reference = undefined;
   }
 
-  answer(answer: Answer): Finding | undefined {
+  answer(answer: Answer): void {
     const { slot, latencyMs, at: now } = answer;
     const { round } = this;
     if (this.slots.has(slot)) this.latencyMs += (latencyMs - this.latencyMs) / TUNING.fewestCalls;
@@ -130,7 +125,7 @@ export class Steering {
     this.begin(this.limit * TUNING.dipShare, this.limit);
   }
 
-  private conclude(round: Round, now: number): Finding | undefined {
+  private conclude(round: Round, now: number): void {
     const { concurrency, latencyMs } = round;
     const reference = (this.reference ??= { concurrency, latencyMs });
     const change = latencyMs / reference.latencyMs - 1;
@@ -148,52 +143,45 @@ export class Steering {
   }
 
   private steer({ concurrency, latencyMs, targetMs, isSlow }: Round): void {
-    const factor = Math.min(Math.max(targetMs / latencyMs, TUNING.cutShare), 1 / TUNING.cutShare);
+    const factor = clamp(targetMs / latencyMs, TUNING.cutShare, 1 / TUNING.cutShare);
     const limit = concurrency * factor + (this.standing === 'proven' ? TUNING.spareSlots : 0);
     this.begin(isSlow ? limit : Math.max(limit, this.limit));
   }
 
   /** A latency that clients do not wait for is of no use, whatever its cause, and is never taken for usual. */
-  private cutForLateness({ concurrency, latencyMs, usualMs }: Round): Finding | undefined {
-    const factor = (latencyMs * TUNING.cutShare) / TUNING.slowFactor / usualMs;
+  private cutForLateness({ concurrency, latencyMs, usualMs }: Round): void {
     this.reference = { concurrency, latencyMs };
-    this.begin(concurrency * TUNING.cutShare + TUNING.spareSlots);
-    return factor < 1 ? { name: 'new-usual', factor } : undefined;
+    // The first round's calls began before there was a limit, at twice its height.
+    this.begin(Math.min(concurrency, this.limit) * TUNING.cutShare + TUNING.spareSlots);
+    const factor = (latencyMs * TUNING.cutShare) / TUNING.slowFactor / usualMs;
+    if (factor < 1) this.scaleUsual(factor);
   }
 
   /** A cut has not made calls faster. Either the dependency is slower, or other replicas have yet to cut. */
-  private doubt(round: Round, reference: Reference, now: number): Finding | undefined {
+  private doubt(round: Round, reference: Reference, now: number): void {
     const { latencyMs, usualMs } = round;
+    const isProven = this.standing === 'proven';
     const isLevel = latencyMs <= reference.latencyMs * (1 + TUNING.levelShare);
-    if (isLevel) reference.inVainSince ??= now;
-    else
-      this.reference = {
-        concurrency: (this.standing === 'proven' ? round : reference).concurrency,
-        latencyMs,
-      };
+    if (!isLevel) this.reference = { concurrency: (isProven ? round : reference).concurrency, latencyMs };
+    const isInVain = isLevel && now - (reference.inVainSince ??= now) >= TUNING.doubtMs;
+    if (!isInVain && this.standing !== 'trial') return this.begin(this.limit, round.limitAfter);
 
-    if (this.standing !== 'trial' && !(isLevel && now - reference.inVainSince! >= TUNING.doubtMs)) {
-      this.begin(this.limit, round.limitAfter);
-      return;
-    }
-    if (this.standing !== 'proven') {
+    if (isProven) {
+      this.reference = undefined;
+      this.begin(reference.concurrency / TUNING.cutShare);
+      this.scaleUsual(latencyMs / usualMs);
+    } else {
       if (isLevel) round.adopt();
-      return { name: 'no-queue' };
+      this.standing = 'mistaken';
     }
-    this.reference = undefined;
-    this.begin(reference.concurrency / TUNING.cutShare);
-    return { name: 'new-usual', factor: latencyMs / usualMs };
   }
 
   /** Calls that are faster than usual show that the usual was learned behind a queue, and the dip goes deeper. */
-  private endDip({ latencyMs, usualMs }: Round, limitAfter: number): Finding | undefined {
+  private endDip({ latencyMs, usualMs }: Round, limitAfter: number): void {
     const factor = latencyMs / usualMs;
-    if (factor > 1 - TUNING.provingShare) {
-      this.begin(limitAfter);
-      return;
-    }
+    if (factor > 1 - TUNING.provingShare) return this.begin(limitAfter);
     this.begin(this.limit * TUNING.cutShare, Math.max(limitAfter * factor, this.limit));
-    return { name: 'new-usual', factor };
+    this.scaleUsual(factor);
   }
 
   private begin(limit: number, limitAfter?: number): void {

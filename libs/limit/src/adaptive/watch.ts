@@ -1,10 +1,35 @@
 import { Sample } from './sample.js';
-import type { Traffic } from './traffic.js';
 import { TUNING } from './tuning.js';
 import type { Answer, Workload } from './workload.js';
 
 /** How sure it is that calls are slow because they queue. */
 export type Suspicion = 'presumed' | 'trial';
+
+/** The rate at which calls begin, now and in calm. */
+export class Traffic {
+  private lastAt: number | undefined = undefined;
+  private recentGapMs = 0;
+  private calmCalls = 0;
+  private calmMs = 0;
+
+  get hasSurged(): boolean {
+    return this.recentGapMs * TUNING.surgeFactor * this.calmCalls < this.calmMs;
+  }
+
+  get isYoung(): boolean {
+    return this.calmMs < TUNING.youngMs;
+  }
+
+  count(now: number): void {
+    const gapMs = Math.min(now - (this.lastAt ?? now), TUNING.calmMs);
+    const kept = 1 - gapMs / TUNING.calmMs;
+    this.lastAt = now;
+    this.calmCalls = this.calmCalls * kept + 1;
+    this.calmMs = this.calmMs * kept + gapMs;
+    const calls = Math.max(TUNING.surgeCalls, (TUNING.surgeMs * this.calmCalls) / (this.calmMs || Infinity));
+    this.recentGapMs += (gapMs - this.recentGapMs) / Math.min(this.calmCalls, calls);
+  }
+}
 
 /** A regression of latency on some figure of each call, by Welford's method. */
 class Trend {
@@ -71,7 +96,7 @@ class Evidence extends Sample {
 /** The phase with no limit. It learns what is usual, and looks for a reason to put slow calls down to a queue. */
 export class Watch {
   readonly name = 'watching';
-  private evidence: Evidence;
+  evidence: Evidence;
   /** Prompt answers from before this time clear no workload. */
   private since: number;
 
@@ -89,10 +114,6 @@ export class Watch {
     return Math.max(this.since, this.evidence.beganAt);
   }
 
-  get latencyMs(): number {
-    return this.evidence.latencyMs;
-  }
-
   answer(answer: Answer): Suspicion | undefined {
     const { all, evidence } = this;
     const { slot, latencyMs, at } = answer;
@@ -104,12 +125,10 @@ export class Watch {
     }
 
     // When nearly all answers turn slow, quiet workloads need not each find it out.
-    all.suspect(answer);
-    all.count(answer);
+    all.count(answer, -Infinity, TUNING.slowWeight);
     if (wasCalm && !all.isClearedSince()) this.since = at;
     const wasCleared = workload.isClearedSince(this.since);
-    workload.suspect(answer);
-    workload.count(answer, this.since);
+    workload.count(answer, this.since, TUNING.slowWeight);
     if (!wasCleared) return this.weigh(answer);
     workload.learn(latencyMs, 1, at);
   }

@@ -21,6 +21,9 @@ export interface Answer {
   readonly isLate: boolean;
 }
 
+export const clamp = (value: number, least: number, most: number): number =>
+  Math.min(Math.max(value, least), most);
+
 /** Calls that take about as long as each other, such as those of one route. */
 export class Workload {
   running = 0;
@@ -65,24 +68,19 @@ export class Workload {
     return latencyMs <= targetMs ? 'delayed' : 'slow';
   }
 
-  /** Credit from before `since` has lapsed. */
-  count({ speed, at }: Answer, since = -Infinity): void {
+  /** Credit from before `since` has lapsed. A slow answer uses up `slowWeight` of what is left. */
+  count({ speed, at }: Answer, since = -Infinity, slowWeight = 1): void {
     const { promptWeight, mostCredit } = TUNING;
     const credit = this.promptAt >= since ? this.credit : Math.min(this.credit, 0);
-    this.credit = Math.min(
-      Math.max(credit + (speed === 'prompt' ? promptWeight : -1), -mostCredit),
-      mostCredit,
-    );
+    const cost = speed === 'slow' && credit > 0 ? Math.min(slowWeight, credit) : 1;
+    this.credit = clamp(credit + (speed === 'prompt' ? promptWeight : -cost), -mostCredit, mostCredit);
     if (speed === 'prompt') this.promptAt = at;
-  }
-
-  /** Lets a slow answer cancel a whole prompt one. Call it before `count`. */
-  suspect({ speed }: Answer): void {
-    if (speed === 'slow' && this.credit > 1) this.credit = Math.max(1, this.credit - TUNING.slowWeight + 1);
   }
 
   /** Counts so many answers with that mean towards the usual latency. */
   learn(meanMs: number, answers: number, now: number): void {
+    // Until now its answers were judged by what is usual for others.
+    if (!this.isKnown) this.credit = Math.max(this.credit, 0);
     const weight =
       (this.answers += answers) <= TUNING.usualAnswers
         ? answers / this.answers

@@ -5,8 +5,7 @@ import type { LimitSnapshot } from '../limits/limit-snapshot.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
 import { RUNTIME } from '../nest/tokens.js';
 import { Runtime } from '../runtime.js';
-import { Shedder } from '../shedding/shedder.js';
-import type { SheddingSnapshot } from '../shedding/shedding-snapshot.js';
+import { Shedder, type SheddingSnapshot } from '../shedding/shedder.js';
 
 /** 1 for the state in force, 0 for the others. */
 export const statesOf = ({ state }: BreakerSnapshot) => ({ closed: 0, open: 0, 'half-open': 0, [state]: 1 });

@@ -1,6 +1,6 @@
 import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
 import type { LimitSnapshot } from '../limits/limit-snapshot.js';
-import type { SheddingSnapshot } from '../shedding/shedding-snapshot.js';
+import type { SheddingSnapshot } from '../shedding/shedder.js';
 import { type Counters, statesOf } from './counters.js';
 
 type Labels = Record<string, string>;

@@ -24,7 +24,7 @@ import { AppLink, LINK, protectedClassLoaded$ } from './methods/app-link.js';
 import { CircuitBreakerInterceptor } from './methods/circuit-breaker.interceptor.js';
 import { HandlerBreakers } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
-import { SHEDDING_PROVIDERS } from './shedding/providers.js';
+import { SHEDDING_PROVIDERS } from './shedding/shedding.module.js';
 import { ShutdownOrder } from './shutdown.js';
 import { Surveyor } from './start-up/survey.js';
 import { HANDLER_BREAKERS, OPTIONS, ROUTES, RUNTIME } from './tokens.js';

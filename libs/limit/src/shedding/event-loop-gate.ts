@@ -1,8 +1,7 @@
 import { nextTick } from 'node:process';
 import { setImmediate } from 'node:timers';
 import { TUNING } from '../adaptive/tuning.js';
-import type { Clock } from '../time/clock.js';
-import type { RequestQueue, Waiter } from './request-queue.js';
+import { type QueueOwner, RequestQueue, type Waiter } from './request-queue.js';
 
 /** Node's scheduling, which a simulation replaces. */
 export interface EventLoop {
@@ -14,22 +13,10 @@ export interface EventLoop {
 
 const resolved = Promise.resolve();
 
-export const NODE_LOOP: EventLoop = {
+const NODE_LOOP: EventLoop = {
   immediate: (callback) => void setImmediate(callback),
   afterMicrotasks: (callback) => void resolved.then(() => nextTick(callback)),
 };
-
-export interface GateWaiter extends Waiter {
-  pass(): void;
-}
-
-/** Where the present turn of the event loop is. With nobody to start, the gate does not follow it. */
-type Phase =
-  | { readonly name: 'idle' }
-  | { readonly name: 'reading'; readonly since: number }
-  | { readonly name: 'starting'; readonly until: number };
-
-const IDLE: Phase = { name: 'idle' };
 
 /**
  * When CPU is short, requests wait in the kernel, where nothing can measure, order or refuse them.
@@ -38,17 +25,21 @@ const IDLE: Phase = { name: 'idle' };
 export class EventLoopGate {
   /** libuv accepts one connection a turn, so turns must stay short while connections keep coming. */
   isGivingWay = false;
-  private phase = IDLE;
+  readonly queue: RequestQueue;
+  /** Where the present turn of the event loop is. With nobody to start, the gate does not follow it. */
+  private phase: 'idle' | 'reading' | 'starting' = 'idle';
+  private phaseAt = 0;
   private untimedPasses = 0;
   private hasAccepted = false;
 
   constructor(
-    private readonly clock: Clock,
-    private readonly loop: EventLoop,
-    readonly queue: RequestQueue<GateWaiter>,
+    private readonly owner: QueueOwner,
     /** Called in each turn that may start handlers. */
     private readonly onSlice: () => void,
-  ) {}
+    private readonly loop = NODE_LOOP,
+  ) {
+    this.queue = new RequestQueue(owner, 'event-loop');
+  }
 
   noteConnection(): void {
     this.isGivingWay = this.hasAccepted = true;
@@ -62,14 +53,17 @@ export class EventLoopGate {
     return this.admitOne();
   }
 
-  wait(waiter: GateWaiter): void {
+  wait(waiter: Waiter): void {
     this.queue.add(waiter);
     this.watchTurn();
   }
 
+  private get phaseMs(): number {
+    return this.owner.runtime.clock.now() - this.phaseAt;
+  }
+
   private admitOne(): boolean {
-    const { phase } = this;
-    const isOpen = phase.name === 'reading' && this.clock.now() - phase.since < TUNING.sliceMs;
+    const isOpen = this.phase === 'reading' && this.phaseMs < TUNING.sliceMs;
     if (!isOpen || this.untimedPasses >= TUNING.mostUntimedPasses) return false;
     if (++this.untimedPasses === TUNING.mostUntimedPasses) this.loop.afterMicrotasks(this.resumePasses);
     return true;
@@ -78,38 +72,35 @@ export class EventLoopGate {
   /** The rest of a burst goes on before the loop reads again, as it might then find the socket closed. */
   private readonly resumePasses = (): void => {
     this.untimedPasses = 0;
-    while (this.queue.size > 0 && this.admitOne()) this.queue.take()?.pass();
+    while (this.queue.size > 0 && this.admitOne()) this.queue.take()?.resume('admitted');
   };
 
   private watchTurn(): void {
-    if (this.phase.name !== 'idle') return;
-    this.phase = { name: 'reading', since: this.clock.now() };
+    if (this.phase !== 'idle') return;
+    this.phase = 'reading';
+    this.phaseAt = this.owner.runtime.clock.now();
     this.loop.immediate(this.endReading);
   }
 
   private readonly endReading = (): void => {
-    const { phase, hasAccepted } = this;
-    const now = this.clock.now();
-    const readingMs = phase.name === 'reading' ? now - phase.since : 0;
+    this.isGivingWay = this.hasAccepted && this.phaseMs < TUNING.giveWayMs;
     this.hasAccepted = false;
-    this.isGivingWay = hasAccepted && readingMs < TUNING.giveWayMs;
     if (this.isGivingWay) return this.loop.immediate(this.endReading);
 
-    this.phase = { name: 'starting', until: now + TUNING.sliceMs };
+    this.phase = 'starting';
+    this.phaseAt = this.owner.runtime.clock.now();
     this.onSlice();
     this.startNext();
   };
 
   /** A waiter's handler runs in the microtasks that follow, so the next step sees what it cost. */
   private readonly startNext = (): void => {
-    const { phase, queue } = this;
-    const waiter =
-      queue.size > 0 && phase.name === 'starting' && this.clock.now() < phase.until && queue.take();
+    const waiter = this.queue.size > 0 && this.phaseMs < TUNING.sliceMs && this.queue.take();
     if (waiter) {
-      waiter.pass();
+      waiter.resume('admitted');
       return this.loop.afterMicrotasks(this.startNext);
     }
-    this.phase = IDLE;
-    if (queue.size > 0) this.watchTurn();
+    this.phase = 'idle';
+    if (this.queue.size > 0) this.watchTurn();
   };
 }

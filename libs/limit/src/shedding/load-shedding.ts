@@ -3,9 +3,6 @@ import type { Duration } from '../config/value-types.js';
 import type { PriorityLevel } from '../context/priority.js';
 import type { SheddingReason } from '../events.js';
 
-/** @internal The group of handlers that have no `@LoadGroup`. */
-export const DEFAULT_GROUP = 'default';
-
 /** What load shedding is doing in this process. */
 export interface SheddingStats {
   /** Whether a request was refused within the last second. */

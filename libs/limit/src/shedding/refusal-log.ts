@@ -1,9 +1,9 @@
 import { TUNING } from '../adaptive/tuning.js';
+import type { PriorityLevel } from '../context/priority.js';
 import type { SheddingReason } from '../events.js';
 import { log } from '../log.js';
 import type { Runtime } from '../runtime.js';
-import type { Timer } from '../time/timer-heap.js';
-import type { PriorityLevel } from '../context/priority.js';
+import { Wakeup } from '../time/wakeup.js';
 
 const CAUSES: Record<SheddingReason, string> = {
   'event-loop': 'the event loop cannot keep up',
@@ -13,48 +13,41 @@ const CAUSES: Record<SheddingReason, string> = {
 /** Counts refusals, and announces when shedding starts and when it ends. */
 export class RefusalLog {
   readonly counts: Record<PriorityLevel, number> = { critical: 0, normal: 0, low: 0 };
-  private episode:
-    { readonly since: number; lastAt: number; refused: number; reason: SheddingReason } | undefined =
-    undefined;
-  private timer: Timer | undefined = undefined;
-
-  constructor(private readonly runtime: Runtime) {}
-
   /** That of the latest refusal, while shedding lasts. */
-  get reason(): SheddingReason | undefined {
-    return this.episode?.reason;
+  reason: SheddingReason | undefined = undefined;
+  private episode = { since: 0, lastAt: 0, refused: 0 };
+  private readonly ending: Wakeup;
+
+  constructor(private readonly runtime: Runtime) {
+    this.ending = new Wakeup(runtime.clock, () => this.endWhenQuiet());
   }
 
   add(priority: PriorityLevel, reason: SheddingReason): void {
-    const { episode, runtime } = this;
-    const at = runtime.clock.now();
+    const at = this.runtime.clock.now();
+    const isFirst = this.reason === undefined;
+    if (isFirst) this.episode = { since: at, lastAt: at, refused: 0 };
+    this.reason = reason;
     this.counts[priority]++;
-    if (episode) {
-      episode.lastAt = at;
-      episode.refused++;
-      episode.reason = reason;
-      return;
-    }
-    this.episode = { since: at, lastAt: at, refused: 1, reason };
+    this.episode.lastAt = at;
+    this.episode.refused++;
+    if (!isFirst) return;
     this.endWhenQuiet();
     log.warn(`Load shedding started: ${CAUSES[reason]}`);
-    runtime.events.shedding.next({ at, shedding: true, reason });
+    this.runtime.events.shedding.next({ at, shedding: true, reason });
   }
 
   end(): void {
-    const { episode, runtime } = this;
-    if (!episode) return;
-    this.episode = undefined;
-    runtime.clock.clearTimer(this.timer);
-    const seconds = ((episode.lastAt - episode.since) / 1000).toFixed(1);
-    log.log(`Load shedding ended: ${episode.refused} refused in ${seconds} s`);
-    runtime.events.shedding.next({ at: runtime.clock.now(), shedding: false });
+    if (this.reason === undefined) return;
+    const { since, lastAt, refused } = this.episode;
+    this.reason = undefined;
+    this.ending.cancel();
+    log.log(`Load shedding ended: ${refused} refused in ${((lastAt - since) / 1000).toFixed(1)} s`);
+    this.runtime.events.shedding.next({ at: this.runtime.clock.now(), shedding: false });
   }
 
   private endWhenQuiet(): void {
-    const { clock } = this.runtime;
-    const endsAt = this.episode!.lastAt + TUNING.overloadMs;
-    if (endsAt <= clock.now()) this.end();
-    else this.timer = clock.setTimer(endsAt, () => this.endWhenQuiet());
+    const endsAt = this.episode.lastAt + TUNING.overloadMs;
+    if (endsAt <= this.runtime.clock.now()) this.end();
+    else this.ending.by(endsAt);
   }
 }

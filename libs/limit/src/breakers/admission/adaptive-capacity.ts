@@ -60,8 +60,7 @@ export class AdaptiveCapacity {
     if (!taken) return undefined;
 
     function free(ending?: Ending): void {
-      if (taken && ending) slots.leave(taken, ending);
-      else if (taken) slots.cancel(taken);
+      if (taken) slots.leave(taken, ending);
       taken = undefined;
     }
 

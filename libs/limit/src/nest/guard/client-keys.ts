@@ -15,7 +15,7 @@ export class ClientKeys {
 
   constructor(
     private readonly settings: Configuration['settings'],
-    private readonly warnings: Warnings,
+    private readonly warnings: Pick<Warnings, 'once'>,
   ) {}
 
   address(origin: Origin | undefined): string {

@@ -1,153 +1,22 @@
 import type { Type } from '@nestjs/common';
-import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
+import type { ApplicationConfig } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { TUNING } from '../../adaptive/tuning.js';
-import { choiceOf } from '../../config/values.js';
-import { OverloadedException } from '../../exceptions.js';
-import { PRIORITIES } from '../../context/priority.js';
-import { priorityFor } from '../context/callers.js';
+import { overloaded } from '../../shedding/load-group.js';
 import { type Handler, labelOf } from '../discovery.js';
-import {
-  type BeforeBody,
-  type Destination,
-  beforeExpressBody,
-  beforeFastifyBody,
-} from '../internals/before-body.js';
+import type { BeforeBody } from '../internals/before-body.js';
 import { enhancersOn } from '../internals/metadata.js';
 import { LimitExceptionFilter } from '../limit-exception.filter.js';
 import { type HttpResponse, rawOf } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
-import { fromHead, UNKNOWN } from './from-head.js';
-import { type Carrier, FORESEEN, hasReachedGate, type ShedRequests } from './shed-requests.js';
-import type { ShedRoute } from './shed-route.js';
+import type { ShedRoute } from './shed-request.js';
+import { type Carrier, FORESEEN, SHED, type ShedRequests } from './shed-requests.js';
 
 /** On a handler, the handler itself. Nest copies it to the function that it gives the HTTP server. */
 const HANDLER = Symbol('handler');
 const BODY_HEADERS = ['content-length', 'transfer-encoding'];
 
-interface Site {
-  readonly type: Type;
-  readonly handler: Handler;
-}
-
-/** `needsGuard` says that middleware or a filter of the handler's own would miss a refusal from here. */
-interface Target {
-  readonly route: ShedRoute;
-  readonly needsGuard: boolean;
-}
-
-const hasFilters = ({ type, handler }: Site): boolean =>
-  enhancersOn('filters', type).length + enhancersOn('filters', handler).length > 0;
-
-/**
- * While an app sheds load, refuses an HTTP request that has no chance before its body is read. The client gets what
- * it would from the guard, so a request goes as far as it must for the app's middleware and filters to see it.
- */
-export class EarlyRefusal {
-  /** By handler, and by the name that Nest gives a wrapper with no metadata. A key that several share has none. */
-  private readonly sites = new Map<unknown, Site | undefined>();
-
-  private readonly targets = new Map<Destination, Target | undefined>();
-
-  constructor(
-    private readonly requests: ShedRequests,
-    private readonly app: ApplicationConfig,
-  ) {}
-
-  /** Call it before Nest registers the route. */
-  add(site: Site): void {
-    const { type, handler } = site;
-    Reflect.defineMetadata(HANDLER, handler, handler);
-    for (const key of [handler, labelOf(type, handler)])
-      this.sites.set(key, this.sites.has(key) ? undefined : site);
-  }
-
-  install(adapter: AbstractHttpAdapter): void {
-    if (adapter.getType() === 'express') beforeExpressBody(adapter, this.screen);
-    if (adapter.getType() === 'fastify') beforeFastifyBody(adapter, this.screen);
-  }
-
-  private readonly screen: BeforeBody<HttpResponse> = (request, response, next, destination) => {
-    const target = this.requests.shedder.isShedding && this.targetOf(destination());
-    if (!target || !target.route.isForeseeable) return next();
-    const { route, needsGuard } = target;
-
-    if (needsGuard) {
-      // Fastify would check the missing body against the route's schema.
-      if (!('raw' in response)) this.passOverBody(route, request as IncomingMessage, response);
-      return next();
-    }
-    if (!this.turnsAway(route, request, response)) return next();
-    if (this.hasGlobalFilter()) return next(http.translate(route.refusal(), [request, response]));
-    answer(response);
-  };
-
-  private targetOf(destination: Destination | undefined): Target | undefined {
-    const { sites, targets } = this;
-    if (!destination || targets.has(destination)) return destination && targets.get(destination);
-    const { registered, hasMiddlewareAhead } = destination;
-    const site = sites.get(Reflect.getMetadata(HANDLER, registered)) ?? sites.get(registered.name);
-    const route = site && this.requests.routeOf(site.type, site.handler);
-    targets.set(
-      destination,
-      route ? { route, needsGuard: hasMiddlewareAhead || hasFilters(site) } : undefined,
-    );
-    return targets.get(destination);
-  }
-
-  private hasGlobalFilter(): boolean {
-    const { app } = this;
-    const isOwn = (filter: object): boolean => filter instanceof LimitExceptionFilter;
-    return !app.getGlobalFilters().every(isOwn) || app.getGlobalRequestFilters().length > 0;
-  }
-
-  /** Sends a request that has no chance on to the guard, as if it had no body. */
-  private passOverBody(route: ShedRoute, request: IncomingMessage, response: ServerResponse): void {
-    if (!BODY_HEADERS.some((name) => name in request.headers) || !this.turnsAway(route, request, response))
-      return;
-    for (const name of BODY_HEADERS) delete request.headers[name];
-
-    // Middleware that misses the body, as a check of a signature does, must not answer in the guard's place.
-    const end = response.end.bind(response);
-    response.end = ((...args: Parameters<typeof end>) => {
-      response.end = end;
-      if (hasReachedGate(response as Carrier)) return end(...args);
-      route.isForeseeable = false;
-      if (response.headersSent) return end(...args);
-      response.removeHeader('etag');
-      answer(response);
-      return response;
-    }) as typeof end;
-  }
-
-  private turnsAway(route: ShedRoute, request: object, response: HttpResponse): boolean {
-    const { shedder, clients, propagation } = this.requests;
-    const { declared } = route.priority;
-    const own = choiceOf(
-      PRIORITIES,
-      typeof declared === 'string' ? declared : (fromHead(declared, request) ?? 'normal'),
-    );
-    if (!own || (clients.key && fromHead(clients.key, request) === UNKNOWN)) return false;
-
-    const caller = propagation.settings && propagation.callers.ofHttp(request as IncomingMessage);
-    const name = clients.key && clients.nameOf(request);
-    const priority = caller ? priorityFor(caller, own) : own;
-    const weight = clients.count(name, http, request);
-    const reason = shedder.turnsAway({ priority, isLaterCall: caller?.isLaterCall ?? false, weight }, route);
-    (rawOf(response) as Carrier)[FORESEEN] = {
-      route,
-      priority,
-      name,
-      weight,
-      isRefused: reason !== undefined,
-    };
-    if (reason) route.trace('shed', { priority, reason, waitMs: 0 });
-    return reason !== undefined;
-  }
-}
-
 /** The body names no group, so all refusals have the same. */
-const REFUSAL = new OverloadedException('', TUNING.overloadMs).getResponse();
+const REFUSAL = overloaded('').getResponse();
 const BODY = JSON.stringify(REFUSAL);
 const HEADERS = {
   'content-type': 'application/json; charset=utf-8',
@@ -155,8 +24,80 @@ const HEADERS = {
   'retry-after': String(REFUSAL.retryAfter),
 };
 
+interface Site {
+  readonly type: Type;
+  readonly handler: Handler;
+}
+
 interface Reply {
   code(status: number): { headers(headers: object): { send(body: string): void } };
+}
+
+const hasFilters = ({ type, handler }: Site): boolean =>
+  enhancersOn('filters', type).length + enhancersOn('filters', handler).length > 0;
+
+const hasGlobalFilter = (app: ApplicationConfig): boolean =>
+  app.getGlobalFilters().some((filter) => !(filter instanceof LimitExceptionFilter)) ||
+  app.getGlobalRequestFilters().length > 0;
+
+/**
+ * While an app sheds load, refuses an HTTP request that has no chance before its body is read. The client gets what
+ * it would from the guard, so a request goes as far as it must for the app's middleware and filters to see it.
+ * Call it before Nest registers the routes.
+ */
+export function refuseEarly(
+  requests: ShedRequests,
+  app: ApplicationConfig,
+  sites: Site[],
+): BeforeBody<HttpResponse> {
+  /** By handler, and by the name that Nest gives a wrapper with no metadata. A key that several share has none. */
+  const known = new Map<unknown, Site | undefined>();
+  for (const site of sites) {
+    const { type, handler } = site;
+    Reflect.defineMetadata(HANDLER, handler, handler);
+    for (const key of [handler, labelOf(type, handler)]) known.set(key, known.has(key) ? undefined : site);
+  }
+
+  return (head, response, next, findDestination) => {
+    const destination = requests.shedder.refusals.reason && findDestination();
+    if (!destination) return next();
+    const { registered, hasMiddlewareAhead } = destination;
+    const site = known.get(Reflect.getMetadata(HANDLER, registered)) ?? known.get(registered.name);
+    const route = site && requests.routes.get(site.type, site.handler);
+    if (!site || !route?.isForeseeable) return next();
+
+    const request = head as IncomingMessage;
+    const needsGuard = hasMiddlewareAhead || hasFilters(site);
+    // Fastify would check a missing body against the route's schema.
+    if (needsGuard && ('raw' in response || !BODY_HEADERS.some((name) => name in request.headers)))
+      return next();
+
+    const foresight = requests.foresee(route, request);
+    if (foresight?.isRefused && !needsGuard) {
+      if (!hasGlobalFilter(app)) return answer(response);
+      return next(http.translate(overloaded(route.group.name), [request, response]));
+    }
+    (rawOf(response) as Carrier)[FORESEEN] = foresight;
+    if (foresight?.isRefused) passOverBody(route, request, rawOf(response));
+    next();
+  };
+}
+
+/** Lets a refused request go on to the guard as if it had no body. */
+function passOverBody(route: ShedRoute, request: IncomingMessage, response: ServerResponse & Carrier): void {
+  for (const name of BODY_HEADERS) delete request.headers[name];
+
+  // Middleware that misses the body, as a check of a signature does, must not answer in the guard's place.
+  const end = response.end.bind(response);
+  response.end = ((...args: Parameters<typeof end>) => {
+    response.end = end;
+    if (response[SHED]) return end(...args);
+    route.isForeseeable = false;
+    if (response.headersSent) return end(...args);
+    response.removeHeader('etag');
+    answer(response);
+    return response;
+  }) as typeof end;
 }
 
 /** What Nest would send, at a fraction of the cost. Under overload most requests end here. */

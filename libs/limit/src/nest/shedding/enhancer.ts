@@ -52,7 +52,7 @@ export class SheddingEnhancer implements CanActivate, NestInterceptor {
 function enter(request: ShedRequest, execution: ExecutionContext): Promise<void> | undefined {
   const response = responseOf(execution);
   if (!response) return undefined;
-  if (!request.wasHeld) releaseAtFirstValue(response, request.route.runtime.clock, request.hold());
+  if (!request.wasHeld) releaseAtFirstValue(response, request.route.shedder.runtime.clock, request.hold());
   return request.takeSlot(execution);
 }
 

@@ -4,8 +4,8 @@ import type { Timer } from '../../time/timer-heap.js';
 import { connectionOf, onResponseEnd } from '../transports/http-response.js';
 import type { Release } from './shed-request.js';
 
-/** The timer keeps a closed request in memory, so even a long poll's is short. */
-const LONGEST_GRACE_MS = 10_000;
+/** An async handler outlives its client and then ends the response. One that Nest cancels never does, and gets this long. */
+const GRACE_MS = 10_000;
 
 const WATCHER = Symbol('watcher');
 
@@ -13,7 +13,6 @@ interface Watcher {
   readonly write: CallableFunction;
   readonly end: CallableFunction;
   readonly clock: Clock;
-  readonly began: number;
   /** Absent once it has been called. */
   release: Release | undefined;
   grace: Timer | undefined;
@@ -28,7 +27,7 @@ type Watched = ServerResponse & { [WATCHER]: Watcher };
 export function releaseAtFirstValue(response: ServerResponse, clock: Clock, release: Release): void {
   const watched = response as Watched;
   const own = response as Record<'write' | 'end', CallableFunction>;
-  watched[WATCHER] = { write: own.write, end: own.end, clock, began: clock.now(), release, grace: undefined };
+  watched[WATCHER] = { write: own.write, end: own.end, clock, release, grace: undefined };
   own.write = write;
   own.end = end;
   const { isClosed, carrier } = connectionOf(response);
@@ -54,11 +53,8 @@ function answer({ [WATCHER]: watcher, statusCode }: Watched): void {
   release?.(statusCode < 400 ? 'answered' : 'failed');
 }
 
-/** An async handler outlives its client and then ends the response. One that Nest cancels never does, so it gets as long again. */
 function onClose(this: Watched): void {
   const watcher = this[WATCHER];
-  const { release, clock, began } = watcher;
-  if (!release) return;
-  const now = clock.now();
-  watcher.grace = clock.setTimer(now + Math.min(now - began, LONGEST_GRACE_MS), () => release());
+  const { release, clock } = watcher;
+  if (release) watcher.grace = clock.setTimer(clock.now() + GRACE_MS, () => release());
 }

@@ -1,47 +1,33 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
 import { choiceOf, quoted } from '../../config/values.js';
-import { show } from '../../log.js';
-import { isThenable } from '../../maybe-async.js';
-import type { Runtime } from '../../runtime.js';
 import { PRIORITIES, type PriorityLevel } from '../../context/priority.js';
+import { show } from '../../log.js';
+import type { Runtime } from '../../runtime.js';
 import { type Handler, labelOf } from '../discovery.js';
 import { transportOf } from '../transports/index.js';
 import { nearest, PRIORITY, type PrioritySelector } from './decorators.js';
+import { Selector, type UNKNOWN } from './selector.js';
+
+const LEVEL = { text: quoted(PRIORITIES), read: (given: unknown) => choiceOf(PRIORITIES, given) };
 
 /** The `@Priority` of one handler. */
 export class RoutePriority {
-  readonly declared: PriorityLevel | PrioritySelector;
-  private readonly label: string;
+  private readonly declared: PriorityLevel | Selector<PriorityLevel>;
 
-  constructor(
-    private readonly runtime: Runtime,
-    type: Type,
-    handler: Handler,
-  ) {
-    this.declared = nearest(PRIORITY, type, handler) ?? 'normal';
-    this.label = labelOf(type, handler);
+  constructor({ warnings }: Runtime, type: Type, handler: Handler) {
+    const declared = nearest<PriorityLevel | PrioritySelector>(PRIORITY, type, handler) ?? 'normal';
+    const subject = `The @Priority function of ${show(labelOf(type, handler))}`;
+    const warn = (fault: string): void =>
+      warnings.once(`${subject} ${fault}. Such requests count as 'normal'`);
+    this.declared = typeof declared === 'string' ? declared : new Selector(declared, LEVEL, warn);
   }
 
-  /** A function that fails costs the request its priority, and nothing more. */
-  of(context: ExecutionContext): PriorityLevel {
+  of(execution: ExecutionContext): PriorityLevel {
     if (typeof this.declared === 'string') return this.declared;
-    try {
-      const select = this.declared as (request: unknown, context: ExecutionContext) => unknown;
-      const given = select(transportOf(context).request(context.getArgs()), context);
-      const priority = choiceOf(PRIORITIES, given ?? 'normal');
-      if (priority) return priority;
-      if (!isThenable(given)) return this.warn(`gave something other than ${quoted(PRIORITIES)}`);
-      given.then(undefined, () => {});
-      return this.warn('is async, but must answer at once');
-    } catch {
-      return this.warn('threw. It runs before authentication, so request.user is not set');
-    }
+    return this.declared.of(transportOf(execution).request(execution.getArgs()), execution) ?? 'normal';
   }
 
-  private warn(fault: string): PriorityLevel {
-    this.runtime.warnings.once(
-      `The @Priority function of ${show(this.label)} ${fault}. Such requests count as 'normal'`,
-    );
-    return 'normal';
+  ofHead(request: object): PriorityLevel | typeof UNKNOWN {
+    return typeof this.declared === 'string' ? this.declared : (this.declared.ofHead(request) ?? 'normal');
   }
 }

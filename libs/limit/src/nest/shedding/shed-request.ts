@@ -1,13 +1,15 @@
 import type { ExecutionContext } from '@nestjs/common';
-import type { Ending, Slot } from '../../adaptive/adaptive-limit.js';
+import type { Ending, Slot, Workload } from '../../adaptive/adaptive-limit.js';
 import type { RequestContext } from '../../context/request-context.js';
 import type { SheddingReason } from '../../events.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { PriorityLevel } from '../../context/priority.js';
-import type { Dismissal, Waiter } from '../../shedding/request-queue.js';
+import { type LoadGroup, overloaded } from '../../shedding/load-group.js';
+import type { Passage } from '../../shedding/request-queue.js';
+import type { Shedder } from '../../shedding/shedder.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { tcpConnectionOf } from '../transports/rpc.js';
-import type { ShedRoute } from './shed-route.js';
+import type { RoutePriority } from './priority.js';
 
 /** A wait at the gate of up to this long happens in any burst. */
 const MOMENT_MS = 50;
@@ -15,20 +17,26 @@ const MOMENT_MS = 50;
 /** Gives up a hold on a slot. A request with no `ending` was cancelled, and tells nothing of latency. */
 export type Release = (ending?: Exclude<Ending, 'late'>) => void;
 
-type Passage = 'admitted' | Dismissal;
-
-/** The client of a request: its weight, if it has been counted already, or the way to count it. */
-export type Weight = number | (() => number);
+/** What load shedding knows of one handler. */
+export interface ShedRoute {
+  readonly shedder: Shedder;
+  readonly group: LoadGroup;
+  readonly workload: Workload;
+  readonly priority: RoutePriority;
+  /** Whether it can be refused before its body is read, which holds until a request shows otherwise. */
+  isForeseeable: boolean;
+}
 
 /**
  * One request's way through load shedding. Each step is taken once, however often it is asked for: a GraphQL request
  * asks for each of its root fields. A step gives nothing if the request may go on at once.
  */
 export class ShedRequest {
-  private waitedMs = 0;
-  private atGate: MaybePromise<Passage> | undefined = undefined;
+  atGate: MaybePromise<Passage> | undefined = undefined;
   private atLimit: MaybePromise<Passage> | undefined = undefined;
   private slot: Slot | undefined = undefined;
+  private weight: number | undefined = undefined;
+  private waitedMs = 0;
   private holders = 0;
   private isOver = false;
 
@@ -37,23 +45,15 @@ export class ShedRequest {
     private readonly execution: ExecutionContext,
     private readonly context: RequestContext | undefined,
     private readonly priority: PriorityLevel,
-    private weight: Weight,
+    private readonly weigh: () => number,
   ) {}
 
   get wasHeld(): boolean {
     return this.holders > 0 || this.isOver;
   }
 
-  /** For one that was refused before its body was read. */
-  turnAway(): void {
-    this.atGate = 'refused';
-  }
-
   passGate(execution: ExecutionContext): Promise<void> | undefined {
-    const { gate } = this.route.shedder;
-    this.atGate ??= gate.tryPass()
-      ? 'admitted'
-      : this.wait('event-loop', (waiter, pass) => gate.wait(Object.assign(waiter, { pass })));
+    this.atGate ??= this.route.shedder.gate.tryPass() ? 'admitted' : this.wait('event-loop');
     return this.follow(this.atGate, execution);
   }
 
@@ -91,42 +91,38 @@ export class ShedRequest {
   }
 
   private enterGroup(): MaybePromise<Passage> {
-    const { group, workload, shedder } = this.route;
+    const { shedder, group, workload } = this.route;
     if (!shedder.settings.enabled) return 'admitted';
     if (this.isAbandoned(false)) return 'abandoned';
     this.slot = group.tryEnter(workload);
-    if (this.slot) return 'admitted';
-    return this.wait('latency', (waiter, resume) => {
-      const start = (slot: Slot): void => {
-        if (this.isOver) group.limit.cancel(slot);
-        else this.slot = slot;
-        resume();
-      };
-      group.wait(Object.assign(waiter, { workload, start }));
-    });
+    return this.slot ? 'admitted' : this.wait('latency');
   }
 
   /** What follows the `await` runs in the request's own async context, whoever ended the wait. */
-  private async wait(
-    reason: SheddingReason,
-    enqueue: (waiter: Waiter, resume: () => void) => void,
-  ): Promise<Passage> {
-    const { priority, route } = this;
-    const { clock } = route.runtime;
+  private async wait(reason: SheddingReason): Promise<Passage> {
+    const { priority, context } = this;
+    const { shedder, group, workload } = this.route;
+    const { clock } = shedder.runtime;
     const began = clock.now();
-    const weight = (this.weight = typeof this.weight === 'number' ? this.weight : this.weight());
-    const isLaterCall = this.context?.isLaterCall ?? false;
-    const since = began - this.waitedMs;
-    const isAbandoned = (): boolean =>
-      this.isAbandoned(reason === 'latency' || clock.now() - began > MOMENT_MS);
-    const passage = await new Promise<Passage>((dismiss) =>
-      enqueue({ priority, isLaterCall, weight, since, isAbandoned, dismiss }, () => dismiss('admitted')),
+    const passage = await new Promise<Passage>((resolve) =>
+      (reason === 'latency' ? group : shedder.gate).wait({
+        priority,
+        workload,
+        isLaterCall: context?.isLaterCall ?? false,
+        weight: (this.weight ??= this.weigh()),
+        at: began - this.waitedMs,
+        isAbandoned: () => this.isAbandoned(reason === 'latency' || clock.now() - began > MOMENT_MS),
+        resume: (ending, slot) => {
+          this.slot ??= slot;
+          resolve(ending);
+        },
+      }),
     );
 
     const waitMs = clock.now() - began;
     this.waitedMs += waitMs;
     if (passage === 'refused' || waitMs >= 1)
-      route.trace(passage === 'refused' ? 'shed' : 'wait', { priority, reason, waitMs });
+      group.trace(passage === 'refused' ? 'shed' : 'wait', { priority, reason, waitMs });
     return passage;
   }
 
@@ -145,8 +141,9 @@ export class ShedRequest {
     return Promise.resolve(passage).then((known) => {
       if (known === 'admitted') return;
       // Also when nobody hears it, so that whatever has begun for the request comes to an end.
-      const exception = this.context?.abortReason ?? this.route.refusal();
-      return refuse({ exception, context: execution, runtime: this.route.runtime });
+      const { shedder, group } = this.route;
+      const exception = this.context?.abortReason ?? overloaded(group.name);
+      return refuse({ exception, context: execution, runtime: shedder.runtime });
     });
   }
 }

@@ -1,18 +1,33 @@
 import { Module, type NestModule } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import type { Server } from 'node:net';
+import { Configuration } from '../../config/environments.js';
+import { Runtime } from '../../runtime.js';
+import { LoadShedding } from '../../shedding/load-shedding.js';
+import { Shedder } from '../../shedding/shedder.js';
 import { classesOf, kindOf, methodsOf } from '../discovery.js';
+import { type BeforeBody, beforeExpressBody, beforeFastifyBody } from '../internals/before-body.js';
 import { NO_CONFIG } from '../internals/container.js';
 import { provideEnhancer } from '../internals/enhancers.js';
-import { EarlyRefusal } from './early-refusal.js';
+import type { HttpResponse } from '../transports/http-response.js';
+import { refuseEarly } from './early-refusal.js';
 import { SheddingEnhancer, UseLoadShedding } from './enhancer.js';
-import { ShedRequests } from './shed-requests.js';
-import { isSheddable } from './shed-route.js';
+import { isSheddable, ShedRequests } from './shed-requests.js';
+
+export const SHEDDING_PROVIDERS = [
+  {
+    provide: Shedder,
+    inject: [Runtime, Configuration],
+    useFactory: (runtime: Runtime, { settings }: Configuration) =>
+      new Shedder(runtime, settings.loadShedding),
+  },
+  { provide: LoadShedding, useExisting: Shedder },
+  ShedRequests,
+];
 
 /** Puts load shedding in front of an app's handlers. If the option is off it adds nothing, so that nothing is paid. */
 @Module({})
 export class LimitSheddingModule implements NestModule {
-  private readonly earlyRefusal: EarlyRefusal;
+  private readonly beforeBody?: BeforeBody<HttpResponse>;
 
   constructor(
     private readonly requests: ShedRequests,
@@ -20,7 +35,6 @@ export class LimitSheddingModule implements NestModule {
     modules: ModulesContainer,
     app: ApplicationConfig = NO_CONFIG,
   ) {
-    this.earlyRefusal = new EarlyRefusal(requests, app);
     if (!requests.shedder.configured) return;
     const enhancer = new SheddingEnhancer(requests);
     const sites = classesOf(modules).flatMap((type) =>
@@ -28,24 +42,23 @@ export class LimitSheddingModule implements NestModule {
         .filter((handler) => isSheddable(type, handler))
         .map((handler) => ({ type, handler, kind: kindOf(handler) })),
     );
+    const routes = sites.filter(({ kind }) => kind === 'route');
+    this.beforeBody = refuseEarly(requests, app, routes);
     // Nest adds the app's own global guards and interceptors once every provider is made, so these come first.
     app.addGlobalGuard(enhancer);
-    if (sites.some(({ kind }) => kind !== 'route')) app.addGlobalInterceptor(enhancer);
+    if (routes.length < sites.length) app.addGlobalInterceptor(enhancer);
     provideEnhancer(modules, enhancer);
-    for (const { type, handler, kind } of sites) {
-      if (kind === 'route') this.earlyRefusal.add({ type, handler });
-      // Global enhancers miss a gateway before Nest 12, and a hybrid app's microservice without `inheritAppConfig`.
+    // Global enhancers miss a gateway before Nest 12, and a hybrid app's microservice without `inheritAppConfig`.
+    for (const { type, kind } of sites)
       if (kind === 'gateway' || kind === 'microservice') UseLoadShedding()(type);
-    }
   }
 
   /** Nest calls it for an HTTP app, behind the body parser and ahead of the routes. */
   configure(): void {
-    const { shedder } = this.requests;
+    if (!this.beforeBody) return;
     const { httpAdapter } = this.adapterHost;
-    if (!shedder.configured) return;
-    const server: Server = httpAdapter.getHttpServer();
-    server.on('connection', () => shedder.gate.noteConnection());
-    this.earlyRefusal.install(httpAdapter);
+    httpAdapter.getHttpServer().on('connection', () => this.requests.shedder.gate.noteConnection());
+    if (httpAdapter.getType() === 'express') beforeExpressBody(httpAdapter, this.beforeBody);
+    if (httpAdapter.getType() === 'fastify') beforeFastifyBody(httpAdapter, this.beforeBody);
   }
 }

@@ -1,4 +1,4 @@
-import { Traffic } from './traffic.js';
+import { Traffic } from './watch.js';
 
 /** Whether any moment of three seconds looks like a surge, after ten calm ones at 300 calls a second. */
 function surges(timeOf: (call: number) => number): boolean {

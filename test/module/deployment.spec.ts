@@ -115,6 +115,24 @@ describe('a deployed app that limits by address', () => {
     expect([await statuses(2), warnings]).toEqual([[200, 429], []]);
   });
 
+  it.each([
+    [{}, [expect.stringMatching(FAULT)]],
+    [{ trustProxy: 0 }, []],
+    [{ environment: 'test' }, []],
+  ])("is warned once of a selector's own limit, which start-up cannot see: %j", async (options, expected) => {
+    @Controller()
+    class Api {
+      @Get() @RateLimit(() => ({ rate })) call() {}
+    }
+    const { statuses, warnings } = await start({ limits: {}, ...options }, { controllers: [Api] });
+    expect([await statuses(2), warnings]).toEqual([[200, 429], expected]);
+  });
+
+  it('is told in the same error that propagation.trust goes by address', () =>
+    expect(start({ propagation: { trust: 'loopback' } })).rejects.toThrow(
+      /propagation\.trust goes by address.*\n.*keyed by address/,
+    ));
+
   it('counts what a selector may choose, and not what is paced', async () => {
     @Controller()
     @UseGuards(Throttle)

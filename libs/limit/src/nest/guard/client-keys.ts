@@ -8,10 +8,15 @@ import { canonicalAddress, forwardedAddress } from '../../limits/client-address.
 const NO_ADDRESS = 'unknown';
 const BY_ADDRESS = '[address]';
 
+export const STATE_PROXIES =
+  "Add trustProxy to LimitModule's options: trustProxy: 1 behind one load balancer, or trustProxy: 0 if clients connect directly";
+
 /** Tells one client from another. */
 export class ClientKeys {
   /** The adapter's own setting, which it does not apply to a WebSocket's handshake. It is known only at start-up. */
   adapterTrust: ProxyTrust | undefined;
+  /** Start-up stops if it sees a limit by address then, but it cannot see those that a selector makes up. */
+  areProxiesUnknown = false;
 
   constructor(
     private readonly settings: Configuration['settings'],
@@ -46,6 +51,11 @@ export class ClientKeys {
   }
 
   private findAddress(origin: Origin): string | undefined {
+    if (this.areProxiesUnknown) {
+      this.warnings.once(
+        `A limit is keyed by address, and nothing says what stands before the app. ${STATE_PROXIES}`,
+      );
+    }
     const { trustProxy, ipv6Subnet } = this.settings;
     const forwardedFor = origin.headers?.['x-forwarded-for'];
     const peer = origin.socket?.remoteAddress;

@@ -14,6 +14,8 @@ export interface Reach {
   /** An HTTP app, whose microservices may each have a configuration of their own. */
   readonly isHybrid: boolean;
   readonly adapterTrust: ProxyTrust | undefined;
+  /** A deployed app that says neither by `trustProxy` nor by its adapter what stands before it. */
+  readonly areProxiesUnknown: boolean;
 }
 
 /** The methods of a class that somebody may expect to be limited. */

@@ -63,6 +63,7 @@ export class Routes {
   /** Takes in what is known only at start-up, such as the global guards. */
   survey(classes: readonly Type[], reach: Reach): void {
     this.keys.adapterTrust = reach.adapterTrust;
+    this.keys.areProxiesUnknown = reach.areProxiesUnknown;
     for (const type of classes) {
       for (const handler of handlersOf(type)) {
         const [route, isReached] = [this.get(type, handler), globalsReach(handler, reach)];

@@ -3,27 +3,23 @@ import cluster from 'node:cluster';
 import type { Limit } from '../../limits/limit.js';
 import { show } from '../../log.js';
 import { connectionLimitsOn } from '../connections/connection-limit.decorator.js';
+import { STATE_PROXIES } from '../guard/client-keys.js';
 import { globalsReach } from '../guard/coverage.js';
 import { specsIn } from '../methods/method-spec.js';
 import type { Finding, Site, Survey } from './survey.js';
 
-const STATE_PROXIES =
-  "Add trustProxy to LimitModule's options: trustProxy: 1 behind one load balancer, or trustProxy: 0 if clients connect directly";
 const SHARE_IT = 'Give LimitModule a shared storage, such as storage: new RedisStorage(url, { namespace })';
 
 /** As in `request.ip`, `request.socket.remoteAddress` or `({ ip }) =>`, but not `request.body.ip` or `'x-real-ip'`. */
 const READS_ADDRESS = /\b(r|req|request)\??\.ips?\b|\.remoteAddress\b|^[^(]*\(\{[^{}]*\bips?\b/;
 
-/** A key function's third parameter holds nothing but the address. */
+/** A key function's third parameter holds nothing but the address. What this misses, `ClientKeys` warns of. */
 const isByAddress = ({ settings: { key } }: Limit): boolean =>
   typeof key === 'function' ? key.length > 2 || READS_ADDRESS.test(String(key)) : key === 'ip';
 
-const areProxiesUnknown = ({ configuration, reach }: Survey): boolean =>
-  !configuration.isLocal && configuration.settings.trustProxy === undefined && !reach.adapterTrust;
-
 /** Behind a proxy that nobody has named, all clients have one address. */
 export function sharedAddress(survey: Survey): Finding | undefined {
-  if (!areProxiesUnknown(survey)) return undefined;
+  if (!survey.reach.areProxiesUnknown) return undefined;
   const { configuration, classes, sites, limits } = survey;
   // A selector may choose any declared limit. The `key` of one that `@Pace` names is of no account.
   const paced = classes.flatMap(specsIn).flatMap(({ paces }) => paces.map(({ name }) => name));
@@ -55,12 +51,12 @@ function limitsAt(site: Site, { reach, covers }: Survey, selectable: Limit[]): L
     .flatMap((choice) => (typeof choice === 'function' ? selectable : choice));
 }
 
-export function blindTrust(survey: Survey): Finding | undefined {
-  const trustsByAddress = survey.configuration.settings.propagation?.trust && survey.reach.isHybrid;
+export function blindTrust({ configuration, reach }: Survey): Finding | undefined {
+  const trustsByAddress = configuration.settings.propagation?.trust && reach.isHybrid;
   const text =
     'propagation.trust goes by address, and nothing says what stands before the app. ' +
     `Behind a trusted proxy, every stranger would be trusted. ${STATE_PROXIES}`;
-  return trustsByAddress && areProxiesUnknown(survey) ? { text, isCertain: true } : undefined;
+  return trustsByAddress && reach.areProxiesUnknown ? { text, isCertain: true } : undefined;
 }
 
 export function multipliedLimits({ limits }: Survey): Finding | undefined {

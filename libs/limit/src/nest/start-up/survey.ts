@@ -93,6 +93,8 @@ export class Surveyor {
 
   private reach(): Reach {
     const { app } = this;
+    const { isLocal, settings } = this.configuration;
+    const adapterTrust = adapterTrustOf(this.adapterHost);
     const onFields = container.fieldResolverEnhancersOf(this.modules);
     return {
       globalScopes: scopesOf(container.globalEnhancersOf(app, 'guards')),
@@ -101,7 +103,8 @@ export class Surveyor {
       interceptsFields: onFields.includes('interceptors'),
       globalsReachGateways: container.globalsReachGateways(app),
       isHybrid: Boolean(this.adapterHost.httpAdapter),
-      adapterTrust: adapterTrustOf(this.adapterHost),
+      adapterTrust,
+      areProxiesUnknown: !isLocal && settings.trustProxy === undefined && !adapterTrust,
     };
   }
 

@@ -82,7 +82,10 @@ export class Runtime {
     const { clock } = this;
     return new Promise((resolve) => {
       const timer = clock.setTimeLimit(clock.now() + LONGEST_FINISH_MS, resolve);
-      void Promise.all(this.unfinished).then(() => (clock.clearTimer(timer), resolve()));
+      void Promise.all(this.unfinished).then(() => {
+        clock.clearTimer(timer);
+        resolve();
+      });
     });
   }
 }

@@ -4,7 +4,7 @@ import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
 import type { LimitSettings } from '../config/limit-schema.js';
 import type { LimitSnapshot } from '../limits/limit-snapshot.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
-import { statesOf } from '../metrics/counters.js';
+import { statesOf } from '../metrics/metrics.js';
 import { Runtime } from '../runtime.js';
 import { Shedder } from '../shedding/shedder.js';
 import type { ChangeInForce } from '../storage/live-changes.js';

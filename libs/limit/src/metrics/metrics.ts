@@ -1,7 +1,25 @@
+import { Inject, Injectable } from '@nestjs/common';
+import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
 import type { LimitSnapshot } from '../limits/limit-snapshot.js';
-import type { SheddingSnapshot } from '../shedding/shedder.js';
-import { type Counters, statesOf } from './counters.js';
+import { LimiterRegistry } from '../limits/limiter-registry.js';
+import { RUNTIME } from '../nest/tokens.js';
+import { Runtime } from '../runtime.js';
+import { Shedder, type SheddingSnapshot } from '../shedding/shedder.js';
+
+/** 1 for the state in force, 0 for the others. */
+export const statesOf = ({ state }: BreakerSnapshot) => ({ closed: 0, open: 0, 'half-open': 0, [state]: 1 });
+
+/** The parts of an app that count. Limits and breakers can appear later, so each reading lists them anew. */
+@Injectable()
+export class Counters {
+  constructor(
+    @Inject(RUNTIME) readonly runtime: Runtime,
+    readonly limiters: LimiterRegistry,
+    readonly breakers: BreakerRegistry,
+    readonly shedder: Shedder,
+  ) {}
+}
 
 type Labels = Record<string, string>;
 type Sample = readonly [value: number, labels: Labels];
@@ -69,20 +87,18 @@ const labelled = (labels: Labels, samples: Sample[]): Sample[] =>
 
 const ofLimits =
   (read: (limit: LimitSnapshot) => Sample[]): Reader =>
-  (counters) =>
-    counters.limits().flatMap((limit) => labelled({ limit: limit.name }, read(limit)));
+  ({ limiters }) =>
+    limiters.snapshots().flatMap((limit) => labelled({ limit: limit.name }, read(limit)));
 
 const ofBreakers =
   (read: (breaker: BreakerSnapshot) => Sample[]): Reader =>
-  (counters) =>
-    counters.breakers().flatMap((breaker) => labelled({ breaker: breaker.name }, read(breaker)));
+  ({ breakers }) =>
+    breakers.snapshots().flatMap((breaker) => labelled({ breaker: breaker.name }, read(breaker)));
 
 const ofShedding =
   (read: (shedding: SheddingSnapshot) => Sample[]): Reader =>
-  (counters) => {
-    const shedding = counters.shedding();
-    return shedding.configured ? read(shedding) : [];
-  };
+  ({ shedder }) =>
+    shedder.configured ? read(shedder.snapshot()) : [];
 
 function latencyOf(breaker: BreakerSnapshot): Sample[] {
   const { p50, p95, p99 } = breaker.latency();
@@ -115,10 +131,11 @@ const READERS: Record<keyof typeof DEFINITIONS, Reader> = {
   'limit.shedding.concurrency_limit': ofShedding(({ groups }) =>
     groups.map(({ name, limit = 0 }) => [limit, { group: name }]),
   ),
-  'limit.events.held': (counters) => one(counters.events()?.held),
-  'limit.events.dropped': (counters) => each('reason', counters.events()?.dropped ?? {}),
-  'limit.storage.up': (counters) => one(Number(counters.storage().isUp)),
-  'limit.storage.errors': (counters) => one(counters.storage().errors),
+  'limit.events.held': ({ runtime: { backlog } }) => (backlog.isInUse ? one(backlog.held.size) : []),
+  'limit.events.dropped': ({ runtime: { backlog } }) =>
+    backlog.isInUse ? each('reason', backlog.drops.counts) : [],
+  'limit.storage.up': ({ runtime }) => one(Number(runtime.session.isUp)),
+  'limit.storage.errors': ({ runtime }) => one(runtime.session.storage.status.errors),
 };
 
 export const METRICS = Object.entries(DEFINITIONS).map(([name, definition]) => ({

@@ -14,8 +14,7 @@ import {
 import { parse } from '../config/problems.js';
 import { fields, withMethod } from '../config/values.js';
 import type { TraceEvent } from '../events.js';
-import { Counters } from '../metrics/counters.js';
-import { METRICS } from '../metrics/metrics.js';
+import { Counters, METRICS } from '../metrics/metrics.js';
 import { needsRegister } from '../nest/tokens.js';
 
 /** The options of `LimitOtelModule`. */

@@ -1,8 +1,7 @@
 import { type DynamicModule, Module, type OnApplicationShutdown, type OnModuleInit } from '@nestjs/common';
 import { parse } from '../config/problems.js';
 import { fields, withMethod } from '../config/values.js';
-import { Counters } from '../metrics/counters.js';
-import { METRICS } from '../metrics/metrics.js';
+import { Counters, METRICS } from '../metrics/metrics.js';
 import { needsRegister } from '../nest/tokens.js';
 
 /** A `Registry` of `prom-client` or of `@prometheus-io/client`. Neither's types need be installed. */

@@ -1,4 +1,10 @@
 // A contender's process: it answers the orders of measure.js, one at a time.
+import { executionAsyncResource } from 'node:async_hooks';
+
+// If the garbage collector runs while no tick is alive, `process.nextTick` can stay several times slower for good.
+// That is a twentieth of an HTTP request, and strikes a process by chance as it starts. One tick that is kept prevents it.
+process.nextTick(() => (globalThis.keptTick = executionAsyncResource()));
+
 let contender;
 
 const orders = {

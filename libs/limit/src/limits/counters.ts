@@ -4,10 +4,7 @@ import type { TopKeys } from './top-keys/top-keys.js';
 
 /** What the limits of one name have answered since start-up. It also tells the events and the traces. */
 export class LimitCounters {
-  allowed = 0;
-  delayed = 0;
-  refused = 0;
-  dryRunRefused = 0;
+  readonly decisions = { allowed: 0, delayed: 0, refused: 0, dry_run_refused: 0 };
   lookupFailures = 0;
   /** Held by this process now. */
   slotsInUse = 0;
@@ -20,14 +17,14 @@ export class LimitCounters {
 
   countAdmission(key: string, waitMs: number): void {
     this.topKeys?.record(key, false);
-    if (waitMs === 0) return void this.allowed++;
-    this.delayed++;
+    if (waitMs === 0) return void this.decisions.allowed++;
+    this.decisions.delayed++;
     this.runtime.events.traces.next({ type: 'wait', policy: this.name, attributes: { waitMs } });
   }
 
   countRefusal(key: string, retryAfterMs: number, dryRun: boolean): void {
-    if (dryRun) this.dryRunRefused++;
-    else this.refused++;
+    if (dryRun) this.decisions.dry_run_refused++;
+    else this.decisions.refused++;
     this.topKeys?.record(key, true);
     const { name, runtime } = this;
     const { refusals, traces } = runtime.events;
@@ -38,7 +35,7 @@ export class LimitCounters {
 
   /** A refusal for want of the storage or of a lookup is no client's doing, and so no event of `refusals$`. */
   countDenial(key: string): void {
-    this.refused++;
+    this.decisions.refused++;
     this.topKeys?.record(key, true);
     this.runtime.events.traces.next({ type: 'refusal', policy: this.name, attributes: { dryRun: false } });
   }

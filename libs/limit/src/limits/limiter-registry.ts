@@ -62,7 +62,6 @@ export class LimiterRegistry extends RateLimiters implements LimitContext {
 
   snapshots(): LimitSnapshot[] {
     return [...this.counters].map(([name, counters]) => {
-      const { allowed, delayed, refused, dryRunRefused } = counters;
       const { limit, liveOverride } = this.limiters.get(name) ?? {};
       return {
         name,
@@ -71,7 +70,7 @@ export class LimiterRegistry extends RateLimiters implements LimitContext {
         limit: limit?.plan.rule.limit,
         override: liveOverride?.current,
         needsStorage: limit?.plan.rule.onStorageError === 'deny',
-        decisions: { allowed, delayed, refused, dry_run_refused: dryRunRefused },
+        decisions: { ...counters.decisions },
         lookupFailures: limit?.settings.lookup ? counters.lookupFailures : undefined,
         slotsInUse: limit?.settings.maxConcurrent ? counters.slotsInUse : undefined,
       };

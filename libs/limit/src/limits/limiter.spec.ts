@@ -103,7 +103,7 @@ describe('peek, acquire and reset', () => {
     expect(await limiter.tryAcquire('a')).toBe(true);
     await limiter.peek('a');
     expect(await limiter.peek('a')).toMatchObject({ allowed: false, remaining: 0, retryAfterMs: 1000 });
-    expect(limiter.limit.counters).toMatchObject({ allowed: 1, refused: 0 });
+    expect(limiter.limit.counters.decisions).toMatchObject({ allowed: 1, refused: 0 });
   });
 
   it('acquire rejects with the limit and the time to retry', async () => {

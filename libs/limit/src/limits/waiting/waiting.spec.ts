@@ -33,7 +33,7 @@ describe('a caller that may wait', () => {
       { allowed: true, waitedMs: 100, resetAfterMs: 100 },
       { allowed: false, waitedMs: 0, retryAfterMs: 50 },
     ]);
-    expect(limiter.limit.counters).toMatchObject({ allowed: 1, delayed: 1, refused: 1 });
+    expect(limiter.limit.counters.decisions).toMatchObject({ allowed: 1, delayed: 1, refused: 1 });
   });
 
   it('waits in acquire for as long as it takes when no maxWait is set', async () => {

@@ -20,7 +20,8 @@ export class LookupRunner {
   run(key: string, succeeded: (result: unknown) => void, failed: (error: unknown) => void): void {
     const { clock, queued } = this;
     if (queued.size >= MOST_QUEUED) return failed(new LoggableError('too many lookups are waiting'));
-    const timeLimit = clock.setTimeLimit(clock.now() + PATIENCE_MS, () => {
+    const deadline = clock.now() + PATIENCE_MS;
+    const timeLimit = clock.setTimeLimit(deadline, () => {
       queued.delete(start);
       fail(new LoggableError('it took over a second'));
     });
@@ -33,7 +34,7 @@ export class LookupRunner {
       clock.clearTimer(timeLimit);
     };
     const start = (): void => {
-      if (clock.now() >= timeLimit.dueAt) return;
+      if (clock.now() >= deadline) return;
       try {
         const result = this.lookup(key);
         if (!isThenable(result)) return succeed(result);

@@ -85,7 +85,10 @@ export class ProtectedMethod {
     // Its `@Deadline` counts from the body's start.
     const resume = breaker.runtime.requests.current()?.pause();
     const answer = callWhenAdmitted(event, breaker.runtime, keys, (onStart) => {
-      const work = new Invocation(this, self, args, () => (resume?.(), onStart()));
+      const work = new Invocation(this, self, args, () => {
+ resume?.();
+ onStart();
+ });
       return from(protect(breaker, policy, work) as ObservableInput<unknown>);
     });
     return settings.kind === 'promise' ? lastValueFrom(answer) : answer;

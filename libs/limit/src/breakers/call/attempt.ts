@@ -157,8 +157,7 @@ export class Attempt implements Layer, RunningAttempt, Candidate {
 
   /** Waits for what the work has returned. */
   protected follow(returned: unknown): void {
-    const onValue = this.call.policy.kind === 'last-value' ? this.answerWithLast : this.answer;
-    Promise.resolve(returned).then(onValue.bind(this), this.fail.bind(this));
+    Promise.resolve(returned).then(this.settle.bind(this), this.fail.bind(this));
   }
 
   /** Takes the work's value, or the first of a stream. */
@@ -200,9 +199,9 @@ export class Attempt implements Layer, RunningAttempt, Candidate {
     return source.pipe(takeUntil(ended));
   }
 
-  /** An Observable answers with its last value, as Nest has it do for a handler. */
-  private answerWithLast(value: unknown): void {
-    if (!isObservable(value)) return this.answer(value);
+  /** For `execute`, an Observable answers with its last value, as Nest has it do for a handler. */
+  private settle(value: unknown): void {
+    if (this.call.policy.kind !== 'last-value' || !isObservable(value)) return this.answer(value);
     if (this.phase !== 'running') return this.end();
     const last = value.pipe(takeLast(1), defaultIfEmpty(undefined));
     this.untilEnded(last).subscribe({ next: this.answer.bind(this), error: this.fail.bind(this) });

@@ -55,21 +55,21 @@ class Attempts implements Layer, Referee {
       policy.hedge.after === 'p95' ? breaker.latency.successes.summary().p95 : policy.hedge.after;
     if (afterMs === undefined) return;
     this.nextHedge = clock.setTimeLimit(clock.now() + afterMs, () =>
-      this.context.runInAsyncScope(this.hedge, this),
+      this.context.runInAsyncScope(() => this.hedge()),
     );
   }
 
   onOutcome(attempt: Attempt, outcome: Outcome): void {
     if (this.call.policy.hedge && !this.settleRace(attempt, outcome)) return;
     if (outcome.verdict === SUCCESS) attempt.deliver(outcome);
-    else void this.context.runInAsyncScope(this.recover, this, attempt, outcome);
+    else void this.context.runInAsyncScope(() => this.recover(attempt, outcome));
   }
 
   private add(schedule?: RetrySchedule): void {
     const { call, receiver } = this;
     if (!receiver) return;
     const attempt = newAttempt(call, ++this.attemptsMade, this);
-    this.attempts.push(attempt);
+    this.attempts = this.attempts.length === 0 ? [attempt] : [...this.attempts, attempt];
     attempt.start(
       receiver,
       schedule?.delayMs ? waitForRetry(call, schedule, attempt.tickets.signal) : undefined,

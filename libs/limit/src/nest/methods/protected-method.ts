@@ -86,9 +86,9 @@ export class ProtectedMethod {
     const resume = breaker.runtime.requests.current()?.pause();
     const answer = callWhenAdmitted(event, breaker.runtime, keys, (onStart) => {
       const work = new Invocation(this, self, args, () => {
- resume?.();
- onStart();
- });
+        resume?.();
+        onStart();
+      });
       return from(protect(breaker, policy, work) as ObservableInput<unknown>);
     });
     return settings.kind === 'promise' ? lastValueFrom(answer) : answer;

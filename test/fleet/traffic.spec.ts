@@ -119,7 +119,8 @@ describe('the traffic to Redis', () => {
     }
     await clock.advance(250);
     await fail();
-    expect(await sent()).toBe(22);
+    // It goes after the reply to the report of the tick, which may still be under way.
+    await eventually(async () => expect(await sent()).toBe(22));
   });
 
   it('is one message for all the calls that an open circuit refuses in half a window', async () => {

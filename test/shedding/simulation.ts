@@ -4,7 +4,7 @@ import { SHEDDING_DEFAULTS } from '../../libs/limit/src/config/module-schema.js'
 import { Runtime } from '../../libs/limit/src/runtime.js';
 import { ClientShares } from '../../libs/limit/src/shedding/client-shares.js';
 import type { EventLoop } from '../../libs/limit/src/shedding/event-loop-gate.js';
-import type { PriorityLevel } from '../../libs/limit/src/context/priority.js';
+import type { PriorityLevel } from '../../libs/limit/src/context/request-context.js';
 import type { Waiter } from '../../libs/limit/src/shedding/request-queue.js';
 import { Shedder } from '../../libs/limit/src/shedding/shedder.js';
 import { MemoryStorage } from '../../libs/limit/src/storage/memory-storage.js';

@@ -111,7 +111,7 @@ class AxiosCall implements Outgoing {
         transform.call(request, parsed, reply.headers as Config['headers'], reply.status),
       raw,
     );
-    const copy = { ...reply, config: request, headers: { ...reply.headers }, data };
+    const copy = { ...reply, config: request, headers: { ...(reply.headers as object) }, data };
     rawBodies.set(copy, raw);
     return copy;
   };
@@ -208,7 +208,7 @@ class AxiosCall implements Outgoing {
   private handingOn(context: Record<string, string>): Partial<Config> {
     const { request } = this;
     return {
-      headers: { ...request.headers, ...context } as Config['headers'],
+      headers: { ...(request.headers as object), ...context } as Config['headers'],
       beforeRedirect: (target, ...rest) => {
         const ours = Object.keys(target.headers).filter((name) => name.toLowerCase() in context);
         if (new URL(target.href).host !== this.host) for (const name of ours) delete target.headers[name];

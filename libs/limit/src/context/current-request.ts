@@ -1,5 +1,5 @@
 import { isObservable, Observable } from 'rxjs';
-import type { PriorityLevel } from './priority.js';
+import type { PriorityLevel } from './request-context.js';
 import type { Requests } from './requests.js';
 import { headersFor } from './wire.js';
 

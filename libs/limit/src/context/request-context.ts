@@ -1,7 +1,12 @@
 import { CallTimeoutException, ClientLeftException, type LimitException } from '../exceptions.js';
 import type { Clock } from '../time/clock.js';
 import type { Timer } from '../time/timer-heap.js';
-import type { PriorityLevel } from './priority.js';
+
+/** How much a request matters. Lower priorities are refused first. */
+export type PriorityLevel = 'critical' | 'normal' | 'low';
+
+/** Highest first. */
+export const PRIORITIES: readonly PriorityLevel[] = ['critical', 'normal', 'low'];
 
 /** The `policy` of the exceptions that end a request. */
 export const REQUEST_POLICY = 'request';

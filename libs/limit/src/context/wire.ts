@@ -1,7 +1,6 @@
 // How a request's context is written in headers or metadata. Every transport uses the same names.
 import { choiceOf, numberOf, within } from '../config/values.js';
-import { PRIORITIES, type PriorityLevel } from './priority.js';
-import type { RequestContext } from './request-context.js';
+import { PRIORITIES, type PriorityLevel, type RequestContext } from './request-context.js';
 
 export const TIMEOUT_HEADER = 'x-request-timeout-ms';
 const PRIORITY_HEADER = 'x-request-priority';

@@ -25,6 +25,21 @@ const methodNamesOf = (type: Type): string[] => new MetadataScanner().getAllMeth
 
 export const methodsOf = (type: Type): Handler[] => methodNamesOf(type).map((name) => type.prototype[name]);
 
+/** A method of one of an app's classes. It has a kind if Nest calls it as a handler. */
+export interface Member {
+  readonly type: Type;
+  readonly handler: Handler;
+  readonly kind: HandlerKind | undefined;
+}
+
+export const membersOf = (modules: ModulesContainer): Member[] =>
+  classesOf(modules).flatMap((type) =>
+    methodsOf(type).map((handler) => ({ type, handler, kind: kindOf(handler) })),
+  );
+
+/** Global enhancers miss a gateway before Nest 12, and a hybrid app's microservice without `inheritAppConfig`. */
+export const mayMissGlobals = ({ kind }: Member): boolean => kind === 'gateway' || kind === 'microservice';
+
 /**
  * The method that a handler stands for. Tracing hands guards and interceptors a wrapper, which has the method's name
  * and a copy of its metadata. The name alone may not tell, as another decorator's wrappers can all have the same one.
@@ -59,17 +74,17 @@ export const boundOn = (kind: EnhancerKind, ...targets: (Type | Handler)[]): Typ
  * Works something out once for each handler of each class. A subclass has an entry of its own for what it inherits,
  * and a tracing wrapper shares the entry of the method that it wraps.
  */
-export class MemberCache<Member extends Handler, Value> {
-  private readonly byType = new WeakMap<Type, WeakMap<Member, Value>>();
+export class MemberCache<Method extends Handler, Value> {
+  private readonly byType = new WeakMap<Type, WeakMap<Method, Value>>();
 
-  constructor(private readonly create: (type: Type, member: Member) => Value) {}
+  constructor(private readonly create: (type: Type, member: Method) => Value) {}
 
-  get(type: Type, member: Member): Value {
+  get(type: Type, member: Method): Value {
     let values = this.byType.get(type);
     if (!values) this.byType.set(type, (values = new WeakMap()));
     let value = values.get(member);
     if (value === undefined) {
-      const method = methodBehind(type, member) as Member;
+      const method = methodBehind(type, member) as Method;
       value = method === member ? this.create(type, member) : this.get(type, method);
       values.set(member, value);
     }
@@ -77,7 +92,7 @@ export class MemberCache<Member extends Handler, Value> {
   }
 
   /** Lets a method that has replaced another share its entry. */
-  replace(type: Type, member: Member, replacement: Member): void {
+  replace(type: Type, member: Method, replacement: Method): void {
     const value = this.get(type, member);
     this.byType.get(type)!.set(replacement, value);
   }

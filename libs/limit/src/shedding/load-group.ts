@@ -1,6 +1,6 @@
 import { AdaptiveLimit, type Ending, type Slot, type Workload } from '../adaptive/adaptive-limit.js';
 import { TUNING } from '../adaptive/tuning.js';
-import type { PriorityLevel } from '../context/priority.js';
+import type { PriorityLevel } from '../context/request-context.js';
 import type { SheddingReason } from '../events.js';
 import { OverloadedException } from '../exceptions.js';
 import type { EventLoopGate } from './event-loop-gate.js';

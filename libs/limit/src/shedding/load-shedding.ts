@@ -1,6 +1,6 @@
 import type { SheddingOverride } from '../config/module-options.js';
 import type { Duration } from '../config/value-types.js';
-import type { PriorityLevel } from '../context/priority.js';
+import type { PriorityLevel } from '../context/request-context.js';
 import type { SheddingReason } from '../events.js';
 
 /** What load shedding is doing in this process. */

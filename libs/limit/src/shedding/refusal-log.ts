@@ -1,5 +1,5 @@
 import { TUNING } from '../adaptive/tuning.js';
-import type { PriorityLevel } from '../context/priority.js';
+import type { PriorityLevel } from '../context/request-context.js';
 import type { SheddingReason } from '../events.js';
 import { log } from '../log.js';
 import type { Runtime } from '../runtime.js';

@@ -1,6 +1,6 @@
 import type { Slot, Workload } from '../adaptive/adaptive-limit.js';
 import { TUNING } from '../adaptive/tuning.js';
-import { PRIORITIES, type PriorityLevel } from '../context/priority.js';
+import { PRIORITIES, type PriorityLevel } from '../context/request-context.js';
 import type { SheddingReason } from '../events.js';
 import { type Listed, OrderedList } from '../ordered-list.js';
 import type { Runtime } from '../runtime.js';

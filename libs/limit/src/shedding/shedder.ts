@@ -3,7 +3,7 @@ import type { SheddingOverride } from '../config/module-options.js';
 import { SHEDDING_DEFAULTS, sheddingOverrideSchema, type SheddingSettings } from '../config/module-schema.js';
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
-import type { PriorityLevel } from '../context/priority.js';
+import type { PriorityLevel } from '../context/request-context.js';
 import type { SheddingReason } from '../events.js';
 import { LiveOverride, type Overridable } from '../live-override.js';
 import type { Runtime } from '../runtime.js';

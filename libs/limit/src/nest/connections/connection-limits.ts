@@ -142,8 +142,8 @@ function handshakeOfSocket(socket: SocketIoSocket): Handshake {
     client: socket,
     origin: websocket.origin(socket),
     connection() {
-      const carrier = { isClosed: conn.readyState !== 'open', emitter: conn, closeEvent: 'close' };
-      return { isClosed: carrier.isClosed, emitter: socket, closeEvent: 'disconnect', carrier };
+      const underlying = { isClosed: conn.readyState !== 'open', emitter: conn, closeEvent: 'close' };
+      return { isClosed: underlying.isClosed, emitter: socket, closeEvent: 'disconnect', underlying };
     },
   };
 }

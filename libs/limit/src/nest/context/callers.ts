@@ -2,7 +2,7 @@ import type { ExecutionContext } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
 import type { IncomingMessage } from 'node:http';
 import type { Configuration } from '../../config/environments.js';
-import { PRIORITIES, type PriorityLevel } from '../../context/priority.js';
+import { PRIORITIES, type PriorityLevel } from '../../context/request-context.js';
 import { readTerms, type Terms } from '../../context/wire.js';
 import { canonicalAddress, forwardedAddress } from '../../limits/client-address.js';
 import type { Clock } from '../../time/clock.js';

@@ -8,13 +8,12 @@ import {
   type NestModule,
   type OnModuleInit,
   Optional,
-  type Type,
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import { defer, Observable } from 'rxjs';
 import { Runtime } from '../../runtime.js';
-import { classesOf, type Handler, kindOf, methodsOf } from '../discovery.js';
+import { mayMissGlobals, type Member, membersOf } from '../discovery.js';
 import { NO_CONFIG } from '../internals/container.js';
 import { aroundHandlers, bindGlobalGuardFirst, provideEnhancer } from '../internals/enhancers.js';
 import { bindFirst, bindLast } from '../internals/metadata.js';
@@ -23,11 +22,6 @@ import { RelayedExceptionFilter } from '../limit-exception.filter.js';
 import { deadlineOn } from './deadline.decorator.js';
 import { Propagation } from './propagation.js';
 import { servedOf } from './served-request.js';
-
-interface Site {
-  readonly type: Type;
-  readonly handler: Handler;
-}
 
 /** Nest asks the filter that is bound first last. */
 const RELAY = new RelayedExceptionFilter();
@@ -51,8 +45,8 @@ class ContextEnhancer implements CanActivate, NestInterceptor {
 /** Puts a context around an app's handlers. With no `propagation` and no `@Deadline`, no request pays for it. */
 @Module({})
 export class LimitContextModule implements NestModule, OnModuleInit {
-  private readonly methods: readonly Site[];
-  private readonly covered: readonly Site[];
+  private readonly members: readonly Member[];
+  private readonly covered: readonly Member[];
 
   constructor(
     private readonly propagation: Propagation,
@@ -61,20 +55,19 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     modules: ModulesContainer,
     app: ApplicationConfig = NO_CONFIG,
   ) {
-    this.methods = classesOf(modules).flatMap((type) =>
-      methodsOf(type).map((handler) => ({ type, handler })),
-    );
-    this.covered = this.methods.filter(({ type, handler }) => propagation.covers(type, handler));
+    this.members = membersOf(modules);
+    this.covered = this.members.filter(({ type, handler }) => propagation.covers(type, handler));
     app.addGlobalFilter(RELAY);
-    for (const { type } of this.methods.filter(missesGlobals)) bindFirst('filters', RELAY, type);
+    for (const { type } of this.members.filter(mayMissGlobals)) bindFirst('filters', RELAY, type);
     if (this.covered.length === 0) return;
 
     const enhancer = new ContextEnhancer(propagation);
     bindGlobalGuardFirst(app, enhancer);
     provideEnhancer(modules, enhancer);
-    for (const { type } of this.covered.filter(missesGlobals)) bindFirst('guards', ContextEnhancer, type);
-    for (const { handler } of this.covered.filter(mayTakeEvents))
-      bindLast('interceptors', ContextEnhancer, handler);
+    for (const { type } of this.covered.filter(mayMissGlobals)) bindFirst('guards', ContextEnhancer, type);
+    // Another library's kind of handler is treated as an event's.
+    for (const { handler, kind } of this.covered)
+      if (kind === 'microservice' || kind === undefined) bindLast('interceptors', ContextEnhancer, handler);
     aroundHandlers((host, call) => {
       const served = servedOf(host);
       return served?.execution ? served.handle(call) : call();
@@ -92,8 +85,8 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     if (!propagation.settings) return;
     const { httpAdapter } = this.adapterHost;
     // Until its handler is known, a request has the longest time of any.
-    const longestMs = this.methods
-      .map(({ type, handler }) => propagation.durationOf(kindOf(handler) && deadlineOn(type, handler)))
+    const longestMs = this.members
+      .map(({ type, handler, kind }) => propagation.durationOf(kind && deadlineOn(type, handler)))
       .reduce((a, b) => Math.max(a, b), propagation.durationOf(undefined));
     const server: Server = httpAdapter.getHttpServer();
     server.prependListener('request', (request) => propagation.callers.noteArrival(request));
@@ -113,9 +106,3 @@ export class LimitContextModule implements NestModule, OnModuleInit {
     if (this.covered.length > 0) await keepContextOverClients();
   }
 }
-
-/** Global enhancers miss a gateway before Nest 12, and a hybrid app's microservice without `inheritAppConfig`. */
-const missesGlobals = ({ handler }: Site): boolean => ['gateway', 'microservice'].includes(kindOf(handler)!);
-
-/** Another library's kind of handler is treated as an event's. */
-const mayTakeEvents = ({ handler }: Site): boolean => [undefined, 'microservice'].includes(kindOf(handler));

@@ -21,9 +21,9 @@ const reminding = new WeakSet<EventEmitter>();
 
 /**
  * A handler may run until its client's connection emits that it has closed, and keeps its slots as long. So it must
- * hear that too if the event came before it began, or if Node tells only the carrier.
+ * hear that too if the event came before it began, or if Node tells only the underlying socket.
  */
-export function announceClose({ isClosed, emitter, closeEvent, carrier }: Connection): void {
+export function announceClose({ isClosed, emitter, closeEvent, underlying }: Connection): void {
   if (reminding.has(emitter)) return;
   if (isClosed) {
     reminding.add(emitter);
@@ -35,9 +35,9 @@ export function announceClose({ isClosed, emitter, closeEvent, carrier }: Connec
         listener.call(emitter);
       });
     });
-  } else if (carrier) {
+  } else if (underlying) {
     let isHeard = false;
-    const stop = onClosed(carrier, () => setImmediate(() => isHeard || emitter.emit(closeEvent)));
+    const stop = onClosed(underlying, () => setImmediate(() => isHeard || emitter.emit(closeEvent)));
     emitter.once(closeEvent, () => {
       isHeard = true;
       stop();

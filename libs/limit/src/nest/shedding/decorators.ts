@@ -2,7 +2,7 @@ import { type ExecutionContext, SetMetadata } from '@nestjs/common';
 import type { LimitRequest } from '../../config/limit-options.js';
 import { choiceOf, quoted } from '../../config/values.js';
 import { show } from '../../log.js';
-import { PRIORITIES, type PriorityLevel } from '../../context/priority.js';
+import { PRIORITIES, type PriorityLevel } from '../../context/request-context.js';
 
 /** Gives a request's priority, or `undefined` for `'normal'`. It runs before every guard, and cannot be async. */
 export type PrioritySelector =

@@ -1,8 +1,7 @@
-import type { Type } from '@nestjs/common';
 import type { ApplicationConfig } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { overloaded } from '../../shedding/load-group.js';
-import { type Handler, labelOf } from '../discovery.js';
+import { labelOf, type Member } from '../discovery.js';
 import type { BeforeBody } from '../internals/before-body.js';
 import { enhancersOn } from '../internals/metadata.js';
 import { LimitExceptionFilter } from '../limit-exception.filter.js';
@@ -24,16 +23,11 @@ const HEADERS = {
   'retry-after': String(REFUSAL.retryAfter),
 };
 
-interface Site {
-  readonly type: Type;
-  readonly handler: Handler;
-}
-
 interface Reply {
   code(status: number): { headers(headers: object): { send(body: string): void } };
 }
 
-const hasFilters = ({ type, handler }: Site): boolean =>
+const hasFilters = ({ type, handler }: Member): boolean =>
   enhancersOn('filters', type).length + enhancersOn('filters', handler).length > 0;
 
 const hasGlobalFilter = (app: ApplicationConfig): boolean =>
@@ -48,10 +42,10 @@ const hasGlobalFilter = (app: ApplicationConfig): boolean =>
 export function refuseEarly(
   requests: ShedRequests,
   app: ApplicationConfig,
-  sites: Site[],
+  sites: Member[],
 ): BeforeBody<HttpResponse> {
   /** By handler, and by the name that Nest gives a wrapper with no metadata. A key that several share has none. */
-  const known = new Map<unknown, Site | undefined>();
+  const known = new Map<unknown, Member | undefined>();
   for (const site of sites) {
     const { type, handler } = site;
     Reflect.defineMetadata(HANDLER, handler, handler);

@@ -30,8 +30,8 @@ export function releaseAtFirstValue(response: ServerResponse, clock: Clock, rele
   watched[WATCHER] = { write: own.write, end: own.end, clock, release, grace: undefined };
   own.write = write;
   own.end = end;
-  const { isClosed, carrier } = connectionOf(response);
-  if (isClosed || carrier) onResponseEnd(response, onClose.bind(watched));
+  const { isClosed, underlying } = connectionOf(response);
+  if (isClosed || underlying) onResponseEnd(response, onClose.bind(watched));
   else response.on('close', onClose);
 }
 

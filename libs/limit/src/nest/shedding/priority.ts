@@ -1,6 +1,6 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
 import { choiceOf, quoted } from '../../config/values.js';
-import { PRIORITIES, type PriorityLevel } from '../../context/priority.js';
+import { PRIORITIES, type PriorityLevel } from '../../context/request-context.js';
 import { show } from '../../log.js';
 import type { Runtime } from '../../runtime.js';
 import { type Handler, labelOf } from '../discovery.js';

@@ -1,9 +1,8 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { Ending, Slot, Workload } from '../../adaptive/adaptive-limit.js';
-import type { RequestContext } from '../../context/request-context.js';
+import type { RequestContext, PriorityLevel } from '../../context/request-context.js';
 import type { SheddingReason } from '../../events.js';
 import type { MaybePromise } from '../../maybe-async.js';
-import type { PriorityLevel } from '../../context/priority.js';
 import { type LoadGroup, overloaded } from '../../shedding/load-group.js';
 import type { Passage } from '../../shedding/request-queue.js';
 import type { Shedder } from '../../shedding/shedder.js';

@@ -1,7 +1,7 @@
 import { type ExecutionContext, Injectable, type Type } from '@nestjs/common';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Configuration } from '../../config/environments.js';
-import type { PriorityLevel } from '../../context/priority.js';
+import type { PriorityLevel } from '../../context/request-context.js';
 import { ClientShares } from '../../shedding/client-shares.js';
 import { Shedder } from '../../shedding/shedder.js';
 import { priorityFor } from '../context/callers.js';

@@ -4,7 +4,7 @@ import { Configuration } from '../../config/environments.js';
 import { Runtime } from '../../runtime.js';
 import { LoadShedding } from '../../shedding/load-shedding.js';
 import { Shedder } from '../../shedding/shedder.js';
-import { classesOf, kindOf, methodsOf } from '../discovery.js';
+import { mayMissGlobals, membersOf } from '../discovery.js';
 import { type BeforeBody, beforeExpressBody, beforeFastifyBody } from '../internals/before-body.js';
 import { NO_CONFIG } from '../internals/container.js';
 import { provideEnhancer } from '../internals/enhancers.js';
@@ -37,20 +37,14 @@ export class LimitSheddingModule implements NestModule {
   ) {
     if (!requests.shedder.configured) return;
     const enhancer = new SheddingEnhancer(requests);
-    const sites = classesOf(modules).flatMap((type) =>
-      methodsOf(type)
-        .filter((handler) => isSheddable(type, handler))
-        .map((handler) => ({ type, handler, kind: kindOf(handler) })),
-    );
+    const sites = membersOf(modules).filter(({ type, handler }) => isSheddable(type, handler));
     const routes = sites.filter(({ kind }) => kind === 'route');
     this.beforeBody = refuseEarly(requests, app, routes);
     // Nest adds the app's own global guards and interceptors once every provider is made, so these come first.
     app.addGlobalGuard(enhancer);
     if (routes.length < sites.length) app.addGlobalInterceptor(enhancer);
     provideEnhancer(modules, enhancer);
-    // Global enhancers miss a gateway before Nest 12, and a hybrid app's microservice without `inheritAppConfig`.
-    for (const { type, kind } of sites)
-      if (kind === 'gateway' || kind === 'microservice') UseLoadShedding()(type);
+    for (const { type } of sites.filter(mayMissGlobals)) UseLoadShedding()(type);
   }
 
   /** Nest calls it for an HTTP app, behind the body parser and ahead of the routes. */

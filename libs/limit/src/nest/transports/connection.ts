@@ -8,7 +8,7 @@ export interface Connection {
   /** An event that ends it as well, as `closeEvent` may not follow. */
   readonly finishEvent?: string;
   /** One whose end is the end of this one too, though no event says so. */
-  readonly carrier?: Connection;
+  readonly underlying?: Connection;
 }
 
 /** Each emitter gets one real listener, as any number of its messages may be waiting. */
@@ -32,14 +32,14 @@ export function onClosed(connection: Connection, listener: () => void): () => vo
   return () => void listeners.delete(listener);
 }
 
-function listenTo({ emitter, closeEvent, finishEvent, carrier }: Connection): Set<() => void> {
+function listenTo({ emitter, closeEvent, finishEvent, underlying }: Connection): Set<() => void> {
   const listeners = new Set<() => void>();
   const close = (): void => {
-    leaveCarrier?.();
+    leaveUnderlying?.();
     // Last first, since only the last place reserved in a queue can be handed back.
     for (const listener of [...listeners].reverse()) if (listeners.delete(listener)) listener();
   };
-  const leaveCarrier = carrier && onClosed(carrier, close);
+  const leaveUnderlying = underlying && onClosed(underlying, close);
   emitter.on(closeEvent, close);
   if (finishEvent) emitter.on(finishEvent, close);
   return listeners;

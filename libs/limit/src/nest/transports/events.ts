@@ -7,7 +7,7 @@ import { passInOrder } from '../../backlog/stay.js';
 import { type IncomingEvent, Passage, type PolicyKey, type Step } from '../../backlog/step.js';
 import { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
-import { classesOf, kindOf, labelOf, methodsOf } from '../discovery.js';
+import { labelOf, membersOf } from '../discovery.js';
 import { hookServers, microservices, stopCountingAsUnfinished } from '../internals/microservices.js';
 import { refuse } from './index.js';
 import { custodyOf, type MessageSource } from './rpc.js';
@@ -23,8 +23,7 @@ export const SERVER_HOOKS: Provider = {
   provide: Symbol('server hooks'),
   inject: [ModulesContainer],
   async useFactory(modules: ModulesContainer) {
-    const handlers = classesOf(modules).flatMap(methodsOf);
-    if (handlers.some((handler) => kindOf(handler) === 'microservice')) await hookServers();
+    if (membersOf(modules).some(({ kind }) => kind === 'microservice')) await hookServers();
   },
 };
 

@@ -42,15 +42,15 @@ export const isAnswered = (raw: ServerResponse): boolean => raw.writableEnded &&
 /** It closes when the response has gone out, or when its client leaves. Serverless adapters emit only `finish`. */
 export function connectionOf(response: HttpResponse): Connection {
   const raw = rawOf(response);
-  const carrier = socketBeneath(raw);
-  const isClosed = raw.destroyed || isAnswered(raw) || isCancelled(raw) || carrier?.isClosed === true;
-  return { isClosed, emitter: raw, closeEvent: 'close', finishEvent: 'finish', carrier };
+  const underlying = underlyingOf(raw);
+  const isClosed = raw.destroyed || isAnswered(raw) || isCancelled(raw) || underlying?.isClosed === true;
+  return { isClosed, emitter: raw, closeEvent: 'close', finishEvent: 'finish', underlying };
 }
 
 /** A pipelined response that waits behind another hears nothing if its client leaves, nor does a HEAD over HTTP/2. */
-function socketBeneath(raw: ServerResponse | Http2ServerResponse): Connection | undefined {
-  const carrier = 'stream' in raw ? raw.stream : raw.socket === null ? raw.req?.socket : undefined;
-  return typeof carrier?.on === 'function' ? socketConnection(carrier) : undefined;
+function underlyingOf(raw: ServerResponse | Http2ServerResponse): Connection | undefined {
+  const underlying = 'stream' in raw ? raw.stream : raw.socket === null ? raw.req?.socket : undefined;
+  return typeof underlying?.on === 'function' ? socketConnection(underlying) : undefined;
 }
 
 /**

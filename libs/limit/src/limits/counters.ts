@@ -17,9 +17,11 @@ export class LimitCounters {
 
   countAdmission(key: string, waitMs: number): void {
     this.topKeys?.record(key, false);
-    if (waitMs === 0) return void this.decisions.allowed++;
-    this.decisions.delayed++;
-    this.runtime.events.traces.next({ type: 'wait', policy: this.name, attributes: { waitMs } });
+    if (waitMs === 0) this.decisions.allowed++;
+    else {
+      this.decisions.delayed++;
+      this.runtime.events.traces.next({ type: 'wait', policy: this.name, attributes: { waitMs } });
+    }
   }
 
   countRefusal(key: string, retryAfterMs: number, dryRun: boolean): void {

@@ -33,7 +33,7 @@ describe('a workload fails without', () => {
     ['a bound on latency as a reason', { boundMs: Infinity }, 'clients who never hang up, at 1.1 times capacity'],
     ['the need for a reason', { steepSlope: 0 }, 'a dependency that slows from 0.1 to 2 s'],
     ['taking level latency for usual', { settleMs: Infinity }, 'a dependency that has slowed, and then gets a surge'],
-    ['scouts', { scoutsEach: 0 }, 'a young app with a guard and 100 routes of four kinds'],
+    ['scouts', { scoutsPerSlot: 0 }, 'a young app with a guard and 100 routes of four kinds'],
     ['spare slots', { spareSlots: 0 }, 'a pool whose queries slow down during a surge'],
     ['lifting a limit that does not help', { tellingShare: 0 }, 'the same, within a second'],
     ['time for a cut to show', { doubtMs: 0 }, 'eight replicas with 100 routes'],

@@ -262,7 +262,7 @@ export const OVERLOADS: Record<string, (size: number) => Workload> = {
       judge: (result) => ({
         goodput: [result.goodput(100 * size, 'cheap') + result.goodput(25 * size, 'costly'), 0.9],
         critical: [result.served({ priority: 'critical' }), 0.99],
-        cached: [result.served({ stream: 'cached' }), 0.95],
+        cached: [result.served({ stream: 'cached' }), 0.99],
         remote: [result.served({ stream: 'remote' }), 0.95],
       }),
     };

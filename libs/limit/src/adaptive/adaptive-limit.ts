@@ -55,7 +55,7 @@ export class AdaptiveLimit {
 
   /** Whether its next call needs room. */
   mustQueue(workload: Workload): boolean {
-    return this.holds(workload) && this.steering?.mayScout(workload) === false;
+    return this.holds(workload) && this.steering?.mayScout(workload, this.clock.now()) === false;
   }
 
   /** Whether so many of its calls are unanswered that no more may start, limit or not. */
@@ -76,7 +76,7 @@ export class AdaptiveLimit {
     const slot = { workload, at, concurrency: this.running.size, previous: undefined, next: undefined };
     if (phase.name === 'limiting' && this.holds(workload)) phase.add(slot);
     this.running.add(slot);
-    workload.running++;
+    if (workload.running++ === 0) workload.idleAt = at;
     this.traffic.count(at);
     return slot;
   }
@@ -129,11 +129,12 @@ export class AdaptiveLimit {
     // An answer that is prompt because the limit has emptied the queue clears nobody who was in it.
     if (answer.speed !== 'prompt' || !workload.isDelayed || all.isDelayed)
       workload.count(answer, steering.since);
-    if (wasHeld !== this.holds(workload)) {
+    const isHeld = this.holds(workload);
+    if (isHeld !== wasHeld) {
       const running = this.runningOf((each) => each === workload);
-      steering.regroup(running, !wasHeld);
+      steering.regroup(running, isHeld);
     }
-    steering.answer(answer);
+    if (isHeld) steering.answer(answer);
   }
 
   private readonly scaleUsual = (factor: number): void => {

@@ -78,9 +78,11 @@ export class Steering {
     return false;
   }
 
-  /** Only an answer can show that a workload is outside the queue. Such calls need no room, up to a limit's worth. */
-  mayScout({ isDelayed, running }: Workload): boolean {
-    return !isDelayed && running < TUNING.scoutsEach && this.scouts.size < this.limit;
+  /** Only an answer can show that a workload is outside the queue, so until it is seen there its calls need no room. */
+  mayScout(workload: Workload, now: number): boolean {
+    return (
+      !workload.isDelayed && !workload.isOverdue(now) && this.scouts.size < TUNING.scoutsPerSlot * this.limit
+    );
   }
 
   /** Whether the limit was a mistake, or has held nobody for a while. */
@@ -115,7 +117,8 @@ export class Steering {
   answer(answer: Answer): void {
     const { slot, latencyMs, at: now } = answer;
     const { round } = this;
-    if (this.slots.has(slot)) this.latencyMs += (latencyMs - this.latencyMs) / TUNING.fewestCalls;
+    // Calls that were written off count too, or a latency beyond the write-off would never be seen.
+    this.latencyMs += (latencyMs - this.latencyMs) / TUNING.fewestCalls;
     if (round.running.has(slot)) {
       round.add(answer);
       if (round.answers >= round.size * TUNING.mostShare) return this.conclude(round, now);

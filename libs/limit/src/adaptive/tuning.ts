@@ -61,8 +61,8 @@ export const TUNING = {
   cutShare: 0.5,
   /** Slots beyond the target. They draw the shares of replicas together, and let a small limit grow. */
   spareSlots: 2,
-  /** A workload that has not been seen in the queue may run so many calls without room, to show that it is outside. */
-  scoutsEach: 2,
+  /** Calls for each slot of the limit that may pass it, from workloads that have not been seen in the queue. */
+  scoutsPerSlot: 2,
   /** A cut to this share of the concurrency would show in the latency of any queue. */
   tellingShare: 0.7,
   /** Latencies within this share of each other are level, and a fall by the second share proves a queue. */

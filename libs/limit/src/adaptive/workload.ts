@@ -27,6 +27,8 @@ export const clamp = (value: number, least: number, most: number): number =>
 /** Calls that take about as long as each other, such as those of one route. */
 export class Workload {
   running = 0;
+  /** When it last had no call running. */
+  idleAt = 0;
   /** Prompt answers earn it, and others use it up. */
   private credit = 0;
   private promptAt = -Infinity;
@@ -55,6 +57,11 @@ export class Workload {
   /** Whether its latest answers show it to be in a queue. */
   get isDelayed(): boolean {
     return this.credit < 0;
+  }
+
+  /** Whether it has had a call running for longer than a slow one takes. */
+  isOverdue(now: number): boolean {
+    return this.running > 0 && now - this.idleAt > this.targetMs;
   }
 
   /** A queue delays every call that joins it, so prompt answers since that time clear the workload of being in one. */

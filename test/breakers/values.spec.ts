@@ -208,6 +208,13 @@ describe("a method's options", () => {
     expect(types).toEqual(['ignored']);
   });
 
+  it('keep the last good result through such an abort', async () => {
+    const { client } = await rigOf({ lastGood: '1h', resultKey: () => 'a' });
+    await client.run(() => 'good');
+    await resultOf(client.run((signal) => setTimeout(60_000, 0, { signal }), AbortSignal.abort()));
+    expect(await resultOf(client.run(() => Promise.reject(DOWN)))).toBe('good');
+  });
+
   it("keep each method's results its own, under one breaker", async () => {
     const { client } = await rigOf({ merge: true, lastGood: '1h', resultKey: (_, id) => id });
     const all = [
@@ -263,4 +270,17 @@ describe('neverRan', () => {
     await clock.advance(500);
     expect(await retried).toEqual(['BULKHEAD_FULL', false]);
   });
+
+  it.each([{}, { merge: true, resultKey: 'a' }])(
+    'goes by the work if the fallback is refused: %j',
+    async (own) => {
+      const { breaker } = breakerRig('promise', { minimumCalls: 1 });
+      const options = { ...own, fallback: () => Promise.reject(new CircuitOpenException('spare')) };
+      const fail = () => neverRan(breaker.execute(() => Promise.reject(DOWN), options));
+      expect([await fail(), await fail()]).toEqual([
+        ['CIRCUIT_OPEN', false],
+        ['CIRCUIT_OPEN', true],
+      ]);
+    },
+  );
 });

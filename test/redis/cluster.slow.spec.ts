@@ -60,6 +60,19 @@ describe('in a healthy Cluster', () => {
     await app.until('down', 'up');
   });
 
+  test('a natMap that throws is an outage that says so, until it answers', async () => {
+    let isKnown = false;
+    function natMap() {
+      if (!isKnown) throw new Error('No such node');
+      return null;
+    }
+    const app = await startApp(clientOf(cluster.nodes, { natMap }), LIMITS);
+
+    expect(app.events[0].error.message).toMatch(/^Redis at .*: No such node$/);
+    isKnown = true;
+    await app.until('down', 'up');
+  });
+
   test('a hash tag in keyPrefix puts every key on one master', async () => {
     const app = await startApp(clientOf(cluster.nodes, { keyPrefix: '{shop}' }), LIMITS);
 

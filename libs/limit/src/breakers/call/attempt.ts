@@ -247,10 +247,8 @@ export class Attempt implements Layer, RunningAttempt, Candidate {
 
   private giveError({ result, verdict }: Outcome): void {
     const { receiver } = this;
-    // Another call's refusal, too, is no longer a promise that nothing was done.
-    if (this.call.hasRun && result instanceof LimitException) Object.assign(result, { neverRan: false });
     this.leave(result);
-    receiver?.error(result, verdict);
+    receiver?.error(this.call.correct(result), verdict);
   }
 
   /** A client can give its request up at will, and must not get round a bulkhead by that. */

@@ -1,7 +1,7 @@
 import type { Observable } from 'rxjs';
 import type { RequestContext } from '../../context/request-context.js';
 import type { CallEvent, CallType, TraceEvent } from '../../events.js';
-import type { LimitException } from '../../exceptions.js';
+import { LimitException } from '../../exceptions.js';
 import type { Clock } from '../../time/clock.js';
 import type { BreakerCore } from '../breaker-core.js';
 import type { Partition } from '../circuit/partition.js';
@@ -80,6 +80,11 @@ export class Call {
   detached(): Call {
     const nobodys = { signal: undefined, request: undefined, deadlineAt: undefined };
     return Object.assign(Object.create(Call.prototype), this, nobodys);
+  }
+
+  /** Once the work has run, not even another call's refusal may tell the caller that nothing was done. */
+  correct(error: unknown): unknown {
+    return this.hasRun && error instanceof LimitException ? Object.assign(error, { neverRan: false }) : error;
   }
 
   /** Counts an attempt, and tells those who listen. */

@@ -44,7 +44,9 @@ export const EXCUSED = verdict('ignored', 'ignored', 'fallback');
 export const SHUT_OUT = verdict('rejected', 'ignored', 'error');
 /** The request was at fault, or the attempt was given up. */
 export const IGNORED = verdict('ignored', 'ignored', 'error');
-/** The work failed only because its caller left, after it had begun to answer. */
+/** The work failed only because its caller left, which says nothing of the request either. */
+export const LEFT_EARLY = verdict('ignored', 'ignored', 'error');
+/** The same, after it had begun to answer. */
 export const LEFT_MIDWAY = verdict('success', 'success', 'error');
 /** No attempt's own: the value of a fallback, or a last good result. */
 export const SUBSTITUTE = verdict('fallback', 'ignored', 'value');

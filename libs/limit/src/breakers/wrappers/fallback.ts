@@ -39,7 +39,7 @@ export class Fallback extends Wrapper {
     answer.pipe(takeUntil(this.left)).subscribe({
       next: (value) => this.receiver.next(value, SUBSTITUTE),
       complete: () => this.hasLeft || this.receiver.complete(),
-      error: (thrown) => this.receiver.error(thrown, IGNORED),
+      error: (thrown) => this.receiver.error(this.call.servedBy.correct(thrown), IGNORED),
     });
   }
 

@@ -2,7 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { isSignal } from '../../breakers/execute-options.js';
 import { errorChain, fieldsOf, neverThrowing } from '../../breakers/failures/error-chain.js';
 import { isTimeout, markImpatience } from '../../breakers/failures/judge.js';
-import { IGNORED, TIMEOUT, uncounted, type Verdict } from '../../breakers/failures/verdict.js';
+import { LEFT_EARLY, TIMEOUT, uncounted, type Verdict } from '../../breakers/failures/verdict.js';
 import { isGetOrHead } from '../../context/wire.js';
 
 /** Node's own request, if this is one or Fastify's around one, and it may have a body. A client's response has no method. */
@@ -33,12 +33,12 @@ export const verdictOnClient = neverThrowing(
   (args: readonly unknown[], error: unknown): Verdict | undefined => {
     for (const arg of args) {
       const upload = uploadOf(arg);
-      if (upload && hasHungUp(upload, error)) return IGNORED;
+      if (upload && hasHungUp(upload, error)) return LEFT_EARLY;
       if (upload && isTimeout(error) && awaitsClient(upload)) return uncounted(TIMEOUT);
       const { getPeer, cancelled, read } = fieldsOf(arg);
-      if (typeof getPeer === 'function' && cancelled && read) return IGNORED;
+      if (typeof getPeer === 'function' && cancelled && read) return LEFT_EARLY;
       if (!isSignal(arg) || !arg.aborted) continue;
-      if (!isTimeout(arg.reason)) return isAbort(error, arg.reason) ? IGNORED : undefined;
+      if (!isTimeout(arg.reason)) return isAbort(error, arg.reason) ? LEFT_EARLY : undefined;
       if (isAbort(error, arg.reason)) markImpatience(error as object);
     }
     return undefined;

@@ -9,7 +9,7 @@ import { streamOf } from '../../breakers/call/streams.js';
 import { BEGUN, type RunningAttempt } from '../../breakers/call/work.js';
 import { fieldsOf } from '../../breakers/failures/error-chain.js';
 import { ownClassOf } from '../../breakers/failures/own-faults.js';
-import { IGNORED, LEFT_MIDWAY, type Verdict } from '../../breakers/failures/verdict.js';
+import { IGNORED, LEFT_EARLY, LEFT_MIDWAY, type Verdict } from '../../breakers/failures/verdict.js';
 import { type Handler, kindOf, nameOf } from '../discovery.js';
 import { isSse, resParameterOf } from '../internals/metadata.js';
 import {
@@ -105,7 +105,7 @@ export class HandlerResponse {
     if (!raw) return undefined;
     if (this.wasLeftMidway) return LEFT_MIDWAY;
     const hasLeft = !this.hasBegun && connectionOf(raw).isClosed && isLeftByClient(raw);
-    return hasLeft && isAbort(error) ? IGNORED : verdictOnClient([raw.req], error);
+    return hasLeft && isAbort(error) ? LEFT_EARLY : verdictOnClient([raw.req], error);
   }
 
   /** A filter answers only after the attempt has been counted, so an error goes by the answer to the last of its class. */

@@ -148,8 +148,13 @@ export class ClusterConnection extends Connection {
     for (const address of this.bestFirst()) {
       if (this.isClosed) return;
       for (const endpoint of (await this.locate(address).catch(fail)) ?? []) {
-        const ranges = await withSocket(this.settings.withCredentials(endpoint), this, readSlots).catch(fail);
-        if (ranges && !this.isClosed) return this.follow(ranges, endpoint);
+        try {
+          const ranges = await withSocket(this.settings.withCredentials(endpoint), this, readSlots);
+          return this.isClosed ? undefined : this.follow(ranges, endpoint);
+        } catch (error) {
+          // The user's `natMap` may be what threw.
+          fail(RedisError.from(endpoint, error));
+        }
       }
     }
     this.changed$.next();
@@ -157,7 +162,6 @@ export class ClusterConnection extends Connection {
 
   private follow(ranges: SlotRange[], informant: Endpoint): void {
     const asked = addressOf(informant);
-    this.unmapped = undefined;
     this.nodes = new Map(this.seeds).set(asked, informant);
     // The node that was asked is taken as the owner of a slot with none, and will say so when it is sent a key.
     this.owners = Array.from({ length: SLOTS }, () => asked);
@@ -165,6 +169,7 @@ export class ClusterConnection extends Connection {
       const [master] = nodes.map(([host, port]) => this.addNode(host, port, asked));
       this.owners.fill(master, first, last + 1);
     }
+    this.unmapped = undefined;
     const keys = Array.from({ length: PROBE_KEYS }, (_, number) => this.probeKey(number));
     this.probeKeys = new Map(keys.map((key) => [this.owners[keySlot(key)], key]));
     for (const address of this.probeKeys.keys()) this.masterAt(address);

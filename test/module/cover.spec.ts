@@ -225,11 +225,19 @@ describe('a Throttle with no limit to apply', () => {
     expect(await outcomeOf({ controllers: [Mixed] })).toEqual(lines(/^warning 'Mixed\.open'/));
   });
 
-  it('is the reverse of a default limit with no Throttle, which gets a warning', async () => {
-    expect(await outcomeOf({ controllers: [Plain] }, { limits: { default: limits.one } })).toEqual(
-      lines(/^warning No Throttle applies the limit 'default'.*RateLimiters/),
-    );
-  });
+  it.each([
+    ['default', {}, []],
+    ['default', {}, [{ provide: APP_GUARD, useClass: Throttle.for('two') }]],
+    ['quota', { always: true }, []],
+  ])(
+    'is the reverse of a limit %j %j that no Throttle applies, which gets a warning',
+    async (name, fields, providers) => {
+      const options = { limits: { ...limits, [name]: { ...limits.one, ...fields } } };
+      expect(await outcomeOf({ controllers: [Plain], providers }, options)).toEqual(
+        lines(RegExp(`^warning No Throttle applies the limit '${name}'.*RateLimiters`)),
+      );
+    },
+  );
 });
 
 describe.each([

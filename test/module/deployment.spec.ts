@@ -65,6 +65,7 @@ describe('a deployed app that limits by address', () => {
     ['with an empty variable', { trustProxy: '' }],
     ["by the request's ip", keyedBy(({ user, ip }) => user?.id ?? ip)],
     ['by request.ip', keyedBy((request) => request.ip)],
+    ['by the ip of a parameter with any name', keyedBy(async (incoming) => `ip:${incoming.ip}`)],
     ["by the client's address", keyedBy((_request, _context, { address }) => address)],
   ])('must say what stands before it: %s', (_, options, setup = {}) =>
     expect(start(options, setup)).rejects.toThrow(FAULT),
@@ -127,6 +128,21 @@ describe('a deployed app that limits by address', () => {
     const { statuses, warnings } = await start({ limits: {}, ...options }, { controllers: [Api] });
     expect([await statuses(2), warnings]).toEqual([[200, 429], expected]);
   });
+
+  it.each<[object, Setup, unknown[]]>([
+    [{ trustProxy: 1 }, {}, [expect.stringMatching(/'default' holds request\.ip.*proxy's.*\{ address \}/)]],
+    [{ trustProxy: 1 }, { prepare: (app: any) => app.set('trust proxy', 1) }, []],
+    [{ trustProxy: 0 }, {}, []],
+  ])(
+    "is warned once of a longer key that holds the proxy's address: %j, %j",
+    async (options, setup, lines) => {
+      const { statuses, warnings } = await start({ ...keyedBy(({ ip }) => `ip:${ip}`), ...options }, setup);
+      expect([await statuses(2, '/', { 'x-forwarded-for': '203.0.113.1' }), warnings]).toEqual([
+        [200, 429],
+        lines,
+      ]);
+    },
+  );
 
   it('is told in the same error that propagation.trust goes by address', () =>
     expect(start({ propagation: { trust: 'loopback' } })).rejects.toThrow(

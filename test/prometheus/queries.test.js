@@ -133,7 +133,7 @@ void describe('a real Prometheus', () => {
       assert.deepEqual(Object.fromEntries(summaries), {
         CircuitStaysOpen: 'payments has not closed for two minutes, on at least one replica',
         LimitRefusesMuch: 'login refuses N% of its calls',
-        LimitStorageDown: 'A replica has lost Redis, and its limits follow onStorageError',
+        LimitStorageDown: 'A replica has lost its storage, and its limits follow onStorageError',
         LoadIsShed: 'N requests a second are refused for overload',
         LookupsFail: 'The lookup of quota keeps failing',
       });

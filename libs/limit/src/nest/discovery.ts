@@ -44,7 +44,7 @@ export const mayMissGlobals = ({ kind }: Member): boolean => kind === 'gateway' 
  * The method that a handler stands for. Tracing hands guards and interceptors a wrapper, which has the method's name
  * and a copy of its metadata. The name alone may not tell, as another decorator's wrappers can all have the same one.
  */
-export function methodBehind(type: Type, handler: Handler): Handler {
+function methodBehind(type: Type, handler: Handler): Handler {
   const methods = methodsOf(type);
   const kind = kindOf(handler);
   if (!kind || methods.includes(handler)) return handler;

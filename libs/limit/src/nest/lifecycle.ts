@@ -9,7 +9,7 @@ import { adoptInstances } from './internals/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { blindTrust, forgottenQuotas, multipliedLimits, sharedAddress } from './start-up/deployment.js';
-import { guardGap, idleGlobalGuard, unusedDefault } from './start-up/guard-gaps.js';
+import { guardGap, idleGlobalGuard, unappliedLimits } from './start-up/guard-gaps.js';
 import {
   idleDeadlines,
   idleInterceptors,
@@ -59,7 +59,7 @@ export class Lifecycle implements OnModuleInit {
       findings.push(
         ...sites.map((site) => guardGap(site, survey)),
         idleGlobalGuard(survey),
-        unusedDefault(survey),
+        ...unappliedLimits(survey),
         ...classes.flatMap(idleInterceptors),
         ...sites.map((site) => interceptorOnField(site, survey)),
         sharedAddress(survey),

@@ -45,7 +45,15 @@ export class ClientKeys {
     }
     const text = readKey(key);
     // The adapter's `ip` knows nothing of `trustProxy` or of IPv6 subnets. It is slow to read, and always has a dot or a colon.
-    if (/[.:]/.test(text) && text === origin?.ip) return this.address(origin);
+    const ip = /[.:]/.test(text) && origin?.ip;
+    if (text === ip) return this.address(origin);
+    // Within a longer key it is not replaced, as a client could then put it in a name to get a key for each address.
+    if (ip && this.settings.trustProxy && !this.adapterTrust && text.includes(ip)) {
+      this.warnings.once(
+        `The key of the limit ${show(limit)} holds request.ip, which is the proxy's address for every client. ` +
+          'Use the third argument: (request, context, { address }) => …',
+      );
+    }
     // A client must not be able to name the allowance of somebody's address.
     return text[0] === '[' && /^\[+address\]/.test(text) ? `[${text}` : text;
   }

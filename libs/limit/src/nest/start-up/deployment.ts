@@ -10,8 +10,9 @@ import type { Finding, Site, Survey } from './survey.js';
 
 const SHARE_IT = 'Give LimitModule a shared storage, such as storage: new RedisStorage(url, { namespace })';
 
-/** As in `request.ip`, `request.socket.remoteAddress` or `({ ip }) =>`, but not `request.body.ip` or `'x-real-ip'`. */
-const READS_ADDRESS = /\b(r|req|request)\??\.ips?\b|\.remoteAddress\b|^[^(]*\(\{[^{}]*\bips?\b/;
+/** As in `(x) => x.ip`, `req.ip`, `socket.remoteAddress` or `({ ip }) =>`, but not `request.body.ip` or `'x-real-ip'`. */
+const READS_ADDRESS =
+  /^(?:[^(=]*\()?(\w+)\b.*\b\1\??\.ips?\b|\breq(uest)?\??\.ips?\b|\.remoteAddress\b|^[^(]*\(\{[^{}]*\bips?\b/s;
 
 /** A key function's third parameter holds nothing but the address. What this misses, `ClientKeys` warns of. */
 const isByAddress = ({ settings: { key } }: Limit): boolean =>

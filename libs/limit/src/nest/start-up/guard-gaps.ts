@@ -1,5 +1,5 @@
 // The handlers that look limited and are not.
-import { asLiteral } from '../../config/literal.js';
+import { declaredIn } from '../../config/problems.js';
 import { show } from '../../log.js';
 import { connectionLimitsOn } from '../connections/connection-limit.decorator.js';
 import { boundOn, type Handler, kindOf, methodsOf } from '../discovery.js';
@@ -17,16 +17,18 @@ const hasOwnThrottle = (handler: Handler): boolean => scopesOf(boundOn('guards',
 const appliesAny = ({ route }: Site, covers: readonly Cover[]): boolean =>
   covers.some(({ scope }) => route.choicesFor(scope).length > 0);
 
-const appliesWishes = ({ route }: Site, covers: readonly Cover[]): boolean =>
-  route.wishes
-    .map(({ limit }) => limit as string)
-    .every((name) => route.skips(name) || covers.some(({ scope }) => scope.only?.includes(name) ?? true));
+const mayApply = (covers: readonly Cover[], name: string): boolean =>
+  covers.some(({ scope }) => scope.only?.includes(name) ?? true);
 
-/** Whether some environment has a limit that a bare `Throttle` applies unasked. */
+const appliesWishes = ({ route }: Site, covers: readonly Cover[]): boolean =>
+  route.wishes.every(({ limit }) => route.skips(limit as string) || mayApply(covers, limit as string));
+
+/** The names of the limits that a bare `Throttle` applies unasked. */
+const unaskedIn = (limits: Record<string, { always?: unknown }> = {}): string[] =>
+  declaredIn(limits).filter((name) => name === 'default' || limits[name].always);
+
 const mayHaveDefault = ({ configuration }: Survey): boolean =>
-  [...configuration.listed.values()]
-    .flatMap(({ limits = {} }) => Object.entries(asLiteral(limits)))
-    .some(([name, limit]) => limit && (name === 'default' || limit.always));
+  [...configuration.listed.values()].some(({ limits }) => unaskedIn(limits).length > 0);
 
 export function guardGap(site: Site, survey: Survey): Finding | undefined {
   const { kind, route, served } = site;
@@ -109,15 +111,15 @@ export function idleGlobalGuard(survey: Survey): Finding | undefined {
   return { text, isCertain: !mayHaveDefault(survey) && exposed.some(({ served }) => served === 'yes') };
 }
 
-export function unusedDefault({ configuration, classes, covers }: Survey): Finding | undefined {
-  if (!configuration.settings.limits.default || covers.global.length > 0) return undefined;
-  const isAnyGuarded = classes.some(
-    (type) =>
-      connectionLimitsOn(type)?.includes('default') ||
-      methodsOf(type).some((method) => covers.on(type, method).length > 0),
-  );
-  const text =
-    "No Throttle applies the limit 'default', so it limits no request. Unless it is meant for RateLimiters, " +
-    'add the provider { provide: APP_GUARD, useClass: Throttle }, or @UseGuards(Throttle)';
-  return isAnyGuarded ? undefined : { text };
+/** The limits that a bare `Throttle` would apply unasked, in an app that has none. */
+export function unappliedLimits({ configuration, classes, covers }: Survey): Finding[] {
+  const bound = classes.flatMap((type) => methodsOf(type).flatMap((method) => covers.on(type, method)));
+  const atHandshakes = classes.flatMap((type) => connectionLimitsOn(type) ?? []);
+  return unaskedIn(configuration.settings.limits)
+    .filter((name) => !mayApply([...covers.global, ...bound], name) && !atHandshakes.includes(name))
+    .map((name) => ({
+      text:
+        `No Throttle applies the limit ${show(name)}, so it limits no request. Unless it is meant for RateLimiters, ` +
+        'add the provider { provide: APP_GUARD, useClass: Throttle }, or @UseGuards(Throttle)',
+    }));
 }

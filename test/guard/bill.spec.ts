@@ -22,9 +22,10 @@ import {
   Deadline,
   type LimitOptions,
   Pace,
+  RateLimit,
   Throttle,
 } from 'nestjs-limit';
-import { firstValueFrom, retry } from 'rxjs';
+import { firstValueFrom, Observable, retry } from 'rxjs';
 import { WebSocket } from 'ws';
 import { eventually } from '../support/eventually.js';
 import { freePort } from '../support/redis.js';
@@ -224,44 +225,53 @@ it('a cost that can never fit is told so, and a suspended key is not', async () 
 const globalInterceptor = { provide: APP_INTERCEPTOR, useValue: { intercept: (_, next) => next.handle() } };
 
 it.each([
-  ['runs', {}, [], 'plain', 1],
-  ['runs under propagation, as it may be a write', { propagation: true }, [], 'plain', 1],
-  ['is passed over behind an interceptor', {}, [], 'guarded', 0],
-  ['is passed over behind a global one', {}, [globalInterceptor], 'plain', 0],
-])(
-  'a message whose socket closes while the guard waits %s, and is billed so',
-  async (_, options, providers, event, runs) => {
-    const seen = { runs: 0, hasLeft: false };
-    @WebSocketGateway()
-    @UseGuards(Throttle)
-    class Chat {
-      handleDisconnect() {
-        seen.hasLeft = true;
-      }
-      @SubscribeMessage('plain') plain() {
-        seen.runs++;
-      }
-      @SubscribeMessage('guarded') @UseInterceptors(CircuitBreakerInterceptor) guarded() {
-        seen.runs++;
-      }
+  ['alone', {}, [], 'plain'],
+  ['under propagation, as it may be a write', { propagation: true }, [], 'plain'],
+  ['under load shedding', { loadShedding: true }, [], 'plain'],
+  ['behind a breaker', {}, [], 'guarded'],
+  ['behind a global interceptor', {}, [globalInterceptor], 'plain'],
+  ['with a slot', { propagation: true }, [], 'narrow'],
+])('a message whose socket closes while the guard waits runs %s', async (_, options, providers, event) => {
+  const seen = { runs: 0, streams: 0, hasLeft: false };
+  const silence = () => {
+    seen.runs++;
+    return new Observable(() => (seen.streams++, () => seen.streams--));
+  };
+  @WebSocketGateway()
+  @UseGuards(Throttle)
+  class Chat {
+    handleDisconnect() {
+      seen.hasLeft = true;
     }
-    let answer;
-    const limits = {
-      default: { rate: '9/month', lookup: () => new Promise<undefined>((done) => (answer = done)) },
-    };
-    const prepare = (nest) => nest.useWebSocketAdapter(new WsAdapter(nest));
-    const app = await serve({ limits, ...options }, { providers: [Chat, ...providers], prepare });
-    const socket = new WebSocket(`ws://${HOST}:${app.port}`);
-    await once(socket, 'open');
-    socket.send(JSON.stringify({ event }));
-    await eventually(() => !!answer);
-    socket.close();
-    await eventually(() => seen.hasLeft);
-    answer();
-    await setImmediate();
-    expect([seen.runs, (await app.limiter('default').peek(HOST)).used]).toEqual([runs, runs]);
-  },
-);
+    @SubscribeMessage('plain') plain() {
+      return silence();
+    }
+    @SubscribeMessage('guarded') @UseInterceptors(CircuitBreakerInterceptor) guarded() {
+      return silence();
+    }
+    @SubscribeMessage('narrow') @RateLimit('default') @RateLimit('slots') narrow() {
+      return silence();
+    }
+  }
+  let answer;
+  const limits = {
+    default: { rate: '9/month', lookup: () => new Promise<undefined>((done) => (answer = done)) },
+    slots: { maxConcurrent: 1 },
+  };
+  const prepare = (nest) => nest.useWebSocketAdapter(new WsAdapter(nest));
+  const app = await serve({ limits, ...options }, { providers: [Chat, ...providers], prepare });
+  const socket = new WebSocket(`ws://${HOST}:${app.port}`);
+  await once(socket, 'open');
+  socket.send(JSON.stringify({ event }));
+  await eventually(() => !!answer);
+  socket.close();
+  await eventually(() => seen.hasLeft);
+  answer();
+  await setImmediate();
+  expect(seen.runs).toBe(1);
+  await eventually(async () => seen.streams === 0 && (await app.remaining('slots')) === 1);
+  expect([await app.remaining('default'), app.errors]).toEqual([8, []]);
+});
 
 it('a message that is held leaves at its deadline, uncharged', async () => {
   @WebSocketGateway()

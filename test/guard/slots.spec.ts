@@ -15,6 +15,8 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { PassThrough } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { type Decision, RateLimit, RateLimitDecision } from 'nestjs-limit';
 import { NEVER, Observable, of, Subject, timeout } from 'rxjs';
 import { eventually } from '../support/eventually.js';
@@ -268,4 +270,22 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
     await app.freed();
     expect((await app.get('/stacked')).headers).toMatchObject({ 'x-ratelimit-remaining': '3' });
   });
+});
+
+it("a listener that a handler leaves on its decision's signal ends with the request", async () => {
+  const listeners: WeakRef<object>[] = [];
+  @Controller()
+  class Exports {
+    @Get() start(@RateLimitDecision() { signal }: Decision) {
+      const stop = () => {};
+      signal.addEventListener('abort', stop);
+      listeners.push(new WeakRef(stop));
+    }
+  }
+  const limits = { default: { maxConcurrent: 10, maxHold: '1 min' } };
+  const app = await serve({ limits }, { controllers: [Exports], providers: [GLOBAL_GUARD] });
+  expect(await app.statuses(10)).toEqual(Array(10).fill(200));
+  setFlagsFromString('--expose-gc');
+  runInNewContext('gc')();
+  expect(listeners.filter((listener) => listener.deref()).length).toBeLessThan(3);
 });

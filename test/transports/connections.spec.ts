@@ -196,6 +196,22 @@ describe('under Socket.IO', () => {
     },
   );
 
+  it('nothing is kept of refused sockets, though their connection stays open', async () => {
+    const listeners: number[] = [];
+    const count = (conn) => Reflect.ownKeys(conn).reduce((sum, name) => sum + (conn[name]?.size ?? 0), 0);
+    const afterInit = (server) => server.use(({ conn }, next) => (listeners.push(count(conn)), next()));
+    const app = await start(
+      'Socket.IO',
+      { rate: '1/h', cost: 2 },
+      { gateway: { namespace: '/chat' }, afterInit },
+    );
+    const manager = new Manager(`http://${HOST}:${app.port}`, { extraHeaders: { 'x-user': 'ann' } });
+    const [lobby, chat] = [manager.socket('/'), manager.socket('/chat', {})];
+    later(() => [lobby, chat].forEach((socket) => socket.disconnect()));
+    for (let i = 0; i < 10; i++) await once((i > 0 ? chat.connect() : chat) as any, 'connect_error');
+    expect([listeners[9], lobby.connected]).toEqual([listeners[1], true]);
+  });
+
   it('a session that is recovered takes a slot again', async () => {
     let server;
     const gateway = { connectionStateRecovery: {} };

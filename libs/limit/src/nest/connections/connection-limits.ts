@@ -100,7 +100,9 @@ export class ConnectionLimits {
     const { request, client, origin } = handshake;
     const context = socketContextOf(client, gateway, handleConnection);
     const route = routes.get(gateway, handleConnection);
-    const signal = departureOf(handshake.connection());
+    const asking = handshake.connection();
+    // A socket that is refused has no end of its own, and any number of them may share one connection.
+    const signal = departureOf(asking.underlying ?? asking);
 
     const wanted = await new RequestClaims(routes, route, context, request, origin).from([...limits], []);
     const receipts = await routes.admission.admit(await claimsOf(wanted), { signal });

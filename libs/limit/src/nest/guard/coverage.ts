@@ -7,7 +7,6 @@ import { wishesOn } from './rate-limit.decorator.js';
 /** Which guards Nest runs where, in this app and this version of Nest. */
 export interface Reach {
   readonly globalScopes: readonly GuardScope[];
-  readonly hasGlobalInterceptors: boolean;
   readonly guardsFields: boolean;
   readonly interceptsFields: boolean;
   readonly globalsReachGateways: boolean;

@@ -17,7 +17,6 @@ import { http } from '../transports/http.js';
 import { refuse, transportOf } from '../transports/index.js';
 import { isEvent } from '../transports/rpc.js';
 import type { Transport } from '../transports/transport.js';
-import { hasDisconnected } from '../transports/websocket.js';
 import { clientOf, isAbandoned } from './departure.js';
 import type { GuardScope } from './guard-scope.js';
 import { type Holder, HOLDINGS, Holdings } from './holdings.js';
@@ -113,7 +112,6 @@ export class GuardedRequest implements Caller {
       if (rule.algorithm.isBilled) addToBill(context, receipt);
       if (settings.refundIf && this.transport === http) this.askForRefund(receipt, response!);
     }
-    if (route.needsOpenSocket && hasDisconnected(context.getArgs())) refundBill(context);
     if (receipts.some(({ holdsSlots }) => holdsSlots)) holdings.expectHandler();
     if (route.keepsDecisions) keepDecisions(context, holdings, route.hasOwnRate);
     return true;

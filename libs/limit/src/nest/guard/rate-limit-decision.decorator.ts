@@ -1,6 +1,7 @@
 import { createParamDecorator, type ExecutionContext, type Type } from '@nestjs/common';
 import type { Decision } from '../../limits/rate-limiter.js';
 import type { Receipt } from '../../limits/receipt.js';
+import { onAbort } from '../../time/abort.js';
 import { transportOf } from '../transports/index.js';
 import type { Holdings } from './holdings.js';
 
@@ -32,6 +33,16 @@ const rankOf = ({ claim: { rule, plan } }: Receipt): number =>
   rule.algorithm.isHeld ? 2 : Number(plan.settings.always === true);
 const isDryRun = ({ claim }: Receipt): boolean => !claim.plan.isEnforced;
 
+/** Not `AbortSignal.any`: Node never frees one of those that has a listener, unless it aborts. */
+function signalOf(slots: readonly Receipt[]): AbortSignal {
+  const controller = new AbortController();
+  for (const { signal } of slots) {
+    if (signal.aborted) controller.abort(signal.reason);
+    else onAbort(signal, () => controller.abort(signal.reason));
+  }
+  return controller.signal;
+}
+
 /**
  * The `followers` settle with it, and its signal stands for all the request's slots. Both are found when they are
  * used, as an event that is held is charged anew after its handler's arguments have been made.
@@ -49,7 +60,7 @@ function decisionOf(receipt: Receipt, followers: readonly Receipt[], holdings: H
     {
       settle: { value: settle },
       release: { value: receipt.release },
-      signal: { get: () => (signal ??= AbortSignal.any(holdings.slots.map((slot) => slot.signal))) },
+      signal: { get: () => (signal ??= signalOf(holdings.slots)) },
     },
   );
 }

@@ -21,8 +21,6 @@ export class Route {
   readonly hasOwnRate: boolean;
   /** Whether the handler has the interceptor that slots need. */
   isIntercepted = false;
-  /** Whether it handles a gateway's messages behind some interceptor. Nest runs none of those for a closed socket. */
-  needsOpenSocket = false;
   /** How many of its events lost their slots on the way to the handler, and wait to take them again. */
   eventsRegainingSlots = 0;
   private readonly allSkips: string[][];

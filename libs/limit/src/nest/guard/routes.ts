@@ -5,18 +5,11 @@ import type { Admission } from '../../limits/admission.js';
 import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import type { Runtime } from '../../runtime.js';
-import {
-  boundOn,
-  type Handler,
-  kindOf,
-  labelOf,
-  lineageOf,
-  MemberCache,
-  methodsOf,
-  Names,
-} from '../discovery.js';
+import { type Handler, kindOf, labelOf, lineageOf, MemberCache, methodsOf, Names } from '../discovery.js';
+import { runLastMessages } from '../internals/enhancers.js';
+import { isGateway } from '../internals/metadata.js';
 import { specsOn } from '../methods/method-spec.js';
-import { watchHandshakes } from '../transports/websocket.js';
+import { hasDisconnected, watchHandshakes } from '../transports/websocket.js';
 import { checkLimits } from './check-limits.js';
 import { ClientKeys } from './client-keys.js';
 import { globalsReach, handlersOf, type Reach } from './coverage.js';
@@ -54,6 +47,7 @@ export class Routes {
     this.checked = new WeakSet(classes);
     for (const type of classes) this.declare(type);
     if (runtime.enabled) this.intercept(classes);
+    if (runtime.enabled && classes.some(isGateway)) runLastMessages(hasDisconnected);
   }
 
   get(type: Type, handler: Handler): Route {
@@ -66,11 +60,8 @@ export class Routes {
     this.keys.areProxiesUnknown = reach.areProxiesUnknown;
     for (const type of classes) {
       for (const handler of handlersOf(type)) {
-        const [route, isReached] = [this.get(type, handler), globalsReach(handler, reach)];
-        if (isReached) route.leaveTo(reach.globalScopes);
-        route.needsOpenSocket =
-          kindOf(handler) === 'gateway' &&
-          ((isReached && reach.hasGlobalInterceptors) || boundOn('interceptors', type, handler).length > 0);
+        const route = this.get(type, handler);
+        if (globalsReach(handler, reach)) route.leaveTo(reach.globalScopes);
       }
     }
   }

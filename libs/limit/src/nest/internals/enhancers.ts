@@ -3,6 +3,8 @@ import type { ArgumentsHost, CanActivate, NestInterceptor } from '@nestjs/common
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
+import { setImmediate } from 'node:timers/promises';
+import { isObservable, lastValueFrom, takeUntil } from 'rxjs';
 import { wrap } from './missing.js';
 
 /** Nest hands out its own list. */
@@ -29,5 +31,21 @@ export function aroundHandlers(
     const host = new ExecutionContextHost(args);
     host.setType(type!);
     return hook(host, call);
+  });
+}
+
+/**
+ * Interceptors lead to a handler only once they are subscribed to, which Nest omits if a gateway's socket has closed
+ * while the guards waited. This subscribes for one turn, as if the socket had closed just after.
+ */
+export function runLastMessages(hasDisconnected: (args: unknown[]) => boolean): void {
+  wrap(InterceptorsConsumer, 'intercept', "a socket's last message may be lost", (_, given, call) => {
+    const [interceptors, args, , , , type] = given as Parameters<InterceptorsConsumer['intercept']>;
+    if (type !== 'ws' || interceptors.length === 0 || !hasDisconnected(args)) return call();
+    return call().then((answers) =>
+      isObservable(answers)
+        ? lastValueFrom(answers.pipe(takeUntil(setImmediate())), { defaultValue: undefined })
+        : answers,
+    );
   });
 }

@@ -5,17 +5,18 @@ export function reportMissing(part: string, consequence: string): void {
   log.error(`This version of Nest has no ${part}, so ${consequence}. Upgrade nestjs-limit`);
 }
 
-const wrapped = new WeakSet<object>();
+const wrapped = new Set<string>();
 
-/** Puts `around` around one method of a class of Nest's, once for the whole process. */
+/** Puts `around` around one method of a class of Nest's, once for each purpose in the whole process. */
 export function wrap<Result = Promise<unknown>>(
   { name, prototype }: { name: string; prototype: object },
   method: string,
   consequence: string,
   around: (self: unknown, args: unknown[], call: () => Result) => Result,
 ): void {
-  if (wrapped.has(prototype)) return;
-  wrapped.add(prototype);
+  const purpose = `${name}.${method}: ${consequence}`;
+  if (wrapped.has(purpose)) return;
+  wrapped.add(purpose);
   const original: unknown = Reflect.get(prototype, method);
   if (typeof original !== 'function') return reportMissing(`${name}.${method}`, consequence);
   Reflect.set(prototype, method, function (this: unknown, ...args: unknown[]) {

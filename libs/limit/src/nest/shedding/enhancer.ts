@@ -30,7 +30,7 @@ export class SheddingEnhancer implements CanActivate, NestInterceptor {
   intercept(execution: ExecutionContext, next: CallHandler<unknown>): Observable<unknown> {
     const request = !responseOf(execution) && this.requests?.of(execution);
     if (!request) return next.handle();
-    // Nest does not subscribe for a socket that has closed.
+    // An interceptor further out may never subscribe.
     return defer(() => {
       const release = request.hold();
       const answered = (): void => release('answered');

@@ -98,7 +98,6 @@ export class Surveyor {
     const onFields = container.fieldResolverEnhancersOf(this.modules);
     return {
       globalScopes: scopesOf(container.globalEnhancersOf(app, 'guards')),
-      hasGlobalInterceptors: container.globalEnhancersOf(app, 'interceptors').length > 0,
       guardsFields: onFields.includes('guards'),
       interceptsFields: onFields.includes('interceptors'),
       globalsReachGateways: container.globalsReachGateways(app),

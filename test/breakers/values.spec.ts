@@ -3,8 +3,19 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { PassThrough, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { setTimeout } from 'node:timers/promises';
-import { concat, defer, lastValueFrom, NEVER, of, retry, Subject, throwError, toArray } from 'rxjs';
-import { CircuitBreaker, CircuitOpenException } from 'nestjs-limit';
+import {
+  concat,
+  defer,
+  lastValueFrom,
+  NEVER,
+  type Observable,
+  of,
+  retry,
+  Subject,
+  throwError,
+  toArray,
+} from 'rxjs';
+import { CallSignal, CircuitBreaker, CircuitOpenException } from 'nestjs-limit';
 import { appOf, DOWN, OPENING, resultOf, resultsOf } from './app.js';
 import { breakerRig, settled } from './rig.js';
 
@@ -39,6 +50,21 @@ describe('an Observable through execute', () => {
   ])('is subscribed to, and judged (%#)', async (work) => {
     const { breaker } = breakerRig('promise', { minimumCalls: 3 });
     expect(await resultsOf(() => breaker.execute<number>(work))).toEqual(OPENING);
+  });
+
+  it('is a stream too if it comes from an async function, as is that of its fallback', async () => {
+    const { breaker, types } = breakerRig('promise');
+    const work = async () =>
+      concat(
+        of(1, 2),
+        throwError(() => DOWN),
+      );
+    const stream: Observable<number> = breaker.execute(work, {
+      returns: 'observable',
+      fallback: async () => of(3, 4),
+    });
+    expect(await lastValueFrom(stream.pipe(toArray()))).toEqual([1, 2, 3, 4]);
+    expect(types()).toEqual(['failure', 'fallback']);
   });
 
   it("gives its last value, as a fallback's does, and is unsubscribed from at the timeout", async () => {
@@ -213,6 +239,21 @@ describe("a method's options", () => {
     await client.run(() => 'good');
     await resultOf(client.run((signal) => setTimeout(60_000, 0, { signal }), AbortSignal.abort()));
     expect(await resultOf(client.run(() => Promise.reject(DOWN)))).toBe('good');
+  });
+
+  it('judge a merged call by itself, though its first caller has aborted', async () => {
+    class Files {
+      @CircuitBreaker({ merge: true, resultKey: () => 'a', fallback: () => 'spare' })
+      async read(source: Readable, @CallSignal() _signal?: AbortSignal): Promise<string> {
+        return text(source);
+      }
+    }
+    const files = (await appOf({ providers: [Files] }, {})).app.get(Files);
+    const [source, first] = [new PassThrough(), new AbortController()];
+    const calls = [files.read(source, first.signal), files.read(source)].map(resultOf);
+    first.abort('left');
+    source.destroy();
+    expect(await Promise.all(calls)).toEqual(['left', 'spare']);
   });
 
   it("keep each method's results its own, under one breaker", async () => {

@@ -57,7 +57,7 @@ export interface Breaker {
   readonly state: CircuitState;
   /** Protects a stream, as a method's is. Nothing runs until it is subscribed to. */
   execute<T, Fallback = never>(
-    work: (context: AttemptContext) => Observable<T> | PromiseLike<T>,
+    work: (context: AttemptContext) => Eventually<T>,
     options: ExecuteOptions<Fallback> & { returns: 'observable' },
   ): Observable<T | Fallback>;
   /** Runs one protected call. An Observable is subscribed to, and gives its last value. */

@@ -159,7 +159,9 @@ class Invocation implements Work {
   }
 
   verdictOn(error: unknown): Verdict | undefined {
-    return this.response?.verdictOn(error) ?? verdictOnClient(this.args, error);
+    // The work never gets the caller's own signal, and a merged call outlives it.
+    const args = this.args.filter((arg) => arg !== this.signal);
+    return this.response?.verdictOn(error) ?? verdictOnClient(args, error);
   }
 
   private apply(attempt: RunningAttempt): unknown {

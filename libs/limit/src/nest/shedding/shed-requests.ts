@@ -35,7 +35,10 @@ export type Carrier = { [SHED]?: ShedRequest; [FORESEEN]?: Foresight };
 
 const NAME = {
   text: 'a string',
-  read: (given: unknown) => (['string', 'number', 'bigint'].includes(typeof given) ? `${given}` : undefined),
+  read: (given: unknown) =>
+    typeof given === 'string' || typeof given === 'number' || typeof given === 'bigint'
+      ? String(given)
+      : undefined,
 };
 
 /** Whether a handler's requests can be shed. A field resolver is part of a request that has been admitted. */

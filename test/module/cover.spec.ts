@@ -269,6 +269,12 @@ describe.each([
       ? ['Mailer', 'Carrier'].map((name) => RegExp(`^${level} '${name}.*use ${remedy}.*@AssumeCovered`))
       : [];
     expect(await outcomeOf({ providers: [Mailer, Carrier] })).toEqual(lines(...expected));
+    const providers = [
+      { provide: Mailer, useFactory: () => new Mailer() },
+      { provide: 'carrier', useValue: new Carrier() },
+      ...[null, 'text', () => {}, Object.create(null)].map((useValue) => ({ provide: Symbol(), useValue })),
+    ];
+    expect(await outcomeOf({ providers })).toEqual(lines(...expected));
   });
 });
 

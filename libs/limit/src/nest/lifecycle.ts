@@ -5,7 +5,7 @@ import { log, show } from '../log.js';
 import { Runtime } from '../runtime.js';
 import { classesOf } from './discovery.js';
 import { globalEnhancersOf } from './internals/container.js';
-import { adoptInstances } from './internals/factory-providers.js';
+import { adoptInstances, providedClassesOf } from './internals/factory-providers.js';
 import { HandlerBreakers, interceptorScopesOf } from './methods/handler-breakers.js';
 import { MethodBinder } from './methods/method-binder.js';
 import { blindTrust, forgottenQuotas, multipliedLimits, sharedAddress } from './start-up/deployment.js';
@@ -39,7 +39,7 @@ export class Lifecycle implements OnModuleInit {
     this.handlerBreakers.declare(classes, interceptorScopesOf(interceptors));
     this.breakers.declareTheRest();
 
-    const survey = this.surveyor.survey(classes);
+    const survey = this.surveyor.survey([...new Set([...classes, ...providedClassesOf(modules)])]);
     const state = runtime.enabled ? `${runtime.session.storage.kind} storage` : 'disabled';
     log.log(`Environment ${show(survey.configuration.environment)}, ${state}`);
     this.check(survey);

@@ -1,5 +1,5 @@
 // Nest injects nothing into what `useFactory` and `useValue` give, so those instances are sought out.
-import { Scope } from '@nestjs/common';
+import { Scope, type Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { type Provider, wrappersOf } from './container.js';
 import { reportMissing } from './missing.js';
@@ -14,6 +14,12 @@ const factoriesAndValuesIn = (modules: ModulesContainer): Provider[] =>
 function adoptFrom(provider: Provider, adopter: Adopter): void {
   for (const host of [provider, ...provider.getStaticTransientInstances()]) adopter.adopt(host?.instance);
 }
+
+/** The classes of the objects that Nest holds by now. An object's own `constructor` may be a mock's or a proxy's. */
+export const providedClassesOf = (modules: ModulesContainer): Type[] =>
+  factoriesAndValuesIn(modules)
+    .map(({ instance }) => Object.getPrototypeOf(instance ?? {})?.constructor)
+    .filter((type) => typeof type?.prototype === 'object');
 
 /** Hands over the instances that Nest holds by now. */
 export function adoptInstances(modules: ModulesContainer, adopter: Adopter): void {

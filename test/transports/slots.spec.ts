@@ -2,9 +2,10 @@ import { credentials, loadPackageDefinition } from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
 import { describe, expect, it } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
-import { Controller, UseGuards } from '@nestjs/common';
+import { Controller, ParseUUIDPipe, UseGuards } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import {
+  Args,
   Field,
   GraphQLModule,
   Mutation,
@@ -55,6 +56,10 @@ describe.each([
     }
     @Mutation(() => String) async add() {
       return 'added';
+    }
+    @Mutation(() => String, { nullable: true })
+    remove(@Args('id', { type: () => String }, ParseUUIDPipe) id: string) {
+      return id;
     }
     @ResolveField(() => String) title() {
       return 'title';
@@ -112,6 +117,12 @@ describe.each([
     const ask = async (query) => (await post('/graphql', { query })).body;
     expect(await ask('mutation { a: add b: add }')).toEqual({ data: { a: 'added', b: 'added' } });
     expect(await ask('{ story { title } }')).toEqual({ data: { story: { title: 'title' } } });
+  });
+
+  it('is freed by a field whose arguments a pipe refuses', async () => {
+    const { post } = await start();
+    const { body } = await post('/graphql', { query: 'mutation { remove(id: "none") add }' });
+    expect(body.data).toEqual({ remove: null, add: 'added' });
   });
 
   it('brings a warning on a field resolver that has guards and no interceptors', async () => {

@@ -6,7 +6,7 @@ import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { LimitModule, Priority, SkipRateLimit, Throttle } from 'nestjs-limit';
 import WebSocket from 'ws';
-import { afterTest, GLOBAL_GUARD, moduleOf, NEST, repeat, serve } from './apps.js';
+import { afterTest, eventually, GLOBAL_GUARD, moduleOf, NEST, repeat, serve } from './apps.js';
 
 const PONG = { event: 'pong' };
 
@@ -70,4 +70,29 @@ void it("puts load shedding before a gateway's handlers, with nothing to bind", 
   await once(socket, 'open');
   socket.send(JSON.stringify({ event: 'ping' }));
   deepEqual([JSON.parse((await once(socket, 'message'))[0]), asked, warnings], [PONG, 1, []]);
+});
+
+void it('runs a message with a slot though its socket closes while the guard waits', async () => {
+  const seen: string[] = [];
+  @WebSocketGateway()
+  @UseGuards(Throttle)
+  class Drafts {
+    handleDisconnect() {
+      seen.push('left');
+    }
+    @SubscribeMessage('save') save() {
+      seen.push('saved');
+    }
+  }
+  const key = () => eventually(() => seen.includes('left')).then(() => 'ann');
+  const imports = [LimitModule.forRoot({ limits: { default: { maxConcurrent: 1, key } } })];
+  const { url } = await serve(moduleOf({ imports, providers: [Drafts] }), (app) =>
+    app.useWebSocketAdapter(new WsAdapter(app)),
+  );
+  const socket = new WebSocket(url.replace('http', 'ws'));
+  await once(socket, 'open');
+  socket.send(JSON.stringify({ event: 'save' }));
+  socket.close();
+  await eventually(() => seen.includes('saved'));
+  deepEqual(seen, ['left', 'saved']);
 });

@@ -21,7 +21,7 @@ const handlerInterceptor: NestInterceptor = {
 function handle(context: ExecutionContext, next: CallHandler, outer: Watcher = (call) => call()) {
   const holdings = slotHoldingsOf(context);
   // The slots are kept while the pipes run, and then left to the handler.
-  const leavePipes = holdings?.keep() ?? (() => {});
+  const leavePipes = holdings?.arrive() ?? (() => {});
   const start: Watcher = (callHandler) => {
     try {
       return holdings ? holdings.run(callHandler) : callHandler();

@@ -67,8 +67,15 @@ export class Holdings {
     if (!isRoute) this.expectations.push(end);
   }
 
+  /** `keep`, for a request that has reached its handler's pipes. Its end is seen from here on. */
+  arrive(): () => void {
+    const end = this.keep();
+    for (const endExpectation of this.expectations.splice(0)) endExpectation();
+    return end;
+  }
+
   /** Keeps the slots until the function that it gives is first called. */
-  keep(): () => void {
+  private keep(): () => void {
     let isKept = true;
     this.keepers++;
     return () => {
@@ -81,7 +88,6 @@ export class Holdings {
   run(callHandler: () => unknown): unknown {
     if (isAbandoned(this.context)) this.abandon();
     const end = this.keep();
-    for (const endExpectation of this.expectations.splice(0)) endExpectation();
     const call = (): unknown => {
       const client = clientOf(this.context);
       if (client) announceClose(client);

@@ -128,7 +128,7 @@ export class Limiter implements RateLimiter {
 
   private admit(claim: MaybePromise<Claim>, caller: TakeOptions): MaybePromise<Receipt> {
     const { admission } = this;
-    if (!caller.signal) return after(claim, (made) => admission.admit([made], caller, onlyReceipt));
+    if (!caller.signal && !(claim instanceof Promise)) return admission.admit([claim], caller, onlyReceipt);
     const receipts = after(claim, (made) => admission.admit([made], caller));
     return after(unlessAborted(receipts, caller), onlyReceipt);
   }

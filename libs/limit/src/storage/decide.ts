@@ -1,7 +1,7 @@
 // The Redis storage has a Lua twin of this file.
 import { chargeTimeOf, KeyState } from './key-state.js';
 import { isQuestion, type KeyRef, type Operation, operationOn } from './operation.js';
-import type { Outcome, Ruling, Source } from './outcome.js';
+import { Outcome, type Ruling, type Source } from './outcome.js';
 import type { Rule } from './rule.js';
 
 /**
@@ -113,9 +113,8 @@ function conclude(
   } else if (!isQuestion(operation)) {
     verdict = amend(operation, state);
   }
-  const { spent, extra, at, blocked, period } = state;
-  const idleInMs = Math.max(rule.algorithm.idleIn(state, rule), blocked);
-  return { verdict, source, rule, delayMs, idleInMs, spent, extra, at, blocked, period };
+  const idleInMs = Math.max(rule.algorithm.idleIn(state, rule), state.blocked);
+  return new Outcome(verdict, source, rule, state, delayMs, idleInMs);
 }
 
 /** Whether its refusal would. A caller that goes on to wait for a slot has not been turned away yet. */

@@ -8,10 +8,14 @@ import type { BillNote, LateAmendments, SlotsNote } from './notes.js';
 /** Only the keys of one partition, such as a hash slot, can share a batch. */
 export type Partition = number | string;
 
-/** Operations that are decided together. It has outcomes if its batch ends as `decided`. */
-export interface Call {
-  readonly operations: readonly Operation[];
-  outcomes: Outcome[] | undefined;
+/**
+ * Operations that are decided together. It has outcomes if its batch ends as `decided`. Neither is an object literal:
+ * V8 may see a whole batch of those survive a collection, and from then on make them in the old heap.
+ */
+export class Call {
+  outcomes!: Outcome[];
+
+  constructor(readonly operations: readonly Operation[]) {}
 }
 
 /** One key of a batch. */

@@ -8,7 +8,7 @@ import type { Outcome } from '../outcome.js';
 import type { Rule } from '../rule.js';
 import { PolledSlotWatchers } from '../slot-watchers.js';
 import { afterDoubt } from './backlog.js';
-import type { Batch, Call } from './batch.js';
+import { type Batch, Call } from './batch.js';
 import type { BatchDecider } from './batch-decider.js';
 import { Batcher, type Terms } from './batcher.js';
 import { Leases } from './leases.js';
@@ -125,13 +125,13 @@ export class LayeredStore implements LimitStore {
       if (carrier) return carrier.finished.then(() => this.decide(operations, next, terms));
       for (const operation of operations) if (isLift(operation)) this.fallback.liftOwn(operation);
     }
-    const call: Call = { operations, outcomes: undefined };
+    const call = new Call(operations);
     const batch = this.batcher.add(call, partition, terms);
     return batch.finished.then((fate) => {
       if (fate === 'split' && !terms?.isAlone)
         return after(this.decideApart(operations, { isAlone: true, deadline: batch.deadline }), next);
       if (fate !== 'decided') return next(this.decideLocally(operations, fate === 'in-doubt'));
-      return next(this.refusals.learn(operations, call.outcomes!, batch.sentAt));
+      return next(this.refusals.learn(operations, call.outcomes, batch.sentAt));
     });
   }
 

@@ -25,18 +25,18 @@ describe('a live change', () => {
   it('is given once, to its own reader, and taken back when it ends', async () => {
     const { clock, storage, given, watch } = setUp();
     watch();
-    storage.changes.publish('a', 1, 1000);
-    storage.changes.publish('b', 2, 1000);
+    void storage.changes.publish('a', 1, 1000);
+    void storage.changes.publish('b', 2, 1000);
     await clock.advance(999);
     expect(given).toEqual([{ value: 1, endsAt: 1000 }]);
     await clock.advance(1);
-    storage.changes.publish('b', 3, 1000);
+    void storage.changes.publish('b', 3, 1000);
     expect(given).toEqual([{ value: 1, endsAt: 1000 }, undefined]);
   });
 
   it('reaches a reader that comes later, with the same end', async () => {
     const { clock, storage, given, watch } = setUp();
-    storage.changes.publish('a', 1, 1000);
+    void storage.changes.publish('a', 1, 1000);
     await clock.advance(400);
     watch();
     expect(given).toEqual([{ value: 1, endsAt: 1000 }]);
@@ -45,8 +45,8 @@ describe('a live change', () => {
   it('is not ended by the time of the one that it replaced', async () => {
     const { clock, storage, given, watch } = setUp();
     watch();
-    storage.changes.publish('a', 1, 1000);
-    storage.changes.publish('a', 1, 5000);
+    void storage.changes.publish('a', 1, 1000);
+    void storage.changes.publish('a', 1, 5000);
     await clock.advance(4999);
     expect(given.at(-1)).toEqual({ value: 1, endsAt: 5000 });
   });
@@ -55,9 +55,9 @@ describe('a live change', () => {
     const warn = jest.spyOn(log, 'warn').mockImplementation(() => {});
     const { storage, given, watch } = setUp();
     watch();
-    storage.changes.publish('a', 1, 1000);
-    storage.changes.publish('a', 'bad', 1000);
-    storage.changes.publish('b', 2, 1000);
+    void storage.changes.publish('a', 1, 1000);
+    void storage.changes.publish('a', 'bad', 1000);
+    void storage.changes.publish('b', 2, 1000);
     expect(given).toEqual([{ value: 1, endsAt: 1000 }, undefined]);
     expect(warn.mock.calls).toEqual([[expect.stringMatching(/'a'.*No such field/)]]);
   });
@@ -65,10 +65,10 @@ describe('a live change', () => {
   it('is not heard of after the stop', async () => {
     const { clock, storage, changes, given, watch } = setUp();
     watch();
-    storage.changes.publish('a', 1, 1000);
+    void storage.changes.publish('a', 1, 1000);
     changes.stop();
     await clock.advance(1000);
-    storage.changes.publish('a', 2, 1000);
+    void storage.changes.publish('a', 2, 1000);
     expect(given).toHaveLength(1);
   });
 });

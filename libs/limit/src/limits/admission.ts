@@ -98,7 +98,8 @@ export class Admission {
     if (claims.length === 0) return next([]);
     const contended = this.slots.withQueue(claims);
     if (contended) return this.wait(claims, contended, [], caller).then(next);
-    return this.decider.decide(claims, (answers) => {
+    return this.decider.ask(claims, (outcomes) => {
+      const answers = this.decider.answersTo(claims, outcomes);
       const full = slotsToWaitFor(answers);
       return full || answers.some(this.reservations.mustWait)
         ? this.wait(claims, full, answers, caller).then(next)

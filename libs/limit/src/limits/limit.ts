@@ -4,7 +4,7 @@ import { merge } from '../config/literal.js';
 import { parse, Problems } from '../config/problems.js';
 import { unitOf } from '../config/rate.js';
 import { isUnset } from '../config/values.js';
-import { after, all, type MaybePromise } from '../maybe-async.js';
+import { all, isThenable, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import type { Operation, Question } from '../storage/operation.js';
 import type { Outcome } from '../storage/outcome.js';
@@ -112,11 +112,11 @@ export class Limit {
     cost: number,
     maxWaitMs?: number,
     defaultWaitMs = 0,
+    plan = this.lookups?.planFor(this.ownerOf(clientKey)) ?? this.plan,
   ): MaybePromise<Claim> {
-    const claimUnder = (plan: Plan): Claim =>
-      new Claim(kind, this, plan, clientKey, cost, maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs);
-    const { lookups } = this;
-    return lookups ? after(lookups.planFor(this.ownerOf(clientKey)), claimUnder) : claimUnder(this.plan);
+    if (isThenable(plan))
+      return plan.then(this.claim.bind(this, kind, clientKey, cost, maxWaitMs, defaultWaitMs));
+    return new Claim(kind, this, plan, clientKey, cost, maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs);
   }
 
   /** The plan in force for an earlier claim, unless the key is counted elsewhere by now. */

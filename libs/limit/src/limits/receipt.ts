@@ -48,14 +48,14 @@ export class Receipt extends PlainDecision implements Answer {
   override get release(): () => Promise<void> {
     return async () => {
       if (!this.holdsSlots) return;
-      await this.#correctTo(0);
+      await this.correctTo(0);
       this.#claim.limit.runtime.backlog.wake(limitKey(this.name, this.key));
     };
   }
 
   override async settle(cost: number): Promise<void> {
     const amount = readCost(cost);
-    if (!this.holdsSlots) await this.#correctTo(amount);
+    if (!this.holdsSlots) await this.correctTo(amount);
   }
 
   /** Frees the slots of a holder that may never do so itself, unless it does within their lease. */
@@ -65,13 +65,13 @@ export class Receipt extends PlainDecision implements Answer {
 
   /** For a caller that left before it got this. */
   giveUp(): void {
-    if (this.#close('given-up')) this.#reservations!.giveUp(this, 0);
+    if (this.close('given-up')) this.#reservations!.giveUp(this, 0);
   }
 
   /** For a caller that will ask again. A turn that it waited for goes to the next in the queue. */
   takeBack(): void {
     if (this.#outcome.delayMs > 0) this.giveUp();
-    else void (this.holdsSlots ? this.release() : this.#correctTo(0));
+    else void (this.holdsSlots ? this.release() : this.correctTo(0));
   }
 
   /** Undoes `giveUp` on a window. */
@@ -81,12 +81,12 @@ export class Receipt extends PlainDecision implements Answer {
     void this.#reservations!.correct(this, this.#claim.amount);
   }
 
-  #correctTo(cost: number): MaybePromise<void> {
-    if (this.#close('closed')) return this.#reservations!.correct(this, cost - this.#claim.amount);
+  private correctTo(cost: number): MaybePromise<void> {
+    if (this.close('closed')) return this.#reservations!.correct(this, cost - this.#claim.amount);
   }
 
   /** Gives false if it was not open. */
-  #close(charge: 'closed' | 'given-up'): boolean {
+  private close(charge: 'closed' | 'given-up'): boolean {
     if (this.#charge !== 'open') return false;
     this.#charge = charge;
     this.#tenure?.end();

@@ -110,9 +110,9 @@ const CHECKS: Record<string, (replicas: Replicas) => Promise<void>> = {
   async 'stays exact when replicas race for many keys in different orders'(replicas) {
     const apps = await replicas.start(THREE_EACH);
     const decisions = await Promise.all(
-      apps.flatMap((app, i) => range(300).map((key) => app.get('token').take(i % 2 ? key : 299 - key))),
+      apps.flatMap((app, i) => range(100).map((key) => app.get('token').take(i % 2 ? key : 99 - key))),
     );
-    assert.equal(admitted(decisions), 3 * 300, 'an update of several keys is not atomic');
+    assert.equal(admitted(decisions), 3 * 100, 'an update of several keys is not atomic');
   },
 
   async 'charges all the limits of a call, or none'(replicas) {

@@ -1,7 +1,7 @@
 // Measures what leaves Redis while one dashboard is open on thirty replicas with 200 busy breakers each.
 // The replicas are apps of this process, each with connections of its own. Needs `npm run build`.
 import 'reflect-metadata';
-import { on, once } from 'node:events';
+import { once } from 'node:events';
 import { get } from 'node:http';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -48,16 +48,24 @@ async function keepBusy(app) {
   }
 }
 
+/** The stream ends every 50 seconds, and a page then opens another. */
+async function* viewsOf(app) {
+  for (;;) {
+    const [stream] = await once(get(`${await app.getUrl()}/limits/events`), 'response');
+    for await (const line of createInterface(stream))
+      if (line.startsWith('data: {')) yield JSON.parse(line.slice('data: '.length));
+  }
+}
+
 const bytesSent = async () =>
   Number(/total_net_output_bytes:(\d+)/.exec(await redis.call('INFO', 'stats'))[1]);
 
 const apps = await Promise.all(Array.from({ length: REPLICAS }, startReplica));
 for (const app of apps) void keepBusy(app);
 
-const [stream] = await once(get(`${await apps[0].getUrl()}/limits/events`), 'response');
 const readings = [];
-for await (const [line] of on(createInterface(stream), 'line')) {
-  if (!line.startsWith('data: {') || JSON.parse(line.slice('data: '.length)).replicas < REPLICAS) continue;
+for await (const view of viewsOf(apps[0])) {
+  if (view.replicas < REPLICAS) continue;
   readings.push({ bytes: await bytesSent(), at: performance.now() });
   if (readings.length > WARM_UP_VIEWS + MEASURED_VIEWS) break;
 }

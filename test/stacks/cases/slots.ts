@@ -4,12 +4,12 @@ import { deepEqual, equal, match } from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { it } from 'node:test';
-import { Controller, Get, Sse, UseGuards } from '@nestjs/common';
+import { Controller, Get, Sse, UseGuards, UseInterceptors } from '@nestjs/common';
 import { ClientProxyFactory, Ctx, EventPattern, Transport } from '@nestjs/microservices';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
-import { LimitEvents, LimitModule, Throttle } from 'nestjs-limit';
-import { firstValueFrom, NEVER, of } from 'rxjs';
+import { CircuitBreaker, LimitEvents, LimitModule, RateLimiters, Throttle } from 'nestjs-limit';
+import { defaultIfEmpty, firstValueFrom, identity, NEVER, of, Subject, takeUntil, timer } from 'rxjs';
 import WebSocket from 'ws';
 import { afterTest, eventually, moduleOf, serve } from './apps.js';
 
@@ -110,4 +110,35 @@ void it('holds a RabbitMQ event that finds no slot', async () => {
   equal(seen.started, 1);
   finish();
   await eventually(() => seen.started === 2);
+});
+
+void it("refunds a quota when the app gives up on a request that waits for a breaker's slot", async () => {
+  let started = 0;
+  @Controller()
+  @UseGuards(Throttle)
+  class Feeds {
+    @Get()
+    @UseInterceptors({
+      intercept: (context, next) =>
+        next
+          .handle()
+          .pipe(context.getArgByIndex(0).query.hurry ? takeUntil(timer(20)) : identity, defaultIfEmpty('')),
+    })
+    @CircuitBreaker({ returns: 'observable', maxConcurrent: 1, maxQueued: 1 })
+    feed() {
+      started++;
+      return done;
+    }
+  }
+  const done = new Subject();
+  const imports = [LimitModule.forRoot({ limits: { default: { rate: '10/month', key: 'global' } } })];
+  const { app, get } = await serve(moduleOf({ imports, controllers: [Feeds] }));
+  afterTest(() => done.complete());
+  const first = get();
+  await eventually(() => started === 1);
+  await get('?hurry=1');
+  done.complete();
+  await first;
+  const { used } = await app.get(RateLimiters).get('default').peek('global');
+  deepEqual({ started, used }, { started: 1, used: 1 });
 });

@@ -1,5 +1,5 @@
 import type { CallHandler, ExecutionContext, NestInterceptor, Type } from '@nestjs/common';
-import { defer, finalize, identity, Observable, Subject, tap } from 'rxjs';
+import { defer, finalize, identity, type Observable, pipe, Subject, tap } from 'rxjs';
 import { confirmBill, hasBill, oweBill, refundBill, reopenBill } from '../bill.js';
 import { disguiseAs } from '../decorating.js';
 import { type Handler, nameOf } from '../discovery.js';
@@ -46,11 +46,13 @@ function handle(context: ExecutionContext, next: CallHandler, outer: Watcher = (
  * the bill is refunded at any end but an answer, unless it says that the body has begun.
  */
 const billing = (context: ExecutionContext, arrival: Arrival) =>
-  tap<unknown>({
-    next: () => oweBill(context),
-    error: () => (arrival.context ? confirmBill(context) : refundBill(context)),
-    unsubscribe: () => arrival.context ?? refundBill(context),
-  });
+  pipe(
+    tap<unknown>({
+      next: () => oweBill(context),
+      error: () => (arrival.context ? confirmBill(context) : refundBill(context)),
+    }),
+    finalize(() => arrival.context ?? refundBill(context)),
+  );
 
 /** Nest sends a stream's headers as soon as it has an Observable, so the handler must have had its chance to throw. */
 function runAhead(run: (watcher: Watcher) => Observable<unknown>): Promise<Observable<unknown>> {
@@ -59,9 +61,13 @@ function runAhead(run: (watcher: Watcher) => Observable<unknown>): Promise<Obser
     events.subscribe({ error: reject, complete: () => resolve(events) });
     const untilSubscribed: Watcher = async (callHandler) => {
       const stream = await callHandler();
-      await new Promise<void>((begin) =>
-        resolve(new Observable((client) => (events.subscribe(client), begin(), running))),
-      );
+      await new Promise<void>((begin) => {
+        const subscribed = defer(() => {
+          begin();
+          return events;
+        });
+        resolve(subscribed.pipe(finalize(() => running.unsubscribe())));
+      });
       return stream;
     };
     const running = run(untilSubscribed).subscribe(events);

@@ -6,7 +6,7 @@ import {
   type NestInterceptor,
   Optional,
 } from '@nestjs/common';
-import { defer, from, mergeMap, type Observable, tap } from 'rxjs';
+import { defer, finalize, from, mergeMap, type Observable, tap } from 'rxjs';
 import { bindFirst } from '../internals/metadata.js';
 import { releaseAtFirstValue } from './first-value.js';
 import type { ShedRequest } from './shed-request.js';
@@ -37,12 +37,8 @@ export class SheddingEnhancer implements CanActivate, NestInterceptor {
       const waiting = request.takeSlot(execution);
       const answer = waiting ? from(waiting).pipe(mergeMap(() => next.handle())) : next.handle();
       return answer.pipe(
-        tap({
-          next: answered,
-          complete: answered,
-          error: () => release('failed'),
-          unsubscribe: () => release(),
-        }),
+        tap({ next: answered, complete: answered, error: () => release('failed') }),
+        finalize(release),
       );
     });
   }

@@ -1,7 +1,7 @@
 import { type Observable, Subject } from 'rxjs';
 import { Requests } from './context/requests.js';
 import { streamOf } from './event-stream.js';
-import type { UnsentEvent } from './storage/unsent-event.js';
+import type { Period } from './storage/key-state.js';
 
 /** The states of a circuit. */
 export type CircuitState = 'closed' | 'open' | 'half-open';
@@ -80,6 +80,26 @@ export interface StorageEvent {
   at: number;
   status: 'down' | 'up';
   error?: Error;
+}
+
+/** What one key of a calendar window used in one period, while the storage was unavailable. */
+export interface UnsentUsage {
+  /** The limit's. */
+  name: string;
+  /** As it is stored: a key of over 128 bytes, or one that begins with `#`, is `#` and its SHA-256. */
+  key: string;
+  /** Permits. Negative for a refund of what the storage had charged. */
+  amount: number;
+  period: Period;
+  /** Whether a reply was lost, so that the storage may have some of it after all. */
+  isInDoubt: boolean;
+}
+
+/** Usage that the storage will never get, for the app to keep elsewhere. */
+export interface UnsentEvent {
+  /** Epoch milliseconds. */
+  at: number;
+  usage: UnsentUsage[];
 }
 
 /** What the app is short of: time on the event loop, or room at a dependency whose latency has risen. */

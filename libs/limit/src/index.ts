@@ -5,6 +5,8 @@ export type {
   LimitModuleOptions,
   LimitOptionsFactory,
   PropagationOptions,
+  SheddingOptions,
+  SheddingOverride,
 } from './config/module-options.js';
 export type { Duration, Flag, Numeric, Percentage } from './config/value-types.js';
 
@@ -62,9 +64,12 @@ export type {
   RetryOptions,
 } from './config/breaker-options.js';
 
-export * from './nest/shedding/index.js';
+export { LoadShedding, type SheddingStats } from './shedding/load-shedding.js';
+export { LoadGroup, Priority, type PrioritySelector, SkipLoadShedding } from './nest/shedding/decorators.js';
+export { UseLoadShedding } from './nest/shedding/enhancer.js';
 
 export { CurrentRequest } from './context/current-request.js';
+export type { PriorityLevel } from './context/request-context.js';
 export { Deadline, type DeadlineOptions } from './nest/context/deadline.decorator.js';
 
 export {
@@ -80,11 +85,12 @@ export {
   type SheddingReason,
   type StorageEvent,
   type TransitionReason,
+  type UnsentEvent,
+  type UnsentUsage,
 } from './events.js';
 export { LimitHealth, type LimitHealthResult } from './health.js';
 export { LimitStorage } from './storage/limit-storage.js';
 export { MemoryStorage, type MemoryStorageOptions } from './storage/memory-storage.js';
-export type { UnsentEvent, UnsentUsage } from './storage/unsent-event.js';
 export { Clock } from './time/clock.js';
 
 export {
@@ -94,6 +100,7 @@ export {
   type LimitErrorBody,
   LimitException,
   LookupUnavailableException,
+  OverloadedException,
   PaceExceededException,
   RateLimitException,
   StorageUnavailableException,

@@ -67,25 +67,15 @@ export class Runtime {
   }
 
   async stop(): Promise<void> {
+    const { clock, unfinished } = this;
     this.waits.close();
-    if (this.unfinished.size > 0) await this.finishWork();
+    if (unfinished.size > 0) await clock.awaitUntil(clock.now() + LONGEST_FINISH_MS, Promise.all(unfinished));
     for (const cleanUp of this.cleanUps.splice(0)) cleanUp();
     this.changes.stop();
     await this.backlog.stop();
     await this.session.stop();
     this.requests.stop();
-    this.clock.release();
+    clock.release();
     this.events.complete();
-  }
-
-  private finishWork(): Promise<void> {
-    const { clock } = this;
-    return new Promise((resolve) => {
-      const timer = clock.setTimeLimit(clock.now() + LONGEST_FINISH_MS, resolve);
-      void Promise.all(this.unfinished).then(() => {
-        clock.clearTimer(timer);
-        resolve();
-      });
-    });
   }
 }

@@ -2,10 +2,9 @@ import type { BreakerFields } from '../config/breaker-schema.js';
 import { notDeclared } from '../config/problems.js';
 import { show } from '../log.js';
 import type { Runtime } from '../runtime.js';
-import { type Breaker, CircuitBreakers } from './breaker.js';
-import { BreakerCore } from './breaker-core.js';
+import { BreakerCore, type BreakerSnapshot } from './breaker-core.js';
 import { BreakerHandle } from './breaker-handle.js';
-import type { BreakerSnapshot } from './breaker-snapshot.js';
+import { type Breaker, CircuitBreakers } from './breaker.js';
 import { readCircuitKey } from './circuit/circuit-key.js';
 
 /** Every breaker of one app, by name. */

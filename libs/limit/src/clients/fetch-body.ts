@@ -48,12 +48,19 @@ export async function watchBody(
       );
     const part = await reader.read().catch((error) => fail(body, error));
     clock.clearTimer(timer);
-    if (!part || part.done) return (end(), body.close());
+    if (!part || part.done) {
+      end();
+      return body.close();
+    }
     timer = clock.setTimer(clock.now() + (timeout || DEFAULT_TIMEOUT_MS), end);
     body.enqueue(part.value);
   }
 
-  const cancel = (reason: unknown): Promise<void> => (end(), reader.cancel(reason));
+  function cancel(reason: unknown): Promise<void> {
+    end();
+    return reader.cancel(reason);
+  }
+
   const size = (part: Uint8Array): number => part.byteLength;
   const body = new ReadableStream({ pull, cancel }, { highWaterMark: READ_AHEAD_BYTES, size });
   // Most bodies come with their headers, and such a call is over by the time that its caller goes on.

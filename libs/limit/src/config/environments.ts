@@ -1,10 +1,10 @@
 import type { z } from 'zod';
 import { show } from '../log.js';
-import { asLiteral, isRecord, merge } from './literal.js';
+import { asLiteral, isRecord, isUnset, merge } from './literal.js';
 import type { EnvironmentOptions, LimitModuleOptions } from './module-options.js';
 import { moduleSchema } from './module-schema.js';
 import { type Path, type Problems, valueAt } from './problems.js';
-import { isUnset, quoted } from './values.js';
+import { quoted } from './values.js';
 
 /** These may go unlisted. Any other unlisted name is taken for a mistake, such as `prod` for `production`. */
 const MAY_BE_UNLISTED = ['development', 'test'];

@@ -1,5 +1,5 @@
 import type { CalendarUnit } from './calendar-values.js';
-import { Advice, LONGEST_MS, millisecondsOf, numberOf, textOf, value, within } from './values.js';
+import { Advice, CENTURY_MS, DAY_MS, millisecondsOf, numberOf, textOf, value, within } from './values.js';
 
 export interface Rate {
   readonly count: number;
@@ -9,7 +9,6 @@ export interface Rate {
   readonly unit?: CalendarUnit;
 }
 
-const DAY_MS = 86_400_000;
 const UNITS_BY_LENGTH = new Map<number, CalendarUnit>([
   [DAY_MS, 'day'],
   [7 * DAY_MS, 'week'],
@@ -25,7 +24,7 @@ function periodOf(length: string, unitText: string): Omit<Rate, 'count'> | Advic
       return new Advice('a calendar window is one month or one year; write a longer period in days');
     return isMonth ? { periodMs: 31 * DAY_MS, unit: 'month' } : { periodMs: 366 * DAY_MS, unit: 'year' };
   }
-  const periodMs = within(millisecondsOf(`${length || 1}${unitText}`), 1e-3, LONGEST_MS);
+  const periodMs = within(millisecondsOf(`${length || 1}${unitText}`), 1e-3, CENTURY_MS);
   if (!periodMs) return undefined;
   const unit = UNITS_BY_LENGTH.get(periodMs);
   return unit ? { periodMs, unit } : { periodMs };

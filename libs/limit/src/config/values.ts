@@ -6,7 +6,9 @@ export { isPlainObject, isUnset } from './literal.js';
 
 /** Percentages are kept in parts per million, so that rules compare integers. */
 export const MILLION = 1_000_000;
-export const LONGEST_MS = ms('36500d');
+export const DAY_MS = 86_400_000;
+/** No duration is longer, and so no block or expiry. */
+export const CENTURY_MS = 36_500 * DAY_MS;
 const LONGEST_TEXT = 100;
 const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/;
 
@@ -74,16 +76,16 @@ export const within = (number: number, least: number, most: number): number | un
 const DURATION = "milliseconds or text such as '250ms', '1.5s' or '5 min', up to 100 years";
 
 export const duration = value(`a duration: ${DURATION}`, (input) =>
-  within(millisecondsOf(input), 0, LONGEST_MS),
+  within(millisecondsOf(input), 0, CENTURY_MS),
 );
 
 export const positiveDuration = value(`a duration of at least 1 ms: ${DURATION}`, (input) =>
-  within(millisecondsOf(input), 1, LONGEST_MS),
+  within(millisecondsOf(input), 1, CENTURY_MS),
 );
 
 /** Off is 0. */
 export const durationOrOff = value(`false, or a duration: ${DURATION}`, (input) =>
-  isOff(input) ? 0 : within(millisecondsOf(input), 0, LONGEST_MS),
+  isOff(input) ? 0 : within(millisecondsOf(input), 0, CENTURY_MS),
 );
 
 export const longestWait = value(`Infinity, or a duration: ${DURATION}`, (input) =>

@@ -1,4 +1,5 @@
 import { CallTimeoutException, ClientLeftException, type LimitException } from '../exceptions.js';
+import { notifyAll } from '../time/abort.js';
 import type { Clock } from '../time/clock.js';
 import type { Timer } from '../time/timer-heap.js';
 
@@ -137,14 +138,11 @@ export class RequestContext {
   }
 
   private abort(reason: LimitException, isByStranger: boolean): void {
-    const { listeners } = this;
     if (this.state.name !== 'running') return;
     if (isByStranger) byStrangers.add(reason);
     this.state = { name: 'aborted', deadline: this.deadline, reason, at: this.clock.now() };
     this.resetTimer();
-    // Last first, since only the last place reserved in a queue can be handed back.
-    for (const listener of [...(listeners ?? [])].reverse())
-      if (listeners!.delete(listener)) listener(reason);
+    if (this.listeners) notifyAll(this.listeners, reason);
   }
 
   /** The request is over. If it was answered in time, whatever work outlives it is on its own. */

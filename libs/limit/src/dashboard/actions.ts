@@ -1,8 +1,9 @@
 import { Injectable } from '@nestjs/common';
 import type { z } from 'zod';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
+import { isPlainObject, isUnset } from '../config/literal.js';
 import { parse } from '../config/problems.js';
-import { choice, fields, flag, isPlainObject, isUnset, positiveDuration, value } from '../config/values.js';
+import { choice, fields, flag, positiveDuration, value } from '../config/values.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
 import { hashKey, log, show } from '../log.js';
 import { Runtime } from '../runtime.js';

@@ -1,13 +1,13 @@
-import { randomUUID } from 'node:crypto';
-import { isIP } from 'node:net';
 import { Injectable } from '@nestjs/common';
 import ms from 'ms';
+import { randomUUID } from 'node:crypto';
+import { isIP } from 'node:net';
 import { z } from 'zod';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
 import { parse } from '../config/problems.js';
 import { choice, fields, flag, positiveDuration, value } from '../config/values.js';
-import type { KeySnapshot } from '../limits/limit-snapshot.js';
 import { LimiterRegistry } from '../limits/limiter-registry.js';
+import type { KeySnapshot } from '../limits/limiter.js';
 import { Runtime } from '../runtime.js';
 import { ChangeLog } from './change-log.js';
 import type { Change } from './report.js';

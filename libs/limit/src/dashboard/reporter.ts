@@ -1,9 +1,8 @@
 import { Injectable } from '@nestjs/common';
+import type { BreakerSnapshot } from '../breakers/breaker-core.js';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
-import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
 import type { LimitSettings } from '../config/limit-schema.js';
-import type { LimitSnapshot } from '../limits/limit-snapshot.js';
-import { LimiterRegistry } from '../limits/limiter-registry.js';
+import { LimiterRegistry, type LimitSnapshot } from '../limits/limiter-registry.js';
 import { statesOf } from '../metrics/metrics.js';
 import { Runtime } from '../runtime.js';
 import { Shedder } from '../shedding/shedder.js';

@@ -3,9 +3,10 @@ import { types } from 'node:util';
 import type { BreakerSettings } from '../config/breaker-schema.js';
 import type { Anchor } from '../config/calendar-values.js';
 import type { LimitSettings } from '../config/limit-schema.js';
+import { isUnset } from '../config/literal.js';
 import type { SheddingSettings } from '../config/module-schema.js';
 import type { Rate } from '../config/rate.js';
-import { isUnset, MILLION } from '../config/values.js';
+import { MILLION } from '../config/values.js';
 
 const UNITS = Object.entries({ d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000 });
 const OFF = 'false';

@@ -98,8 +98,7 @@ export class Admission {
     if (claims.length === 0) return next([]);
     const contended = this.slots.withQueue(claims);
     if (contended) return this.wait(claims, contended, [], caller).then(next);
-    return this.decider.ask(claims, (outcomes) => {
-      const answers = this.decider.answersTo(claims, outcomes);
+    return this.decider.decide(claims, (answers) => {
       const full = slotsToWaitFor(answers);
       return full || answers.some(this.reservations.mustWait)
         ? this.wait(claims, full, answers, caller).then(next)

@@ -1,4 +1,5 @@
-import { isOff, isUnset, millisecondsOf, numberOf } from '../config/values.js';
+import { isUnset } from '../config/literal.js';
+import { isOff, millisecondsOf, numberOf } from '../config/values.js';
 import { show, showBadKey } from '../log.js';
 
 // Checks of what callers pass with each call. They skip the schemas, which would cost more than the decision.

@@ -1,9 +1,9 @@
 import type { Anchor, CalendarUnit } from '../config/calendar-values.js';
+import { DAY_MS } from '../config/values.js';
 import type { CalendarPeriod, Periods } from '../storage/rule.js';
 
 // A wall time is what a zone's clocks show, held as the instant at which UTC's clocks show the same.
 
-const DAY_MS = 86_400_000;
 /** Midnight of a Monday that began a year. */
 const DEFAULT_ANCHOR: Anchor = { time: Date.UTC(2001, 0, 1), isLocal: true };
 

@@ -17,20 +17,16 @@ export class Decider {
     private readonly reservations: Reservations,
   ) {}
 
+  /** Throws a `StorageUnavailableException` for a limit that cannot do without the storage. */
   decide<T>(claims: readonly Claim[], next: (answers: Answer[]) => MaybePromise<T>): MaybePromise<T> {
-    return this.ask(claims, (outcomes) => next(this.answersTo(claims, outcomes)));
-  }
-
-  /** The outcomes of the checks at home follow those of the claims. */
-  ask<T>(claims: readonly Claim[], next: (outcomes: Outcome[]) => MaybePromise<T>): MaybePromise<T> {
     const operations = claims.some(hasHome)
       ? [...claims, ...claims.filter(hasHome).map((claim) => atHome(claim, 'check'))]
       : claims;
-    return this.runtime.session.limits.run(operations, next);
+    return this.runtime.session.limits.run(operations, (outcomes) => next(this.answersTo(claims, outcomes)));
   }
 
-  /** Throws a `StorageUnavailableException` for a limit that cannot do without the storage. */
-  answersTo(claims: readonly Claim[], outcomes: readonly Outcome[]): Answer[] {
+  /** The outcomes of the checks at home follow those of the claims. */
+  private answersTo(claims: readonly Claim[], outcomes: readonly Outcome[]): Answer[] {
     const answers = claims.map((claim, i) => ({ claim, outcome: outcomes[i] }));
     if (!outcomes.some(hasFailed)) return answers;
 

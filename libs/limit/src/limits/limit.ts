@@ -1,10 +1,9 @@
 import type { LimitOptions, StorageErrorPolicy } from '../config/limit-options.js';
 import { limitOverrideSchema, limitSchema, type LimitSettings } from '../config/limit-schema.js';
-import { merge } from '../config/literal.js';
+import { isUnset, merge } from '../config/literal.js';
 import { parse, Problems } from '../config/problems.js';
 import { unitOf } from '../config/rate.js';
-import { isUnset } from '../config/values.js';
-import { all, isThenable, type MaybePromise } from '../maybe-async.js';
+import { after, all, type MaybePromise } from '../maybe-async.js';
 import type { Runtime } from '../runtime.js';
 import type { Operation, Question } from '../storage/operation.js';
 import type { Outcome } from '../storage/outcome.js';
@@ -108,15 +107,15 @@ export class Limit {
   /** Gives a promise only while the key's lookup has no answer. `defaultWaitMs` applies if no `maxWait` is set. */
   claim(
     kind: Question,
-    clientKey: string,
+    key: string,
     cost: number,
     maxWaitMs?: number,
     defaultWaitMs = 0,
-    plan = this.lookups?.planFor(this.ownerOf(clientKey)) ?? this.plan,
   ): MaybePromise<Claim> {
-    if (isThenable(plan))
-      return plan.then(this.claim.bind(this, kind, clientKey, cost, maxWaitMs, defaultWaitMs));
-    return new Claim(kind, this, plan, clientKey, cost, maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs);
+    return after(
+      this.lookups?.planFor(this.ownerOf(key)) ?? this.plan,
+      (plan) => new Claim(kind, this, plan, key, cost, maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs),
+    );
   }
 
   /** The plan in force for an earlier claim, unless the key is counted elsewhere by now. */

@@ -1,17 +1,38 @@
 import type { LimitOptions, StorageErrorPolicy } from '../config/limit-options.js';
+import type { LimitSettings } from '../config/limit-schema.js';
 import { asLiteral } from '../config/literal.js';
 import { notDeclared } from '../config/problems.js';
 import { show } from '../log.js';
 import type { Runtime } from '../runtime.js';
+import type { ChangeInForce } from '../storage/live-changes.js';
 import { Admission } from './admission.js';
 import { canonicalAddress } from './client-address.js';
 import { LimitCounters } from './counters.js';
 import { Limit, type LimitContext } from './limit.js';
-import type { LimitSnapshot } from './limit-snapshot.js';
 import { Limiter } from './limiter.js';
 import { Pacer } from './pacer.js';
 import { RateLimiters } from './rate-limiter.js';
 import { TopKeys } from './top-keys/top-keys.js';
+
+/** All that health, metrics and the dashboard know of a limit. */
+export interface LimitSnapshot {
+  readonly name: string;
+  /** Absent where a selector makes the limit up for each request. */
+  readonly settings: LimitSettings | undefined;
+  /** The settings before any override. */
+  readonly declared: LimitSettings | undefined;
+  /** The burst, the window's count or the number of slots. */
+  readonly limit: number | undefined;
+  readonly override: ChangeInForce | undefined;
+  /** Whether its callers get a 503 during an outage. */
+  readonly needsStorage: boolean;
+  /** Since start-up. */
+  readonly decisions: Record<'allowed' | 'delayed' | 'refused' | 'dry_run_refused', number>;
+  /** Since start-up. Absent without a `lookup`. */
+  readonly lookupFailures: number | undefined;
+  /** Held by this process. Absent without `maxConcurrent`. */
+  readonly slotsInUse: number | undefined;
+}
 
 /** Every limit of one app, by name. */
 export class LimiterRegistry extends RateLimiters implements LimitContext {

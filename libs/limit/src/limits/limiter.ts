@@ -12,7 +12,6 @@ import { revised } from '../storage/outcome.js';
 import { type Admission, lookupUnavailable } from './admission.js';
 import { readCost, readKey, readMaxWait } from './arguments.js';
 import type { Claim, Limit } from './limit.js';
-import type { KeySnapshot } from './limit-snapshot.js';
 import { Refreshes } from './lookup/refreshes.js';
 import type { Decision, PeekOptions, RateLimiter, TakeOptions } from './rate-limiter.js';
 import { exceptionFor, Receipt, unlessAborted } from './receipt.js';
@@ -21,6 +20,16 @@ import type { TopKey, TopOptions } from './top-keys/top-keys.js';
 const peekSchema = fields({ period: choice('current', 'previous').default('current') });
 const NO_OPTIONS: TakeOptions = {};
 const onlyReceipt = ([receipt]: Receipt[]): Receipt => receipt;
+
+/** What an operator is shown of one key. */
+export interface KeySnapshot extends Pick<
+  Decision,
+  'limit' | 'remaining' | 'used' | 'resetAfterMs' | 'degraded'
+> {
+  readonly blockedForMs: number;
+  /** What `lookup` gave for it. */
+  readonly own: object | false | undefined;
+}
 
 /** One limit, as the app's code and the dashboard use it. */
 export class Limiter implements RateLimiter {

@@ -1,8 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
+import type { BreakerSnapshot } from '../breakers/breaker-core.js';
 import { BreakerRegistry } from '../breakers/breaker-registry.js';
-import type { BreakerSnapshot } from '../breakers/breaker-snapshot.js';
-import type { LimitSnapshot } from '../limits/limit-snapshot.js';
-import { LimiterRegistry } from '../limits/limiter-registry.js';
+import { LimiterRegistry, type LimitSnapshot } from '../limits/limiter-registry.js';
 import { RUNTIME } from '../nest/tokens.js';
 import { Runtime } from '../runtime.js';
 import { Shedder, type SheddingSnapshot } from '../shedding/shedder.js';

@@ -1,5 +1,6 @@
+import { isUnset } from '../config/literal.js';
 import { parse } from '../config/problems.js';
-import { fields, flag, isUnset } from '../config/values.js';
+import { fields, flag } from '../config/values.js';
 import {
   SharedStorage,
   sharedStorageFields,

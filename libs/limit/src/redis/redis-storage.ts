@@ -1,10 +1,11 @@
+import { isUnset } from '../config/literal.js';
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
-import { fields, flag, isUnset, positiveDuration } from '../config/values.js';
+import { fields, flag, positiveDuration } from '../config/values.js';
 import { LayeredStore } from '../storage/layers/layered-store.js';
 import { LimitStorage } from '../storage/limit-storage.js';
 import type { LimitStore } from '../storage/limit-store.js';
-import { namespaceField, prefixOf } from '../storage/namespace.js';
+import { namespaceField, prefixOf } from '../storage/stored-key.js';
 import type { Clock } from '../time/clock.js';
 import { ClusterConnection } from './connection/cluster-connection.js';
 import type { Connection } from './connection/connection.js';

@@ -1,3 +1,6 @@
+/** Less than this is what rounding leaves of fractional costs. */
+export const DUST = 1e-9;
+
 /** One period of a calendar window, in epoch milliseconds. */
 export interface Period {
   readonly startsAt: number;

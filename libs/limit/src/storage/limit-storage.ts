@@ -1,9 +1,9 @@
 import { BehaviorSubject, Subject } from 'rxjs';
-import type { UnsentUsage } from './unsent-event.js';
+import type { UnsentUsage } from '../events.js';
 import type { Clock } from '../time/clock.js';
-import type { ChangeStore } from './live-changes.js';
 import type { Fleet } from './fleet.js';
 import type { LimitStore } from './limit-store.js';
+import type { ChangeStore } from './live-changes.js';
 import type { MessageBus } from './message-bus.js';
 
 /** @internal How a storage is doing. */

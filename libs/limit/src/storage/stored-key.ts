@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { value } from '../config/values.js';
 import type { KeyRef } from './operation.js';
 
 const LONGEST_BYTES = 128;
@@ -29,3 +30,16 @@ export const ownCopy = (text: string): string =>
   text.length < SHORTEST_SLICE ? text : structuredClone(text);
 
 export const ownRef = ({ rule, key }: KeyRef): KeyRef => ({ rule, key: ownCopy(key) });
+
+/** Changes whenever a released key or value would be read differently. */
+const FORMAT = 1;
+
+/** The option of every shared storage. */
+export const namespaceField = value(
+  "the service's name, in a second argument such as (url, { namespace: 'orders' }); apps with the same one share their limits",
+  (input) => (typeof input === 'string' ? input.trim() : undefined),
+);
+
+/** Begins every key and channel. The encoded namespace has no colon, so no two namespaces meet. */
+export const prefixOf = (namespace: string): string =>
+  `limit:${encodeURIComponent(wellFormed(namespace))}:${FORMAT}:`;

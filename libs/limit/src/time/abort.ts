@@ -1,9 +1,15 @@
 const listenersBySignal = new WeakMap<AbortSignal, Set<() => void>>();
 
-/** Last first, since only the last place reserved in a queue can be handed back. */
+/** Calls each listener once, and removes it. Last first, since only the last place reserved in a queue can be handed back. */
+export function notifyAll<Args extends unknown[]>(
+  listeners: Set<(...args: Args) => void>,
+  ...args: Args
+): void {
+  for (const listener of [...listeners].reverse()) if (listeners.delete(listener)) listener(...args);
+}
+
 function notify(this: AbortSignal): void {
-  const listeners = listenersBySignal.get(this)!;
-  for (const listener of [...listeners].reverse()) if (listeners.has(listener)) listener();
+  notifyAll(listenersBySignal.get(this)!);
 }
 
 /**
@@ -14,7 +20,7 @@ export function onAbort(signal: AbortSignal, listener: () => void): () => void {
   const listeners = listenersBySignal.get(signal) ?? new Set();
   if (listeners.size === 0) {
     listenersBySignal.set(signal, listeners);
-    signal.addEventListener('abort', notify);
+    signal.addEventListener('abort', notify, { once: true });
   }
   listeners.add(listener);
   return () => {

@@ -51,6 +51,14 @@ export class Clock {
     return timer;
   }
 
+  /** @internal Settles as the promise does, or with nothing at `dueAt`. */
+  awaitUntil<T>(dueAt: number, promise: Promise<T>): Promise<T | void> {
+    return new Promise((resolve, reject) => {
+      const timer = this.setTimeLimit(dueAt, resolve);
+      void promise.then(resolve, reject).finally(() => this.clearTimer(timer));
+    });
+  }
+
   /** @internal The alarm stays set: waking once for nothing is cheaper than setting it anew for every call. */
   clearTimer(timer: Timer | undefined): void {
     if (!timer || timer.isCleared) return;

@@ -1,4 +1,4 @@
-import { isPlainObject } from '../../config/values.js';
+import { isPlainObject } from '../../config/literal.js';
 
 /** The fields of a thrown or returned object. It comes from any package, so nothing about it is certain. */
 export type Fields = Readonly<Record<string, unknown>>;

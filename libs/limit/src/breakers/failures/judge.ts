@@ -94,14 +94,11 @@ export function ask(
   try {
     const answer = rule(result);
     if (!isThenable(answer)) return Boolean(answer);
-    return new Promise((resolve) => {
-      const dueAt = clock.now() + (call.timeoutMs || DEFAULT_TIMEOUT_MS);
-      const timer = clock.setTimeLimit(dueAt, () => resolve(assume('did not answer in time')));
-      void Promise.resolve(answer)
-        .then(Boolean, () => assume('threw'))
-        .then(resolve)
-        .then(() => clock.clearTimer(timer));
-    });
+    const dueAt = clock.now() + (call.timeoutMs || DEFAULT_TIMEOUT_MS);
+    return clock.awaitUntil(dueAt, Promise.resolve(answer).then(Boolean)).then(
+      (known) => known ?? assume('did not answer in time'),
+      () => assume('threw'),
+    );
   } catch {
     return assume('threw');
   }

@@ -1,5 +1,5 @@
 import { Readable } from 'node:stream';
-import { isPlainObject } from '../../config/values.js';
+import { isPlainObject } from '../../config/literal.js';
 import { isGetOrHead } from '../../context/wire.js';
 import { type Fields, isObject } from '../failures/error-chain.js';
 

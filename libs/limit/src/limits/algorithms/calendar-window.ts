@@ -1,3 +1,4 @@
+import { DAY_MS } from '../../config/values.js';
 import {
   chargeTimeOf,
   countOf,
@@ -7,7 +8,6 @@ import {
 } from '../../storage/key-state.js';
 import type { Algorithm, CalendarPeriod, Rule } from '../../storage/rule.js';
 
-const DAY_MS = 86_400_000;
 /** No period is shorter than this part of the longest. */
 const SHORTEST = 7 / 8;
 

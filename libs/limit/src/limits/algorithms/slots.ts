@@ -1,9 +1,8 @@
+import { DUST } from '../../storage/key-state.js';
 import type { Algorithm } from '../../storage/rule.js';
 
 /** Nobody knows when a holder will finish, so a refusal names this time. */
 const RETRY_AFTER_MS = 1000;
-/** Less than this is what rounding leaves of fractional costs. */
-const DUST = 1e-9;
 
 /** `spent` is the slots that are held, and `extra` those that are kept for replicas which have waited longer. */
 export const slots: Algorithm = {

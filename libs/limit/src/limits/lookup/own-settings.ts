@@ -1,9 +1,9 @@
 import { anchor as anchorSchema, timeZone as timeZoneSchema } from '../../config/calendar-values.js';
 import { keySettingsSchema } from '../../config/limit-schema.js';
-import { asLiteral, isRecord } from '../../config/literal.js';
+import { asLiteral, isRecord, isUnset } from '../../config/literal.js';
 import { parse } from '../../config/problems.js';
 import { isZeroRate, periodTextOf, unitOf } from '../../config/rate.js';
-import { isUnset, numberOf } from '../../config/values.js';
+import { numberOf } from '../../config/values.js';
 import type { Standing } from '../plan.js';
 
 /** What a lookup said of one key. */

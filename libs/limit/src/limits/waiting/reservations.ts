@@ -96,7 +96,10 @@ export class Reservations {
       }
       held.delete(answer);
       return this.queueOf(claim).join(claim.amount, dueAt, outcome, {
-        resume: () => (held.set(answer, dueAt), resume()),
+        resume() {
+          held.set(answer, dueAt);
+          resume();
+        },
         deny: () => caller.end(denialOf(claim)),
       });
     });

@@ -115,7 +115,11 @@ export class SlotWaits {
           place.wake = undefined;
           clock.clearTimer(timer);
         };
-        const timer = clock.setTimer(deadline, (place.wake = () => (withdraw(), resume())), true);
+        place.wake = () => {
+          withdraw();
+          resume();
+        };
+        const timer = clock.setTimer(deadline, place.wake, true);
         return withdraw;
       });
     }

@@ -1,10 +1,11 @@
+import { type Listed, OrderedList } from '../../ordered-list.js';
 import type { Runtime } from '../../runtime.js';
 import type { KeyMap } from '../../storage/key-map.js';
+import { DUST } from '../../storage/key-state.js';
 import { type KeyRef, type Operation, operationOn } from '../../storage/operation.js';
 import { type Outcome, revised } from '../../storage/outcome.js';
 import type { Rule } from '../../storage/rule.js';
 import type { Timer } from '../../time/timer-heap.js';
-import { type Listed, OrderedList } from '../../ordered-list.js';
 import { leakyBucket } from '../algorithms/leaky-bucket.js';
 
 /** Lateness up to this is a timer's ordinary jitter. */
@@ -12,7 +13,6 @@ const JITTER_MS = 20;
 /** Each caller may leave this much early on its predecessor, so that jitter is caught up on. */
 const LEAST_SLACK_MS = 2;
 const RETRY_MS = 500;
-const DUST = 1e-9;
 
 /** Permits that the store has reserved for this process, to be used at `at` on the app's clock. */
 interface Turn extends Listed<Turn> {

@@ -46,7 +46,10 @@ export class WaitingCaller {
         then();
       };
       const withdraw = finish(enlist(finish(resume)));
-      this.interrupt = () => (withdraw(), resume());
+      this.interrupt = () => {
+        withdraw();
+        resume();
+      };
       return withdraw;
     };
     this.throwIfEnded();

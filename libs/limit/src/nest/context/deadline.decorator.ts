@@ -18,7 +18,7 @@ export interface DeadlineRule {
 
 const DEADLINE = Symbol('@Deadline');
 const duration = v.value("false, or a duration of at least 1 ms, such as 500 or '2s'", (input) =>
-  v.isOff(input) ? Infinity : v.within(v.millisecondsOf(input), 1, v.LONGEST_MS),
+  v.isOff(input) ? Infinity : v.within(v.millisecondsOf(input), 1, v.CENTURY_MS),
 );
 const options = v.fields(v.optional({ cancelOnLeave: v.flag })).optional();
 

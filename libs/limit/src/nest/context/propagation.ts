@@ -6,11 +6,11 @@ import type { PropagationSettings } from '../../config/module-schema.js';
 import type { RequestContext } from '../../context/request-context.js';
 import { isGetOrHead } from '../../context/wire.js';
 import type { Runtime } from '../../runtime.js';
-import { type Handler, kindOf, MemberCache } from '../discovery.js';
 import { isExempt } from '../decorating.js';
+import { type Handler, kindOf, MemberCache } from '../discovery.js';
 import { RoutePriority } from '../shedding/priority.js';
 import { carrierOf, rawOf } from '../transports/http-response.js';
-import { isAwaited, isRead, transportOf } from '../transports/index.js';
+import { httpResponseOf, isAwaited, isRead } from '../transports/index.js';
 import { grpcCallOf } from '../transports/rpc.js';
 import { Callers, priorityFor } from './callers.js';
 import { deadlineOn, type DeadlineRule } from './deadline.decorator.js';
@@ -76,7 +76,7 @@ export class Propagation {
     const carrier: Carrier = carrierOf(execution);
     if (carrier[SERVED]?.execution) return carrier[SERVED];
 
-    const reply = transportOf(execution).response(execution.getArgs());
+    const reply = httpResponseOf(execution);
     const response: (ServerResponse & Carrier) | undefined = reply && rawOf(reply);
     // A root field of GraphQL is only a part of its HTTP request.
     const whole = response === carrier ? undefined : response?.[SERVED];

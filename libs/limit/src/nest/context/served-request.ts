@@ -9,9 +9,9 @@ import { LimitException } from '../../exceptions.js';
 import type { Runtime } from '../../runtime.js';
 import { type Connection, onClosed } from '../transports/connection.js';
 import { answerAsGraphql } from '../transports/graphql.js';
-import { http } from '../transports/http.js';
 import { carrierOf, onResponseEnd, setRetryAfter } from '../transports/http-response.js';
-import { isAwaited, refuse, transportOf } from '../transports/index.js';
+import { http } from '../transports/http.js';
+import { clientOf, httpResponseOf, isAwaited, refuse, transportOf } from '../transports/index.js';
 import type { Caller } from './callers.js';
 
 /** What a handler allows one of its requests. */
@@ -147,7 +147,7 @@ export class ServedRequest {
   /** The one whose end cancels the work, where no response tells of that. */
   private connection(): Connection | undefined {
     if (this.response || !this.allowance!.isCancellable) return undefined;
-    return transportOf(this.execution!).connection(this.execution!.getArgs());
+    return clientOf(this.execution!);
   }
 
   private interrupt(reason: LimitException, tell: (error: unknown) => void): void {
@@ -163,7 +163,7 @@ export class ServedRequest {
     const execution = this.execution!;
     if (error instanceof LimitException) {
       // Set here, so that it also goes out with the answer of an app's own filter.
-      setRetryAfter(transportOf(execution).response(execution.getArgs()), error);
+      setRetryAfter(httpResponseOf(execution), error);
       // The calling service would get Nest's "Internal server error", and count it.
       if (execution.getType() === 'rpc' && isAwaited(execution)) relay(error);
     }

@@ -7,9 +7,9 @@ import { show } from '../../log.js';
 import { connectionLimitsOn } from '../connections/connection-limit.decorator.js';
 import { labelOf, lineageOf, methodsOf } from '../discovery.js';
 import { isGateway } from '../internals/metadata.js';
-import { scopesOf } from './guard-scope.js';
-import { skipsOn, wishesOn } from './rate-limit.decorator.js';
+import { scopesOf } from './coverage.js';
 import { decisionsWantedBy } from './rate-limit-decision.decorator.js';
+import { skipsOn, wishesOn } from './rate-limit.decorator.js';
 
 /** Notes what is wrong with the rate limit decorators of a class, or with the class if it is a `Throttle.for`. */
 export function checkLimits(type: Type, options: EnvironmentOptions, problems: Problems): void {

@@ -1,8 +1,18 @@
 import type { Type } from '@nestjs/common';
 import type { ProxyTrust } from '../../config/module-schema.js';
 import { type Handler, kindOf, methodsOf } from '../discovery.js';
-import type { GuardScope } from './guard-scope.js';
 import { wishesOn } from './rate-limit.decorator.js';
+
+/** The limits that a guard applies: those named in `Throttle.for`, or whatever the route asks for. */
+export interface GuardScope {
+  readonly only?: readonly string[];
+}
+
+export const GUARD_SCOPE = Symbol('Throttle');
+
+/** The scopes of those among the classes that are a `Throttle`. */
+export const scopesOf = (types: readonly Type[]): GuardScope[] =>
+  types.flatMap((type) => Reflect.getMetadata(GUARD_SCOPE, type) ?? []);
 
 /** Which guards Nest runs where, in this app and this version of Nest. */
 export interface Reach {

@@ -4,15 +4,12 @@ import type { EventEmitter } from 'node:events';
 import { setImmediate } from 'node:timers';
 import { type Connection, onClosed } from '../transports/connection.js';
 import { isAnswered, rawOf } from '../transports/http-response.js';
-import { isRead, transportOf } from '../transports/index.js';
-
-export const clientOf = (context: ExecutionContext): Connection | undefined =>
-  transportOf(context).connection(context.getArgs());
+import { clientOf, httpResponseOf, isRead } from '../transports/index.js';
 
 /** Whether the connection has closed on a request that is good for nothing then: a read, or a write that is cut short. */
 export function isAbandoned(context: ExecutionContext): boolean {
   if (!clientOf(context)?.isClosed) return false;
-  const response = transportOf(context).response(context.getArgs());
+  const response = httpResponseOf(context);
   const raw = response && rawOf(response);
   return isRead(context) || (raw?.req?.complete === false && !isAnswered(raw));
 }

@@ -6,7 +6,7 @@ import { type Claim, claimsOf, type Wanted } from '../../limits/limit.js';
 import { type Receipt, throwIfRefused } from '../../limits/receipt.js';
 import type { Caller } from '../../limits/waiting/waiting-caller.js';
 import { show } from '../../log.js';
-import { after, type MaybePromise, never } from '../../maybe-async.js';
+import { after, type MaybePromise, never, orElse } from '../../maybe-async.js';
 import { addToBill, refundBill } from '../bill.js';
 import { contextOf } from '../context/propagation.js';
 import { shedRequestOf } from '../shedding/shed-requests.js';
@@ -14,12 +14,12 @@ import { departureOf } from '../transports/connection.js';
 import { passEvent } from '../transports/events.js';
 import { type HttpResponse, isAnswered, onResponseEnd, rawOf } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
-import { refuse, transportOf } from '../transports/index.js';
+import { clientOf, refuse, transportOf } from '../transports/index.js';
 import { isEvent } from '../transports/rpc.js';
 import type { Transport } from '../transports/transport.js';
-import { clientOf, isAbandoned } from './departure.js';
-import type { GuardScope } from './guard-scope.js';
-import { type Holder, HOLDINGS, Holdings } from './holdings.js';
+import type { GuardScope } from './coverage.js';
+import { isAbandoned } from './departure.js';
+import { type Holder, Holdings, HOLDINGS } from './holdings.js';
 import { keepDecisions } from './rate-limit-decision.decorator.js';
 import { writeHeaders } from './rate-limit-headers.js';
 import { RequestClaims } from './request-claims.js';
@@ -61,7 +61,10 @@ export class GuardedRequest implements Caller {
   pass(scope: GuardScope): MaybePromise<boolean> {
     const { routes, route, context } = this;
     if (!this.transport.isLimitedByDefault && !route.asksFor(scope)) return true;
-    if (isEvent(context)) return after(this.choose(scope), (wanted) => this.holdEvent(wanted));
+    if (isEvent(context)) {
+      const chosen = orElse(() => this.choose(scope), this.failUnbilled.bind(this));
+      return after(chosen, (wanted) => this.holdEvent(wanted));
+    }
     try {
       const claims = after(this.choose(scope), claimsOf);
       if (claims instanceof Promise) return this.answerLater(this.decideLater(claims));
@@ -164,9 +167,12 @@ export class GuardedRequest implements Caller {
   private fail(error: unknown): MaybePromise<boolean> {
     const { context, routes } = this;
     this.onHeld();
-    if (error instanceof LimitException)
-      return refuse({ exception: error, context, runtime: routes.runtime });
-    refundBill(context);
+    if (!(error instanceof LimitException)) this.failUnbilled(error);
+    return refuse({ exception: error, context, runtime: routes.runtime });
+  }
+
+  private failUnbilled(error: unknown): never {
+    refundBill(this.context);
     throw error;
   }
 }

@@ -5,8 +5,8 @@ import { isObservable, Observable } from 'rxjs';
 import { isAsyncIterable } from '../../maybe-async.js';
 import { onClosed } from '../transports/connection.js';
 import { operationOf } from '../transports/graphql.js';
+import { clientOf } from '../transports/index.js';
 import { isEvent, tcpConnectionOf } from '../transports/rpc.js';
-import { clientOf } from './departure.js';
 
 /** Keeps the slots until the function that it gives is called. */
 type Keep = () => () => void;
@@ -44,13 +44,19 @@ export function followResult(result: unknown, context: ExecutionContext, keep: K
 
 function followIterator(iterator: AsyncIterator<unknown>, end: () => void): AsyncIterableIterator<unknown> {
   return {
-    next: () =>
-      Promise.resolve(iterator.next()).then(
-        (step) => (step.done && end(), step),
-        (error) => (end(), Promise.reject(error)),
-      ),
-    return: async (value) => (end(), (await iterator.return?.(value)) ?? { done: true, value }),
-    throw: async (error) => (end(), iterator.throw?.(error) ?? Promise.reject(error)),
+    next() {
+      const step = Promise.resolve(iterator.next());
+      step.then(({ done }) => done && end(), end);
+      return step;
+    },
+    async return(value) {
+      end();
+      return (await iterator.return?.(value)) ?? { done: true, value };
+    },
+    async throw(error) {
+      end();
+      return iterator.throw?.(error) ?? Promise.reject(error);
+    },
     [Symbol.asyncIterator]() {
       return this;
     },

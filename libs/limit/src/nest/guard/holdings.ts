@@ -11,9 +11,9 @@ import { kindOf } from '../discovery.js';
 import { departureOf } from '../transports/connection.js';
 import { passEvent } from '../transports/events.js';
 import { carrierOf, connectionOf, onResponseEnd } from '../transports/http-response.js';
-import { refuse, transportOf } from '../transports/index.js';
+import { clientOf, httpResponseOf, refuse } from '../transports/index.js';
 import { isEvent } from '../transports/rpc.js';
-import { announceClose, clientOf, isAbandoned } from './departure.js';
+import { announceClose, isAbandoned } from './departure.js';
 import { followResult } from './handler-result.js';
 
 /** On the context, which all the guards of a request share. With slots it is on the carrier too, for the interceptor. */
@@ -60,7 +60,7 @@ export class Holdings {
     const isRoute = context.getType() === 'http';
     // Nest may run no interceptor on a field resolver.
     const mayGoUnseen = !isIntercepted || kindOf(context.getHandler()) === 'field';
-    const response = isRoute || mayGoUnseen ? transportOf(context).response(context.getArgs()) : undefined;
+    const response = isRoute || mayGoUnseen ? httpResponseOf(context) : undefined;
     const end = this.keep();
     if (response && !connectionOf(response).isClosed) onResponseEnd(response, end);
     else setImmediate(end);

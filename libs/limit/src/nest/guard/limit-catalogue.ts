@@ -1,6 +1,6 @@
 import type { LimitOptions } from '../../config/limit-options.js';
 import type { Reader } from '../../config/limit-schema.js';
-import { isUnset } from '../../config/values.js';
+import { isUnset } from '../../config/literal.js';
 import type { Limit } from '../../limits/limit.js';
 import type { LimiterRegistry } from '../../limits/limiter-registry.js';
 import { show } from '../../log.js';

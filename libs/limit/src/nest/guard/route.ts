@@ -1,11 +1,11 @@
 import type { Type } from '@nestjs/common';
 import type { Limit } from '../../limits/limit.js';
-import { boundOn, type Handler, lineageOf } from '../discovery.js';
 import { isExempt } from '../decorating.js';
-import { type GuardScope, scopesOf } from './guard-scope.js';
+import { boundOn, type Handler, lineageOf } from '../discovery.js';
+import { type GuardScope, scopesOf } from './coverage.js';
 import type { Choice, LimitCatalogue } from './limit-catalogue.js';
-import { skipsOn, type Wish, wishesOn } from './rate-limit.decorator.js';
 import { decisionsWantedBy } from './rate-limit-decision.decorator.js';
+import { skipsOn, type Wish, wishesOn } from './rate-limit.decorator.js';
 
 /** What the decorators around one handler come to. */
 export class Route {

@@ -1,7 +1,7 @@
 import { type CanActivate, type ExecutionContext, Inject, SetMetadata, type Type } from '@nestjs/common';
-import { ROUTES } from '../tokens.js';
 import { variantsOf } from '../decorating.js';
-import { GUARD_SCOPE, type GuardScope, scopesOf } from './guard-scope.js';
+import { ROUTES } from '../tokens.js';
+import { GUARD_SCOPE, type GuardScope, scopesOf } from './coverage.js';
 import { GuardedRequest } from './guarded-request.js';
 import { Routes } from './routes.js';
 

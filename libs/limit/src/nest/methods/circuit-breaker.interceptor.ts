@@ -12,12 +12,12 @@ import { protect } from '../../breakers/call/protect.js';
 import { policyOf, type Work } from '../../breakers/call/work.js';
 import { BulkheadFullException, LimitException } from '../../exceptions.js';
 import { confirmBill, refundBill, reopenBill } from '../bill.js';
+import { variantsOf } from '../decorating.js';
 import { isSse } from '../internals/metadata.js';
 import { HANDLER_BREAKERS } from '../tokens.js';
 import { callWhenAdmitted } from '../transports/events.js';
-import { refuse, transportOf } from '../transports/index.js';
+import { clientOf, refuse, transportOf } from '../transports/index.js';
 import { isEvent } from '../transports/rpc.js';
-import { variantsOf } from '../decorating.js';
 import { verdictOnClient } from './client-faults.js';
 import {
   HandlerBreakers,
@@ -139,8 +139,7 @@ function guard(
   const work: Work = {
     // Only the queue heeds a client's leaving. A running handler cannot be stopped, so it keeps its slot.
     run(attempt) {
-      if (attempt.hasWaited && transportOf(context).connection(context.getArgs())?.isClosed)
-        throw new BulkheadFullException(breaker.name);
+      if (attempt.hasWaited && clientOf(context)?.isClosed) throw new BulkheadFullException(breaker.name);
       return response?.watch(handle, attempt) ?? handle();
     },
     isUnstoppable: () => givesPromise(context.getClass(), context.getHandler()),

@@ -1,12 +1,12 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { Ending, Slot, Workload } from '../../adaptive/adaptive-limit.js';
-import type { RequestContext, PriorityLevel } from '../../context/request-context.js';
+import type { PriorityLevel, RequestContext } from '../../context/request-context.js';
 import type { SheddingReason } from '../../events.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import { type LoadGroup, overloaded } from '../../shedding/load-group.js';
 import type { Passage } from '../../shedding/request-queue.js';
 import type { Shedder } from '../../shedding/shedder.js';
-import { refuse, transportOf } from '../transports/index.js';
+import { clientOf, refuse } from '../transports/index.js';
 import { tcpConnectionOf } from '../transports/rpc.js';
 import type { RoutePriority } from './priority.js';
 
@@ -132,7 +132,7 @@ export class ShedRequest {
     if (this.isOver || this.context?.abortReason) return true;
     if (type === 'ws' && !wasHeld) return false;
     if (type === 'rpc' && wasHeld && tcpConnectionOf(args)?.isClosed) return true;
-    return transportOf(execution).connection(args)?.isClosed === true;
+    return clientOf(execution)?.isClosed === true;
   }
 
   private follow(passage: MaybePromise<Passage>, execution: ExecutionContext): Promise<void> | undefined {

@@ -1,12 +1,12 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
+import { isAssumedCovered } from '../decorating.js';
 import { type Handler, lineageOf } from '../discovery.js';
-import { type GuardScope, scopesOf } from '../guard/guard-scope.js';
+import { type GuardScope, scopesOf } from '../guard/coverage.js';
 import { Throttle } from '../guard/throttle.guard.js';
 import { typesOf } from '../internals/container.js';
 import { ingredientsIn, replacedIn } from '../internals/dependencies.js';
 import { enhancersOn } from '../internals/metadata.js';
-import { isAssumedCovered } from '../decorating.js';
 
 /** A `Throttle` that a guard is, wraps or stands in for. */
 export interface Cover {

@@ -1,4 +1,5 @@
 import type { EventEmitter } from 'node:events';
+import { notifyAll } from '../../time/abort.js';
 
 /** The way to a client, such as a socket, a gRPC call or an HTTP response, for noticing that it has closed. */
 export interface Connection {
@@ -36,8 +37,7 @@ function listenTo({ emitter, closeEvent, finishEvent, underlying }: Connection):
   const listeners = new Set<() => void>();
   const close = (): void => {
     leaveUnderlying?.();
-    // Last first, since only the last place reserved in a queue can be handed back.
-    for (const listener of [...listeners].reverse()) if (listeners.delete(listener)) listener();
+    notifyAll(listeners);
   };
   const leaveUnderlying = underlying && onClosed(underlying, close);
   emitter.on(closeEvent, close);

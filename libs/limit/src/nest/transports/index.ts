@@ -1,3 +1,5 @@
+import type { Connection } from './connection.js';
+import type { HttpResponse } from './http-response.js';
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import { isGetOrHead } from '../../context/wire.js';
 import type { LimitException } from '../../exceptions.js';
@@ -20,6 +22,12 @@ interface Refusal {
 const TRANSPORTS = new Map(Object.entries({ http, graphql, ws: websocket, rpc }));
 
 export const transportOf = (host: ArgumentsHost): Transport => TRANSPORTS.get(host.getType()) ?? foreign;
+
+export const clientOf = (host: ArgumentsHost): Connection | undefined =>
+  transportOf(host).connection(host.getArgs());
+
+export const httpResponseOf = (host: ArgumentsHost): HttpResponse | undefined =>
+  transportOf(host).response(host.getArgs());
 
 /** Whether a request is known to change nothing, so that it is of no use once its client has left. */
 export function isRead(host: ArgumentsHost): boolean {

@@ -107,7 +107,7 @@ export class ReconnectingSocket {
     if (state.kind !== 'up') return;
     const doubted = this.enter({ kind: 'doubted', link: state.link, hold: this.holdCalls(timeoutMs) });
     void this.check(state.link);
-    clock.judgeAt(clock.now() + timeoutMs / 4, () => this.state === doubted && this.connect());
+    clock.setTimeLimit(clock.now() + timeoutMs / 4, () => this.state === doubted && this.connect());
   }
 
   /** Moves to a new socket, as the server is now another. Calls wait for it, and those that were sent are answered. */

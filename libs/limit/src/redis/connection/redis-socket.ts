@@ -1,5 +1,6 @@
 import type { Redis } from 'ioredis';
 import { onAbort } from '../../time/abort.js';
+import type { Timer } from '../../time/timer-heap.js';
 import { ioredis } from './ioredis.js';
 import { isReply, RedisError } from './redis-error.js';
 import type { ScriptCall } from './script.js';
@@ -62,7 +63,7 @@ export class RedisSocket {
   /** One for each command that awaits its answer. Answers come in order. */
   private readonly deadlines: number[] = [];
   private silenceMs: number;
-  private cancelWatchdog?: () => void;
+  private watchdog?: Timer;
   private onIdle?: () => void;
   private drained?: Promise<void>;
 
@@ -129,7 +130,7 @@ export class RedisSocket {
 
   private expect(deadline: number): void {
     if (this.deadlines.push(deadline) === 1) this.activeAt = this.timing.clock.now();
-    if (!this.cancelWatchdog) this.watch(deadline);
+    if (!this.watchdog) this.watch(deadline);
   }
 
   private readonly answered = <T>(reply: T): T => {
@@ -149,7 +150,7 @@ export class RedisSocket {
     if (this.cause) return;
     const { clock, timeoutMs } = this.timing;
     const { activeAt, silenceMs } = this;
-    this.cancelWatchdog = clock.judgeAt(Math.min(activeAt + silenceMs, firstDeadline), () => {
+    this.watchdog = clock.setTimeLimit(Math.min(activeAt + silenceMs, firstDeadline), () => {
       const now = clock.now();
       const deadline = this.deadlines.reduce((a, b) => Math.min(a, b), Infinity);
       if (this.isIdle) this.stopWatching();
@@ -161,7 +162,7 @@ export class RedisSocket {
   }
 
   private stopWatching(): void {
-    this.cancelWatchdog?.();
-    this.cancelWatchdog = undefined;
+    this.timing.clock.clearTimer(this.watchdog);
+    this.watchdog = undefined;
   }
 }

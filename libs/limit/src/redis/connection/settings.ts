@@ -1,5 +1,5 @@
 import type { Cluster, ClusterNode, ClusterOptions, NatMap, Redis, RedisOptions } from 'ioredis';
-import { isUnset } from '../../config/values.js';
+import { isUnset } from '../../config/literal.js';
 import { ioredis } from './ioredis.js';
 
 /** A URL, ioredis options (Sentinel included), or an ioredis client whose settings are copied. */

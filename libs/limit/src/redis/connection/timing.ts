@@ -1,5 +1,5 @@
-import { setImmediate } from 'node:timers';
 import { Clock } from '../../time/clock.js';
+import type { Timer } from '../../time/timer-heap.js';
 import { Wakeup } from '../../time/wakeup.js';
 
 /** The manual promises that no call waits over eight timeouts. One is left for the way to the socket and back. */
@@ -44,27 +44,6 @@ export class SocketClock extends Clock {
     return this.lastThaw;
   }
 
-  /**
-   * A timer for judging a server, and the function that cancels it. Node reads sockets between timers and immediates,
-   * so an answer that waited out a stall of the event loop is heard first.
-   */
-  judgeAt(dueAt: number, judge: () => void): () => void {
-    let isCancelled = false;
-    const timer = this.setTimer(dueAt, () => setImmediate(() => isCancelled || judge()));
-    return () => {
-      isCancelled = true;
-      this.clearTimer(timer);
-    };
-  }
-
-  /** Settles as the promise does, or with nothing at `dueAt`. */
-  awaitUntil<T>(dueAt: number, promise: Promise<T>): Promise<T | void> {
-    return new Promise((resolve, reject) => {
-      const timer = this.setTimeLimit(dueAt, resolve);
-      void promise.then(resolve, reject).finally(() => this.clearTimer(timer));
-    });
-  }
-
   stop(): void {
     this.stopping.abort();
     this.ticker.stop();
@@ -82,18 +61,22 @@ export class SocketClock extends Clock {
 export class Hold {
   private release!: () => void;
   readonly over = new Promise<void>((resolve) => (this.release = resolve));
-  private cancel: () => void;
+  private timer: Timer;
 
-  constructor(clock: SocketClock, waitMs: number, giveUp: () => void) {
+  constructor(
+    private readonly clock: SocketClock,
+    waitMs: number,
+    giveUp: () => void,
+  ) {
     const thawedAt = clock.thawedAt();
-    this.cancel = clock.judgeAt(clock.now() + waitMs, () => {
+    this.timer = clock.setTimeLimit(clock.now() + waitMs, () => {
       if (clock.thawedAt() === thawedAt) giveUp();
-      else this.cancel = clock.judgeAt(clock.now() + waitMs, giveUp);
+      else this.timer = clock.setTimeLimit(clock.now() + waitMs, giveUp);
     });
   }
 
   end(): void {
-    this.cancel();
+    this.clock.clearTimer(this.timer);
     this.release();
   }
 }

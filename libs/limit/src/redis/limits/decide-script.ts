@@ -1,5 +1,6 @@
+import { CENTURY_MS } from '../../config/values.js';
 import { ALGORITHMS } from '../../limits/algorithms/index.js';
-import { CENTURY_MS, STATE_BYTES, TEST_SLACK_MS } from '../../storage/backend/value-layout.js';
+import { STATE_BYTES, TEST_SLACK_MS } from '../../storage/backend/value-layout.js';
 import { chargeTimeOf } from '../../storage/key-state.js';
 import type { Operation } from '../../storage/operation.js';
 import { perRule } from '../../storage/rule.js';

@@ -1,14 +1,16 @@
 import type { Observable } from 'rxjs';
-import { type Batch, isAlike, type Partition } from '../../storage/layers/batch.js';
 import type { BatchDecider, Reply } from '../../storage/layers/batch-decider.js';
+import { type Batch, isAlike, type Partition } from '../../storage/layers/batch.js';
 import { isLift, type KeyRef, type Operation } from '../../storage/operation.js';
+import { wellFormed } from '../../storage/stored-key.js';
 import type { Clock } from '../../time/clock.js';
 import type { Connection } from '../connection/connection.js';
 import type { RedisError } from '../connection/redis-error.js';
 import { deadlineOf } from '../connection/timing.js';
-import { redisKey } from '../keys.js';
 import { actionText, DECIDE } from './decide-script.js';
 import { noteText, readState } from './value-formats.js';
+
+const NEEDS_CARE = /[%{}\ud800-\udfff]/;
 
 /** The place of an operation, from 1, in a list that holds only one of each kind. */
 function placeIn(actions: Operation[], operation: Operation): number {
@@ -43,8 +45,10 @@ export class ScriptDecider implements BatchDecider {
     return !this.connection.outage;
   }
 
-  nameOf(ref: KeyRef): string {
-    return redisKey(this.connection.prefix, ref);
+  /** Braces are escaped, so that no client can pick its key's slot in a Cluster. */
+  nameOf({ rule, key }: KeyRef): string {
+    const text = NEEDS_CARE.test(key) ? wellFormed(key).replace(/[%{}]/g, encodeURIComponent) : key;
+    return `${this.connection.prefix}${rule.id}:${text}`;
   }
 
   partitionOf(ref: KeyRef): Partition {

@@ -10,6 +10,7 @@ import {
   RESET_MARK,
   STATE_BYTES,
 } from '../../storage/backend/value-layout.js';
+import { DUST } from '../../storage/key-state.js';
 import type { Cell } from '../../storage/layers/batch.js';
 import { type LateAmendments, WAITING_MARK_MS } from '../../storage/layers/notes.js';
 
@@ -179,7 +180,7 @@ export const SLOTS_FORMAT = `{
       other = other[4]
     end
     local mine = min(max(held - note[5], note[6]), note[7])
-    if mine < 1e-9 then mine = 0 end
+    if mine < ${DUST} then mine = 0 end
     local state = { spent = spent + mine, extra = kept, at = now, blocked = max(0, blocked - max(0, now - writtenAt)),
       found = found, changed = true, action = action, format = format, held = mine, heldBefore = held,
       wanted = wanted, since = since, waitsUntil = waitsUntil, others = others, lastsUntil = lastsUntil, isAwaited = waiting }

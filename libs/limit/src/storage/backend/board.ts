@@ -1,13 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { BehaviorSubject } from 'rxjs';
 import { z } from 'zod';
+import { CENTURY_MS } from '../../config/values.js';
 import { Warnings } from '../../log.js';
 import { Wakeup } from '../../time/wakeup.js';
 import type { ChangeStore, LiveChange } from '../live-changes.js';
 import { fromJson, MessageBus, toJson } from '../message-bus.js';
 import type { StorageReading, StorageWrite } from '../storage-backend.js';
 import type { BackendLink } from './backend-link.js';
-import { CENTURY_MS } from './value-layout.js';
 
 const POLL_MS = 500;
 /** Each post rewrites the list of posts, so the messages of this long go together. */

@@ -3,12 +3,11 @@ import type { Duration } from '../../config/value-types.js';
 import { fields, positiveDuration } from '../../config/values.js';
 import { log } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
-import type { Timer } from '../../time/timer-heap.js';
 import { LayeredStore } from '../layers/layered-store.js';
 import { LimitStorage } from '../limit-storage.js';
 import type { LimitStore } from '../limit-store.js';
-import { namespaceField, prefixOf } from '../namespace.js';
 import type { StorageBackend } from '../storage-backend.js';
+import { namespaceField, prefixOf } from '../stored-key.js';
 import { BackendLink } from './backend-link.js';
 import { Board } from './board.js';
 import { UpdateDecider } from './update-decider.js';
@@ -102,11 +101,7 @@ export class SharedStorage extends LimitStorage {
 
   async #connect(link: BackendLink): Promise<void> {
     const { clock } = link;
-    let timer: Timer | undefined;
-    const tooLate = new Promise<void>(
-      (resolve) => (timer = clock.setTimeLimit(clock.now() + OPENING_MS, resolve)),
-    );
-    await Promise.race([this.#backend.open?.(), tooLate]).finally(() => clock.clearTimer(timer));
+    await clock.awaitUntil(clock.now() + OPENING_MS, Promise.resolve(this.#backend.open?.()));
     await link.open();
     await this.changes.open(link);
   }

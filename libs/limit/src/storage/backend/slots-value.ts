@@ -1,10 +1,9 @@
 import { advance } from '../decide.js';
+import { DUST } from '../key-state.js';
 import { WAITING_MARK_MS } from '../layers/notes.js';
 import type { Operation } from '../operation.js';
 import { StoredValue } from './stored-value.js';
 import { rowsOf } from './value-layout.js';
-
-const DUST = 1e-9;
 
 /** What one replica holds, and what it has waited for since when, in the order in which it is stored. */
 const SHARE_FIELDS = ['writer', 'held', 'expiresAt', 'wanted', 'since', 'waitsUntil'] as const;

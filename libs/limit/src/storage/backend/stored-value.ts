@@ -1,10 +1,11 @@
 // This file, billed-value.ts and slots-value.ts have Lua twins in the Redis storage.
+import { CENTURY_MS } from '../../config/values.js';
 import { advance } from '../decide.js';
 import { IDLE } from '../key-state.js';
 import type { Batch, Cell } from '../layers/batch.js';
 import type { Operation } from '../operation.js';
 import type { StorageWrite } from '../storage-backend.js';
-import { CENTURY_MS, STATE_BYTES, toBytes, toNumbers } from './value-layout.js';
+import { STATE_BYTES, toBytes, toNumbers } from './value-layout.js';
 
 /** A key's value from the reading to the writing. This much serves a bucket, or a fixed or sliding window. */
 export class StoredValue {

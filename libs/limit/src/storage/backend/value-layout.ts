@@ -2,8 +2,6 @@
 
 /** Every value begins with `spent`, `extra`, `at` and `blocked`. That is all of a bucket or a fixed or sliding window. */
 export const STATE_BYTES = 32;
-/** No block or expiry is longer. */
-export const CENTURY_MS = 36_500 * 86_400_000;
 /** A test's time stands still while the storage's runs on. */
 export const TEST_SLACK_MS = 600_000;
 

@@ -1,10 +1,10 @@
+import type { UnsentUsage } from '../../events.js';
 import type { Clock } from '../../time/clock.js';
 import { advance } from '../decide.js';
 import { chargeTimeOf, KeyState, type Period, type StoredState } from '../key-state.js';
 import type { KeyRef } from '../operation.js';
 import { limitNameOf, type Rule } from '../rule.js';
 import { ownCopy } from '../stored-key.js';
-import type { UnsentUsage } from '../unsent-event.js';
 import type { Batch, Cell } from './batch.js';
 import type { LateAmendments, SequenceRange } from './notes.js';
 

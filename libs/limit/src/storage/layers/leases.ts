@@ -2,6 +2,7 @@ import { show, Warnings } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
 import { Wakeup } from '../../time/wakeup.js';
 import { KeyMap } from '../key-map.js';
+import { DUST } from '../key-state.js';
 import type { Lease } from '../limit-store.js';
 import type { KeyRef } from '../operation.js';
 import { limitNameOf, type Rule } from '../rule.js';
@@ -10,7 +11,6 @@ import type { Batch, Cell } from './batch.js';
 import type { SendNotes } from './notes.js';
 
 const RENEWALS_PER_LEASE = 3;
-const DUST = 1e-9;
 
 /** This process's slots of one key. */
 class Holding implements KeyRef {

@@ -1,4 +1,5 @@
 import type { Subject } from 'rxjs';
+import type { UnsentUsage } from '../../events.js';
 import { Warnings } from '../../log.js';
 import type { Clock } from '../../time/clock.js';
 import { Wakeup } from '../../time/wakeup.js';
@@ -6,7 +7,6 @@ import { KeyMap } from '../key-map.js';
 import type { StoredState } from '../key-state.js';
 import type { KeyRef, Operation } from '../operation.js';
 import type { Outcome } from '../outcome.js';
-import type { UnsentUsage } from '../unsent-event.js';
 import { Backlog, type Cause } from './backlog.js';
 import type { Batch, Cell } from './batch.js';
 import type { LocalFallback } from './local-fallback.js';

@@ -83,6 +83,18 @@ async function start(
   };
 }
 
+describe('an event whose key function fails', () => {
+  it.each([
+    ['throws', () => JSON.parse('{')],
+    ['rejects', async () => JSON.parse('{')],
+  ])('is not billed by an earlier guard if it %s', async (_, key) => {
+    const limits = { quota: { rate: '100/month', key: 'global' as const }, broken: { rate: '1/s', key } };
+    const app = await start({ limits }, [UseGuards(Throttle.for('quota'), Throttle.for('broken'))]);
+    await app.emit([0]);
+    expect([app.ran(), await app.used('quota')]).toEqual([[], 0]);
+  });
+});
+
 describe('an event that a limit turns away', () => {
   it('runs later, in order, at the rate, and with nothing in the log', async () => {
     const app = await start({ limits: { mail: { rate: '10/s', key: 'global' } } }, [limited('mail')]);

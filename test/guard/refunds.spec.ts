@@ -3,7 +3,7 @@ import { Controller, Get, Query, UnauthorizedException, UseGuards } from '@nestj
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { once } from 'node:events';
 import { connect, constants } from 'node:http2';
-import { type LimitOptions, Throttle } from 'nestjs-limit';
+import { type LimitOptions, RateLimitDecision, RateLimiters, Throttle } from 'nestjs-limit';
 import { eventually } from '../support/eventually.js';
 import { HOST, later, PLATFORMS, serve, type Setup } from './rig.js';
 
@@ -36,6 +36,29 @@ describe.each(PLATFORMS)('refundIf on %s', (platform) => {
 
     expect(await app.statuses(7, '/?password=right')).not.toContain(429);
     expect(await app.statuses(6)).toEqual([401, 401, 401, 401, 401, 429]);
+  });
+
+  it.each([0.5, 3])('gives back a cost that the handler has settled at %s', async (cost) => {
+    @Controller()
+    class Reports {
+      @Get()
+      @UseGuards(Throttle)
+      async report(@RateLimitDecision() decision, @Query('fail') fail) {
+        await decision.settle(cost);
+        if (fail) throw new UnauthorizedException();
+      }
+    }
+    const quota = {
+      rate: '100/month',
+      key: 'global' as const,
+      refundIf: ({ statusCode }) => statusCode >= 400,
+    };
+    const { app, get } = await serve({ limits: { default: quota } }, { controllers: [Reports], platform });
+    await get();
+    await get('/?fail=1');
+
+    const limiter = app.get(RateLimiters).get('default');
+    await eventually(async () => expect((await limiter.peek('global')).used).toBe(cost));
   });
 
   it('lets no more wrong logins through at once than the limit', async () => {

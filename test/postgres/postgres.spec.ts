@@ -41,6 +41,12 @@ test('so they do behind PgBouncer in transaction mode', async () => {
   await expectExactness(await startReplicas(3, url, LIMITS));
 });
 
+test("so they do on an app's pool that asks for binary results", async () => {
+  const pools = await Promise.all([1, 2].map(() => poolOf(server.url, { binary: true })));
+
+  await expectExactness(await Promise.all(pools.map((pool) => startReplica(pool, LIMITS))));
+});
+
 test('stacked limits are charged all or none, whatever their order', async () => {
   const [first, second] = await startReplicas(2, server.url, LIMITS);
 

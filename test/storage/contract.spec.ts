@@ -167,6 +167,31 @@ describe.each(Object.entries(useStorages()))('on %s', (_, makeStorage) => {
     expect(await after.peek('key')).toMatchObject({ used: 0 });
   });
 
+  test('leaves a period ended if the anchor moves after its end, before the key is used again', async () => {
+    const { limiter, on, invoice } = await quotaWith('2026-05-15');
+    await on('2027-02-15T00:05Z', undefined);
+    expect([await invoice(), (await limiter.take('key')).used]).toEqual([8, 1]);
+    await on('2027-03-01T00:05Z', undefined);
+    expect(await invoice()).toBe(1);
+  });
+
+  test.each([
+    ['more slots', 4, [true, true, true]],
+    ['a suspension', 0, [false, false, false]],
+  ])('tells callers who wait for a slot of %s when their key is refreshed', async (_, count, expected) => {
+    let maxConcurrent = 1;
+    const limit = { maxConcurrent, maxWait: '1h', lookup: async () => ({ maxConcurrent }) };
+    const limiter = (await fresh({ limit })).get('limit');
+    await limiter.take('key');
+    const waiting = expected.map(() => limiter.take('key'));
+    await limiter.peek('key');
+
+    maxConcurrent = count;
+    await limiter.refresh('key');
+
+    expect((await Promise.all(waiting)).map(({ allowed }) => allowed)).toEqual(expected);
+  });
+
   test('keeps to a quota, and refunds into it, when time steps back across its turn', async () => {
     const clock = Object.assign(new SetClock(), { time: Date.parse('2027-04-01T00:00:10Z') });
     const limiter = (await fresh({ limit: { rate: '100/month' } }, clock)).get('limit');

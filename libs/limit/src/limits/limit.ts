@@ -104,7 +104,12 @@ export class Limit {
     return this.plan.settings;
   }
 
-  /** Gives a promise only while the key's lookup has no answer. `defaultWaitMs` applies if no `maxWait` is set. */
+  /** Gives a promise only while the key's lookup has no answer. */
+  planFor(clientKey: string): MaybePromise<Plan> {
+    return this.lookups?.planFor(this.ownerOf(clientKey)) ?? this.plan;
+  }
+
+  /** `defaultWaitMs` applies if no `maxWait` is set. */
   claim(
     kind: Question,
     key: string,
@@ -113,7 +118,7 @@ export class Limit {
     defaultWaitMs = 0,
   ): MaybePromise<Claim> {
     return after(
-      this.lookups?.planFor(this.ownerOf(key)) ?? this.plan,
+      this.planFor(key),
       (plan) => new Claim(kind, this, plan, key, cost, maxWaitMs ?? plan.settings.maxWait ?? defaultWaitMs),
     );
   }

@@ -43,7 +43,11 @@ export class Limiter implements RateLimiter {
     private readonly runtime: Runtime,
   ) {
     this.name = limit.name;
-    this.refreshes = limit.lookups && new Refreshes(runtime, limit.name, limit.lookups);
+    this.refreshes =
+      limit.lookups &&
+      new Refreshes(runtime, limit.name, limit.lookups, (key) =>
+        admission.slots.prompt({ rule: limit.plan.rule, key }),
+      );
     this.liveOverride = new LiveOverride(runtime, 'limit', limit);
     this.liveOverride.follow();
   }
@@ -98,9 +102,9 @@ export class Limiter implements RateLimiter {
 
   async refresh(key: string | number): Promise<void> {
     const { refreshes, limit } = this;
-    await refreshes?.drop(limit.ownerOf(readKey(key)));
-    // The stored period learns of a moved anchor now, though the key may not be used again before its turn.
-    if (refreshes && limit.plan.rule.algorithm.isBilled) this.peek(key).catch(() => {});
+    const clientKey = readKey(key);
+    await refreshes?.drop(limit.ownerOf(clientKey));
+    if (refreshes && limit.plan.rule.algorithm.isBilled) this.followCalendar(clientKey).catch(() => {});
   }
 
   async top(options?: TopOptions): Promise<TopKey[]> {
@@ -155,6 +159,13 @@ export class Limiter implements RateLimiter {
       if (amount > 0) for (const block of operations) admission.blocks.blockedHere(block, amount);
       return runtime.session.limits.run(operations, () => {});
     });
+  }
+
+  /** The stored period learns of a moved anchor now, though the key may not be used again before its turn. */
+  private async followCalendar(clientKey: string): Promise<void> {
+    const { rule, key } = await this.limit.claim('check', clientKey, 0);
+    const check = operationOn({ rule: { ...rule, isJustSet: true }, key }, 'check');
+    await this.runtime.session.limits.run([check], () => {});
   }
 
   private refuseSlots(method: string): void {

@@ -85,6 +85,7 @@ export function ruleOf(name: string, settings: LimitSettings, defaultPolicy: Sto
     blockForMs: settings.blockFor ?? 0,
     periods: isByCalendar ? new Calendar(rate!.unit as CalendarUnit, timeZone, anchor) : undefined,
     isProvisional: false,
+    isJustSet: false,
     onStorageError: settings.onStorageError ?? defaultPolicy,
     localShare: (settings.localShare ?? MILLION) / MILLION,
   };

@@ -17,15 +17,15 @@ export class Receipt extends PlainDecision implements Answer {
   readonly #outcome: Outcome;
   readonly #reservations: Reservations | undefined;
   readonly #tenure: Tenure | undefined;
-  /** A charge can be corrected once, while it is `open`. */
-  #charge: 'open' | 'closed' | 'given-up';
+  /** A charge can be corrected once, while it is `open`. It is then the cost that stands. */
+  #charge: 'open' | 'given-up' | number;
 
   constructor(claim: Claim, outcome: Outcome, waitedMs: number, reservations?: Reservations) {
     super(claim.limit, claim.plan, claim.clientKey, claim.amount, outcome, waitedMs);
     this.#claim = claim;
     this.#outcome = outcome;
     this.#reservations = reservations;
-    this.#charge = reservations && outcome.verdict === 'charged' ? 'open' : 'closed';
+    this.#charge = reservations && outcome.verdict === 'charged' ? 'open' : 0;
     this.#tenure = this.holdsSlots ? new Tenure(claim, this.release) : undefined;
   }
 
@@ -58,6 +58,14 @@ export class Receipt extends PlainDecision implements Answer {
     if (!this.holdsSlots) await this.correctTo(amount);
   }
 
+  /** Gives the whole cost back, even one that has been settled. */
+  refund(): MaybePromise<void> {
+    const settled = this.#charge;
+    if (typeof settled !== 'number') return this.correctTo(0);
+    this.#charge = 0;
+    if (settled > 0) return this.#reservations!.correct(this, -settled);
+  }
+
   /** Frees the slots of a holder that may never do so itself, unless it does within their lease. */
   limitToLease(why: string): void {
     if (this.holdsSlots) this.#tenure!.endIn(this.#claim.rule.periodMs, why);
@@ -82,11 +90,11 @@ export class Receipt extends PlainDecision implements Answer {
   }
 
   private correctTo(cost: number): MaybePromise<void> {
-    if (this.close('closed')) return this.#reservations!.correct(this, cost - this.#claim.amount);
+    if (this.close(cost)) return this.#reservations!.correct(this, cost - this.#claim.amount);
   }
 
   /** Gives false if it was not open. */
-  private close(charge: 'closed' | 'given-up'): boolean {
+  private close(charge: 'given-up' | number): boolean {
     if (this.#charge !== 'open') return false;
     this.#charge = charge;
     this.#tenure?.end();

@@ -144,7 +144,7 @@ export class PostgresBackend implements StorageBackend {
     if (writes.length < keys.length) return writes.length === 0;
     const voidAt = (rows.now + READ_STANDS_MS) / 1000;
     const result = await query(WRITE_AND_COMMIT, [...columnsOf(keys, rows, writes), this.timeoutMs, voidAt]);
-    const isStored = result.rows[0]?.[0] === 't';
+    const isStored = result.rows[0]?.[0] === 'true';
     if (!isStored) this.locksFirstSince = rows.now;
     return isStored;
   }

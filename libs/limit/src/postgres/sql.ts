@@ -6,7 +6,8 @@ export const SWEPT_AT_ONCE = 500;
 
 /** A row as text: its revision, and its value if it has one. */
 const ROW = `concat(revision, ' ', encode(value, 'hex'))`;
-const NOW = `date_part('epoch', clock_timestamp())`;
+/** Every result is text, which reads the same on an app's pool that asks for binary ones. */
+const NOW = `date_part('epoch', clock_timestamp())::text`;
 
 /**
  * The manual has this for migrations, and a test runs it from there. The functions keep their plans, which take as long
@@ -70,7 +71,7 @@ export const LOCK = `
   ON CONFLICT (key, format) DO UPDATE SET format = ${FORMAT}
   RETURNING ${ROW}, ${NOW}`;
 
-export const WRITE = 'SELECT nestjs_limit_write($1, $2, $3, $4, $5)';
+export const WRITE = 'SELECT nestjs_limit_write($1, $2, $3, $4, $5)::text';
 
 /** A transaction of its own. It is void if it arrives after `$6`, as from a network that has held it back. */
 export const WRITE_AND_COMMIT = `${WRITE} WHERE date_part('epoch', now()) < $6`;

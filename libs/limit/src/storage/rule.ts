@@ -56,6 +56,8 @@ export interface Rule {
   readonly periods: Periods | undefined;
   /** These may not be the key's own periods, as when a suspension names no anchor, and must not move its next turn. */
   readonly isProvisional: boolean;
+  /** These apply only from now on, so a period that has ended stays ended. */
+  readonly isJustSet: boolean;
   readonly onStorageError: StorageErrorPolicy;
   /** The part of the limit that one replica enforces during an outage, above 0 and up to 1. */
   readonly localShare: number;

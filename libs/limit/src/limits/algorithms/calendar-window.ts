@@ -32,7 +32,8 @@ function turn(state: KeyState, endedAt: number, current: CalendarPeriod, rule: R
   const isNext = state.spent > 0 && (isAdrift ? now < shownUntil : endedAt > current.priorStartsAt);
   state.extra = isNext ? state.spent : 0;
   state.spent = 0;
-  enter(state, isAdrift && isNext ? { startsAt: endedAt, endsAt: shownUntil } : current);
+  const followsOn = isNext && (isAdrift || endedAt > current.startsAt);
+  enter(state, followsOn ? { startsAt: endedAt, endsAt: isAdrift ? shownUntil : current.endsAt } : current);
 }
 
 const wasReset = ({ startsAt, resetAt = -Infinity }: KeyPeriod): boolean => resetAt >= startsAt;
@@ -50,7 +51,7 @@ export const calendarWindow: Algorithm = {
     const current = rule.periods!.at(now);
     if (!period || state.spent + state.extra === 0) return enter(state, current);
     const endsAt = endOf(period, current, rule);
-    const runsOn = !rule.isProvisional && state.spent > 0 && endsAt > current.startsAt;
+    const runsOn = !rule.isProvisional && !rule.isJustSet && state.spent > 0 && endsAt > current.startsAt;
     // A clock that was far ahead must not hold the key for all that time.
     if (now < period.startsAt - rule.periodMs) state.period = current;
     else if (now >= endsAt && !runsOn) turn(state, endsAt, current, rule, now);
@@ -108,14 +109,15 @@ export const calendarWindow: Algorithm = {
         and startsAt > state.startsAt + rule.periodMs / 2 then
         last = min(last, startsAt)
       end
-      local runsOn = not rule.isProvisional and state.spent > 0 and last > startsAt
+      local runsOn = not rule.isProvisional and not rule.isJustSet and state.spent > 0 and last > startsAt
       if now < state.startsAt - rule.periodMs then
         state.startsAt, state.endsAt, state.resetAt, state.changed = startsAt, endsAt, -huge, true
       elseif now >= last and not runsOn then
         local isAdrift, shownUntil = rule.isProvisional and last ~= startsAt, last + rule.periodMs * ${SHORTEST}
         local isNext = state.spent > 0 and (isAdrift and now < shownUntil or not isAdrift and last > rule.priorStartsAt)
         state.spent, state.extra, state.changed = 0, isNext and state.spent or 0, true
-        if isAdrift and isNext then enter(state, last, shownUntil) else enter(state, startsAt, endsAt) end
+        if isNext and (isAdrift or last > startsAt) then enter(state, last, isAdrift and shownUntil or endsAt)
+        else enter(state, startsAt, endsAt) end
       elseif last ~= endsAt and not rule.isProvisional and now >= state.startsAt then
         if now >= last then state.extra = 0 end
         state.endsAt, state.changed = endsAt, true

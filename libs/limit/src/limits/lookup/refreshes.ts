@@ -16,11 +16,12 @@ export class Refreshes {
     private readonly runtime: Runtime,
     name: string,
     private readonly lookups: Lookups,
+    private readonly onDropped: (id: string) => void,
   ) {
     this.topic = `refresh:${name}`;
     const subscription = runtime.session.storage.bus.listen(this.topic).subscribe((message) => {
       const { data } = messageSchema.safeParse(message);
-      if (data && data.from !== runtime.replica) lookups.drop(data.id);
+      if (data && data.from !== runtime.replica) this.dropHere(data.id);
     });
     subscription.add(runtime.events.storage$.subscribe(({ status }) => status === 'up' && this.catchUp()));
     runtime.onStop(() => subscription.unsubscribe());
@@ -29,10 +30,15 @@ export class Refreshes {
   async drop(key: string): Promise<void> {
     const { session } = this.runtime;
     const id = ownCopy(storedKey(key));
-    this.lookups.drop(id);
+    this.dropHere(id);
     await session.start();
     this.send(id);
     if (!session.isUp && this.unsent.size < MOST_UNSENT) this.unsent.add(id);
+  }
+
+  private dropHere(id: string): void {
+    this.lookups.drop(id);
+    this.onDropped(id);
   }
 
   private send(id: string): void {

@@ -1,3 +1,4 @@
+import { all } from '../../maybe-async.js';
 import { type Listed, OrderedList } from '../../ordered-list.js';
 import type { Runtime } from '../../runtime.js';
 import { KeyMap } from '../../storage/key-map.js';
@@ -73,6 +74,8 @@ export class SlotWaits {
       const others = isUndecided && !isTooMany(place) ? claims.filter((claim) => claim !== full) : [];
       for (let isDue = others.length > 0 && (await this.wouldRefuse(others)); ; isDue = false) {
         const isInTime = isDue || (await this.untilPrompted(place, full, caller));
+        // A key that was refreshed meanwhile has yet to be looked up.
+        await all(claims.map(({ limit, clientKey }) => limit.planFor(clientKey)));
         caller.throwIfEnded();
         const renewed = claims.map((claim) =>
           claim.renewed(isInTime || !claim.rule.algorithm.isHeld ? claim.maxWaitMs : 0),
@@ -88,6 +91,12 @@ export class SlotWaits {
     } finally {
       this.leave(place);
     }
+  }
+
+  /** For when a key's plan may have changed. */
+  prompt(ref: KeyRef): void {
+    const queue = this.queues.get(ref);
+    if (queue) prompt(queue);
   }
 
   /** For when a limit may have gained slots. */

@@ -126,7 +126,7 @@ export class GuardedRequest implements Caller {
     const { refundIf } = receipt.claim.plan.settings;
     const refund = async (): Promise<void> => {
       try {
-        if (await refundIf!(response)) await receipt.settle(0);
+        if (await refundIf!(response)) await receipt.refund();
       } catch {
         runtime.warnings.once(
           `The refundIf of the limit ${show(receipt.name)} threw: such requests are not refunded`,

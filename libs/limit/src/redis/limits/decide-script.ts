@@ -29,6 +29,7 @@ const RULE_FIELDS = [
   'warmUpMs',
   'blockForMs',
   'isProvisional',
+  'isJustSet',
 ] as const;
 const ACTION_FIELDS = [
   'kind',

@@ -2,6 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { HttpModule, HttpService } from '@nestjs/axios';
 import axios, { isAxiosError } from 'axios';
 import { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
 import { protectAxios } from 'nestjs-limit/clients';
 import { firstValueFrom } from 'rxjs';
 import { eventually } from '../support/eventually.js';
@@ -10,6 +11,33 @@ import { caller, dependency, json, REFUSAL, RETRY } from './rig.js';
 const errorOf = (reply: Promise<unknown>): Promise<any> => reply.catch((error) => error);
 
 describe('protectAxios', () => {
+  it("knows an internal service's refusal under responseType: 'stream', and leaves other bodies to be read", async () => {
+    const answer = (status: number, body: object) => (response) =>
+      Object.assign(response, { statusCode: status }).end(JSON.stringify(body));
+    const { url } = await dependency(answer(429, REFUSAL), answer(503, { cause: 'disk' }));
+    const { breaker, types } = await caller({ internal: true });
+    const http = protectAxios(axios.create({ baseURL: url, responseType: 'stream' }), breaker);
+
+    expect(await errorOf(http.get('/'))).toMatchObject({ code: 'RATE_LIMITED', retryAfterMs: 7000 });
+    expect(await text((await errorOf(http.get('/'))).response.data)).toBe('{"cause":"disk"}');
+    expect(types).toEqual(['ignored', 'failure']);
+  });
+
+  it('keeps the last good bytes through a 304, and through a caller who changes its own', async () => {
+    const { url } = await dependency(json(200, 'good'), json(304), json(500));
+    const instance = axios.create({
+      baseURL: url,
+      responseType: 'arraybuffer',
+      validateStatus: (status) => status < 400,
+    });
+    const http = protectAxios(instance, (await caller()).breaker, { lastGood: '1h', resultKey: () => 'all' });
+    (await http.get('/')).data.fill(0);
+    await http.get('/');
+
+    const { status, data } = await http.get('/');
+    expect([status, String(data)]).toEqual([200, '"good"']);
+  });
+
   it("retries inside the instance's interceptors, and leaves its errors as they are", async () => {
     const { url, seen } = await dependency(json(500, { cause: 'disk' }));
     const { breaker, types, app } = await caller(

@@ -80,6 +80,39 @@ describe('protectFetch', () => {
     expect(types).toEqual(['success']);
   });
 
+  describe("a body that its caller's timeout ends", () => {
+    /** Makes 30 calls, which each get headers and a first part. `go` may go on with a body before its caller gives up. */
+    async function giveUpOn(go: (response, i: number) => unknown) {
+      const { url, responses } = await dependency(begin(200));
+      const { breaker, clock } = await caller({
+        timeout: '1min',
+        minimumCalls: 10,
+        window: '1min',
+        openFor: '1h',
+      });
+      const get = protectFetch(breaker);
+      for (let i = 0; i < 30 && breaker.state === 'closed'; i++) {
+        const controller = new AbortController();
+        const reader = (await get(url, { signal: controller.signal })).body!.getReader();
+        await reader.read();
+        await clock.advance(1200);
+        if (go(responses[i], i)) await reader.read();
+        controller.abort(new DOMException('Too slow', 'TimeoutError'));
+        await eventually(() => breaker.stats().inFlight === 0);
+      }
+      return breaker.state;
+    }
+
+    it('opens the circuit if all of them stall', async () => {
+      expect(await giveUpOn(() => false)).toBe('open');
+    });
+
+    it('does not if they are flowing, or some get to their end', async () => {
+      expect(await giveUpOn((response) => response.write('more'))).toBe('closed');
+      expect(await giveUpOn((response, i) => i % 5 === 0 && response.end())).toBe('closed');
+    });
+  });
+
   it('gives each host a circuit, and a fallback the request', async () => {
     const [bad, good] = [await dependency(json(500)), await dependency(json(200, 'good'))];
     const { breaker } = await caller();

@@ -410,3 +410,17 @@ it('lets no request that expired spoil the connection that it opened for later o
 
   expect([(await first).status, (await get('/ask/see')).body]).toEqual([504, 'ran']);
 });
+
+it("runs the later messages of a gRPC stream in its call's context", async () => {
+  const { client, shop } = await start('gRPC');
+  const [notes, metadata] = [new Subject<object>(), new Metadata()];
+  metadata.set('x-request-priority', 'critical');
+  const answer = firstValueFrom(client.getService('Shop').upload(notes, metadata));
+  for (const count of [1, 2]) {
+    notes.next({ text: 'see' });
+    await eventually(() => shop.received.length === count);
+  }
+  notes.complete();
+
+  expect(await answer).toEqual({ text: 'critical Infinity' });
+});

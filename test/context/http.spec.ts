@@ -17,7 +17,7 @@ import { ApplicationConfig } from '@nestjs/core';
 import { AsyncResource } from 'node:async_hooks';
 import { once } from 'node:events';
 import { request } from 'node:http';
-import { PassThrough } from 'node:stream';
+import { addAbortSignal, PassThrough } from 'node:stream';
 import { Deadline, LimitEvents, type LimitModuleOptions, Priority, RateLimit, Throttle } from 'nestjs-limit';
 import { finalize, NEVER, Subject } from 'rxjs';
 import { HOST, PLATFORMS, serve, type Setup } from '../guard/rig.js';
@@ -87,6 +87,9 @@ class Shop {
   @Get('file') async download() {
     await this.probe.hold();
     return new StreamableFile(this.file);
+  }
+  @Get('piped') piped(@Res() response) {
+    addAbortSignal(this.probe.request.signal, this.file).pipe(response.raw ?? response);
   }
   @Get('silent') silent() {
     this.probe.notes.push('subscribed');
@@ -300,6 +303,19 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     expect(probe.signals[0].aborted).toBe(false);
     response.destroy();
     await eventually(() => probe.signals[0].aborted);
+  });
+
+  it('outlives a stream that is piped to a client who leaves, and that fails for it', async () => {
+    const { port, shop, see } = await startWith();
+    shop.file.write('first');
+    const [response] = await once(request({ host: HOST, port, path: '/piped' }).end(), 'response');
+    response.destroy();
+
+    await eventually(() => shop.file.closed);
+    expect([shop.file.errored?.cause, await see('/see')]).toMatchObject([
+      { code: 'CLIENT_LEFT' },
+      'normal 2000',
+    ]);
   });
 
   it('leaves nothing to the work that outlives its answer', async () => {

@@ -1,11 +1,14 @@
 import type * as Axios from 'axios';
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import type { Breaker } from '../breakers/breaker.js';
+import { LONGEST_EXCEPTION_BYTES } from '../breakers/call/responses.js';
 import type { RunningAttempt } from '../breakers/call/work.js';
 import { relayedFrom } from '../context/relayed.js';
 import { log, show } from '../log.js';
 import { onAbort } from '../time/abort.js';
-import { Client, isRepeatable, type Outgoing } from './client.js';
 import type { ClientOptions } from './client-options.js';
+import { Client, isRepeatable, type Outgoing } from './client.js';
 
 /** An axios instance, such as `HttpService.axiosRef`. */
 export interface AxiosClient {
@@ -101,6 +104,8 @@ class AxiosCall implements Outgoing {
 
   readonly discard = (reply: unknown): void => void Object((reply as Reply | undefined)?.data).destroy?.();
 
+  readonly statusOf = (reply: unknown): number => (reply as Reply).status;
+
   /** Interceptors change a response in place, so each caller's is parsed anew. */
   readonly copy = (value: unknown): Reply => {
     const reply = value as Reply;
@@ -109,7 +114,7 @@ class AxiosCall implements Outgoing {
     const data = transformsOf(request).reduce(
       (parsed, transform) =>
         transform.call(request, parsed, reply.headers as Config['headers'], reply.status),
-      raw,
+      Buffer.isBuffer(raw) ? Buffer.from(raw) : raw,
     );
     const copy = { ...reply, config: request, headers: { ...(reply.headers as object) }, data };
     rawBodies.set(copy, raw);
@@ -167,7 +172,7 @@ class AxiosCall implements Outgoing {
       if (error.config) error.config = request;
       if (response) rawBodies.set((this.failed = Object.assign(response, { config: request })), raw);
       const exception =
-        settings.internal && response && relayedFrom(await jsonOf(raw), name, response.status);
+        settings.internal && response && relayedFrom(await jsonOf(response), name, response.status);
       if (!exception) throw thrown;
       this.failed = undefined;
       throw exception;
@@ -221,8 +226,12 @@ class AxiosCall implements Outgoing {
 const transformsOf = ({ transformResponse = [] }: Config): Axios.AxiosResponseTransformer[] =>
   [transformResponse].flat();
 
-/** Text, bytes, or what a mock gives. */
-const jsonOf = (raw: unknown): unknown =>
-  typeof raw === 'string' || ArrayBuffer.isView(raw)
+/** The body may be text, bytes, a stream or what a mock gives. A stream is read only if it is as short as an exception. */
+async function jsonOf(reply: Reply): Promise<unknown> {
+  let raw = rawBodies.get(reply);
+  if (raw instanceof Readable && Number(reply.headers['content-length']) <= LONGEST_EXCEPTION_BYTES)
+    reply.data = Readable.from((raw = await buffer(raw)), { objectMode: false });
+  return typeof raw === 'string' || ArrayBuffer.isView(raw)
     ? new Response(raw as string).json().catch(() => undefined)
     : raw;
+}

@@ -50,7 +50,10 @@ const clientSchema = v
   });
 
 /** One call of a client, as only its own protocol knows it. */
-export interface Outgoing extends Pick<Work, 'signal' | 'canRepeat' | 'canFallBack' | 'discard' | 'copy'> {
+export interface Outgoing extends Pick<
+  Work,
+  'signal' | 'canRepeat' | 'canFallBack' | 'discard' | 'copy' | 'statusOf'
+> {
   /** What the options' functions get. It is read only for them. */
   readonly request: unknown;
   /** For `key: 'host'`. */
@@ -101,6 +104,7 @@ export class Client {
       canFallBack: outgoing.canFallBack,
       discard: outgoing.discard,
       copy: outgoing.copy,
+      statusOf: outgoing.statusOf,
       pace: this.pace,
       canRepeat: outgoing.canRepeat,
       run: (attempt) => outgoing.send(attempt, this.contextFor(attempt)),

@@ -23,14 +23,17 @@ export async function watchBody(
   const { clock } = breaker.runtime;
   const { timeout = DEFAULT_TIMEOUT_MS } = breaker.settings;
   const [reader, endAttempt, { signal }] = [response.body.getReader(), attempt.extend(), attempt];
+  const beganAt = clock.now();
+  let heardAt = beganAt;
   let timer: Timer | undefined;
   let onEnded!: () => void;
   const ended = new Promise<void>((resolve) => (onEnded = resolve));
 
   function end(error?: unknown): void {
     clock.clearTimer(timer);
-    // What the caller or its request has aborted is no fault of the dependency.
-    endAttempt(signal.aborted ? undefined : error);
+    // A body that was still flowing when its caller gave up has done its part.
+    const wasFlowing = clock.now() - heardAt < heardAt - beganAt;
+    endAttempt(signal.aborted && wasFlowing ? undefined : error);
     onEnded();
   }
 
@@ -52,6 +55,7 @@ export async function watchBody(
       end();
       return body.close();
     }
+    heardAt = clock.now();
     timer = clock.setTimer(clock.now() + (timeout || DEFAULT_TIMEOUT_MS), end);
     body.enqueue(part.value);
   }

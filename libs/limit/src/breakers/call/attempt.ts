@@ -5,7 +5,14 @@ import { CallTimeoutException, LimitException } from '../../exceptions.js';
 import type { MaybePromise } from '../../maybe-async.js';
 import type { Timer } from '../../time/timer-heap.js';
 import { type Candidate, Tickets } from '../admission/tickets.js';
-import { isCutShort, judgeError, judgeGiveUp, judgeRefusal, judgeValue } from '../failures/judge.js';
+import {
+  isCutShort,
+  judgeError,
+  judgeGiveUp,
+  judgeRefusal,
+  judgeRest,
+  judgeValue,
+} from '../failures/judge.js';
 import {
   EXCUSED,
   IGNORED,
@@ -187,7 +194,11 @@ export class Attempt implements Layer, RunningAttempt, Candidate {
   protected complete(outcome?: Outcome): void {
     this.receiver = undefined;
     if (!this.rest) this.end(outcome);
-    else void this.rest.then((error) => (error === undefined ? this.end() : this.fail(error)));
+    else
+      judgeRest(this.call, this.rest).then(
+        ([verdict, error]) => this.end(this.outcome(verdict, error)),
+        this.fail.bind(this),
+      );
   }
 
   /** Unlike a kept subscription, this also stops a source that is still emitting from within `subscribe`. */

@@ -5,7 +5,7 @@ import type { Share } from '../wrappers/results.js';
 import type { Call } from './call.js';
 
 const STATUSES_OF_EXCEPTIONS = [429, 503, 504];
-const LONGEST_EXCEPTION_BYTES = 1024;
+export const LONGEST_EXCEPTION_BYTES = 1024;
 const copiers = new WeakMap<Response, () => Response>();
 
 /** A `fetch` response, of any implementation. */

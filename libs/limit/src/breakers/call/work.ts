@@ -86,6 +86,8 @@ export interface Work {
   verdictOn?(error: unknown): Verdict | undefined;
   /** Frees a value that no caller will get. */
   discard?(value: unknown): void;
+  /** The HTTP status of a value that is no `fetch` response. */
+  readonly statusOf?: (value: unknown) => number;
   /** Gives a caller of `merge` or `lastGood` a value of its own. */
   readonly copy?: (value: unknown) => unknown;
 }

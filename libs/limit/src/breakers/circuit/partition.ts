@@ -12,9 +12,10 @@ export class Partition {
   readonly silence: Silence;
   /** Set while an operator's force on this very key holds. */
   forceEnd: Timer | undefined = undefined;
+  private ownBodySilence: Silence | undefined = undefined;
 
   constructor(
-    breaker: TimedBreaker,
+    private readonly breaker: TimedBreaker,
     readonly local: Circuit,
     readonly shared: SharedCircuit | undefined,
   ) {
@@ -22,5 +23,10 @@ export class Partition {
     this.circuit = shared ?? local;
     this.bulkhead = new Bulkhead(breaker);
     this.silence = new Silence(breaker, this.circuit);
+  }
+
+  /** A dependency may send its headers at once, and hang in every body. */
+  get bodySilence(): Silence {
+    return (this.ownBodySilence ??= new Silence(this.breaker, this.circuit));
   }
 }

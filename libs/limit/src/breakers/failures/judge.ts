@@ -69,6 +69,20 @@ export function judgeGiveUp({ work, policy, partition }: Call, startedAt: number
   return work.verdictOn?.(reason) ?? partition.silence.onGivenUp(startedAt, isByStranger, reason);
 }
 
+/** For what goes on after a value, as a body does. `rest` gives its error, which is thrown unless its caller has given up. */
+export async function judgeRest(call: Call, rest: Promise<unknown>): Promise<[Verdict, error: unknown]> {
+  const [silence, startedAt] = [call.partition.bodySilence, call.clock.now()];
+  silence.awaited++;
+  try {
+    const error = await rest;
+    if (error === undefined) silence.onAnswer(call.clock.now());
+    else if (!call.isCancelled) throw error;
+    return [isTimeout(error) ? silence.onGivenUp(startedAt, isStrangers(error), error) : SUCCESS, error];
+  } finally {
+    silence.awaited--;
+  }
+}
+
 /** Whether a failure is only a caller's deadline, which a call within the work or the dependency itself has met. */
 export function isCutShort(call: Call, startedAt: number, failure: unknown): boolean {
   const isDue = call.givesUpAt - call.clock.now() < ECHO_MS;

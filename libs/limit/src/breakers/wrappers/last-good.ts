@@ -15,11 +15,12 @@ export class LastGood extends Wrapper {
     if (verdict !== SUCCESS && this.giveStale(value)) return;
     this.hasGiven = true;
     const share = shareOf(call, value);
-    const isGood = !hasGiven && share && (!isResponse(value) || value.ok);
     if (verdict === SUCCESS) {
-      // The first of several values is no result, and a 404 says that the old one no longer holds.
+      const status = isResponse(value) ? value.status : (call.work.statusOf?.(value) ?? 200);
+      // The first of several values is no result, a 304 says that the old one still holds, and a 404 that it does not.
+      const isGood = !hasGiven && share && status < 300;
       if (isGood) this.results.keep(this.key, share, call.clock.now(), call.policy.lastGood!);
-      else if (!isResponse(value) || value.status >= 400) this.results.drop(this.key);
+      else if (status < 300 || status >= 400) this.results.drop(this.key);
     }
     super.next(share ? share() : value, verdict);
   }

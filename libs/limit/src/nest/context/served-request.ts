@@ -12,6 +12,7 @@ import { answerAsGraphql } from '../transports/graphql.js';
 import { carrierOf, onResponseEnd, setRetryAfter } from '../transports/http-response.js';
 import { http } from '../transports/http.js';
 import { clientOf, httpResponseOf, isAwaited, refuse, transportOf } from '../transports/index.js';
+import { grpcCallOf } from '../transports/rpc.js';
 import type { Caller } from './callers.js';
 
 /** What a handler allows one of its requests. */
@@ -49,7 +50,9 @@ export class ServedRequest {
     private readonly response?: ServerResponse,
   ) {
     this.context = new RequestContext(runtime.clock, caller.isLaterCall, response);
-    if (response) onResponseEnd(response, (wasAnswered) => (wasAnswered ? this.context.end() : this.leave()));
+    if (!response) return;
+    onResponseEnd(response, (wasAnswered) => (wasAnswered ? this.context.end() : this.leave()));
+    response.on('pipe', (source) => surviveAbort(source, this.context));
   }
 
   /** Once the work `hasStarted` it may have effects, so a stranger's deadline no longer applies to a write. */
@@ -134,6 +137,7 @@ export class ServedRequest {
     if (connection?.isClosed) this.leave();
     if (this.check()?.catch(tell)) return false;
     this.allow(this.allowance!, true);
+    this.followMessages();
     const stopFollowing = connection && onClosed(connection, () => this.leave());
     const stopListening = this.context.onAbort((reason) => this.interrupt(reason, tell));
     this.stopAttending = () => {
@@ -142,6 +146,14 @@ export class ServedRequest {
       stopListening();
     };
     return true;
+  }
+
+  /** A gRPC stream's later messages come from its connection, in no request's context. */
+  private followMessages(): void {
+    const call = this.response ? undefined : grpcCallOf(this.execution!.getArgs());
+    if (!call || !('read' in call)) return;
+    const emit = call.emit.bind(call);
+    call.emit = (...event) => this.runtime.requests.run(this.context, () => emit(...event));
   }
 
   /** The one whose end cancels the work, where no response tells of that. */
@@ -191,6 +203,13 @@ function ignoreLateAnswer(response: ServerResponse): void {
       response.headersSent ? response : Reflect.apply(method, response, args);
   }
   response.on('error', () => {});
+}
+
+/** An abort fails a body that the handler has fetched. Under a bare `pipe`, any client could end the process by leaving. */
+function surviveAbort(source: Readable, context: RequestContext): void {
+  source.on('error', (error) => {
+    if (!context.abortReason && source.listenerCount('error') === 1) throw error;
+  });
 }
 
 /** An answer that came too late may hold an open file. */

@@ -17,7 +17,7 @@ import { ApplicationConfig } from '@nestjs/core';
 import { AsyncResource } from 'node:async_hooks';
 import { once } from 'node:events';
 import { request } from 'node:http';
-import { addAbortSignal, PassThrough } from 'node:stream';
+import { PassThrough } from 'node:stream';
 import { Deadline, LimitEvents, type LimitModuleOptions, Priority, RateLimit, Throttle } from 'nestjs-limit';
 import { finalize, NEVER, Subject } from 'rxjs';
 import { HOST, PLATFORMS, serve, type Setup } from '../guard/rig.js';
@@ -89,7 +89,9 @@ class Shop {
     return new StreamableFile(this.file);
   }
   @Get('piped') piped(@Res() response) {
-    addAbortSignal(this.probe.request.signal, this.file).pipe(response.raw ?? response);
+    const { signal } = this.probe.request;
+    signal.addEventListener('abort', () => this.file.destroy(signal.reason));
+    this.file.pipe(response.raw ?? response);
   }
   @Get('silent') silent() {
     this.probe.notes.push('subscribed');
@@ -312,7 +314,7 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     response.destroy();
 
     await eventually(() => shop.file.closed);
-    expect([shop.file.errored?.cause, await see('/see')]).toMatchObject([
+    expect([shop.file.errored, await see('/see')]).toMatchObject([
       { code: 'CLIENT_LEFT' },
       'normal 2000',
     ]);

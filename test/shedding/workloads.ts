@@ -244,6 +244,15 @@ export const OVERLOADS: Record<string, (size: number) => Workload> = {
     },
     judge: (result) => ({ goodput: [result.goodput(60 * size, 'main'), 0.85], other: [result.served({ stream: 'other' }), 0.95] }),
   })])),
+  ...Object.fromEntries(([['a surge', SURGE_AT], ['an overload from the start', 0]] as const).map(([kind, from]) => [`${kind} beside long polls`, (size: number): Workload => ({
+    ...SURGE,
+    period: [from, CALM_AT],
+    streams: {
+      main: { perSecond: step(30 * size, from, step(180 * size, CALM_AT, 30 * size)), steps: [pool(3 * size)(around(50))] },
+      polls: { perSecond: 20 * size, steps: [cached(0.3, unbounded(5000))] },
+    },
+    judge: (result) => ({ goodput: [result.goodput(60 * size, 'main'), 0.85], critical: [result.served({ stream: 'main', priority: 'critical' }), 0.95] }),
+  })])),
   'a young app with a guard and 100 routes of four kinds': (size) => {
     const database = pool(4 * size);
     const kind = (capacity: number, ...steps: Dependency[]) => ({ perSecond: step(0, 1000, step((capacity * size) / 2, 3000, 3 * capacity * size)), routes: 25, steps });

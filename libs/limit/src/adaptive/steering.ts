@@ -118,7 +118,8 @@ export class Steering {
     const { slot, latencyMs, at: now } = answer;
     const { round } = this;
     // Calls that were written off count too, or a latency beyond the write-off would never be seen.
-    this.latencyMs += (latencyMs - this.latencyMs) / TUNING.fewestCalls;
+    const countedMs = Math.min(latencyMs, TUNING.outlierFactor * this.latencyMs);
+    this.latencyMs += (countedMs - this.latencyMs) / TUNING.fewestCalls;
     if (round.running.has(slot)) {
       round.add(answer);
       if (round.answers >= round.size * TUNING.mostShare) return this.conclude(round, now);

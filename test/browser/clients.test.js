@@ -148,9 +148,9 @@ void it('keeps the figures of the heaviest keys live under the pointer, and thei
   });
 });
 
-void it('does not promise a block on every replica during an outage', async (test) => {
+void it("neither promises a block on every replica during an outage, nor claims to know a key's usage", async (test) => {
   const fleet = await startFleet(test, 1, {}, { showKeys: true });
-  const { card, sees, click, dialog } = await open(test, fleet[0]);
+  const { page, card, sees, click, dialog } = await open(test, fleet[0]);
   await card('login').getByLabel('Key or address').fill('mallory');
   await click('Block', card('login'));
   await sees('Every replica will refuse this key.', dialog);
@@ -158,4 +158,11 @@ void it('does not promise a block on every replica during an outage', async (tes
   await sees(/^Redis is down, so until it is back only the replica that takes this will refuse/, dialog);
   await click('Block', dialog);
   await sees('It holds on this replica alone until the storage is back.', card('login'));
+
+  await click('Reset key', card('login'));
+  await sees(/cannot see all that the key has used/, dialog);
+  await click('Reset key', dialog);
+  await sees(/^What it had used could not be read, and is forgotten/, card('login'));
+  await page.clock.setFixedTime(Date.now() + 30_000);
+  await eventually(async () => (await card('login').locator('.result').textContent()) === '');
 });

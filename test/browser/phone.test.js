@@ -57,6 +57,9 @@ void it("scrolls an error, a key's standing and a result into sight on a small p
   await dialog.getByLabel('failureRate').press('Enter');
   await assertInSight(dialog.getByText(/failureRate is 'most'/));
   await click('Cancel', dialog);
+  await click('Override', card('payments'));
+  await assertInSight(dialog.getByRole('heading'));
+  await click('Cancel', dialog);
 
   await card('login').getByLabel('Key or address').fill('alice');
   await card('login').getByLabel('Key or address').press('Enter');

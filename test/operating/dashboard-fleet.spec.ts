@@ -1,5 +1,5 @@
 import { inflateSync } from 'node:zlib';
-import { LimitStorage, MemoryStorage } from 'nestjs-limit';
+import { LimitEvents, LimitStorage, MemoryStorage } from 'nestjs-limit';
 import { ManualClock } from 'nestjs-limit/testing';
 import { eventually } from '../support/eventually.js';
 import { act, type App, closeApps, startApp, startDashboard, watch } from './apps.js';
@@ -192,6 +192,18 @@ describe('through restarts, a page', () => {
     const viewer = await watch(fleet[0]);
     await fleet[leaving].close();
     expect((await countsOf(viewer, fleet[0], 8)).at(-1)).toBe('2+1');
+  });
+
+  it('keeps the length of a spell of shedding whose replica has gone', async () => {
+    const { fleet } = await start(2);
+    const viewer = await watch(fleet[0]);
+    (fleet[1].nest.get(LimitEvents) as any).shedding.next({ at: fleet[1].clock.now(), shedding: true });
+    await countsOf(viewer, fleet[0], 20);
+    await fleet[1].close();
+    await countsOf(viewer, fleet[0], 6);
+
+    const [{ to, durationMs }] = (await viewer.next()).changes;
+    expect([to, durationMs > 18_000]).toEqual(['stopped', true]);
   });
 
   it('lists a block whose replica has gone, though no page was open', async () => {

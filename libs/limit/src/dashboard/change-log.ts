@@ -4,7 +4,7 @@ import type { BreakerEvent } from '../events.js';
 import { RUNTIME } from '../nest/tokens.js';
 import { Runtime } from '../runtime.js';
 import type { LiveChangeEvent } from '../storage/live-changes.js';
-import { isAlike, isSpell, type Line, linesOf, replaces, TOGETHER_MS } from './history.js';
+import { isSpell, type Line, linesOf, replaces, standsFor } from './history.js';
 import { isApart, Remembered } from './remembered.js';
 import {
   type BreakerReport,
@@ -81,10 +81,7 @@ export class ChangeLog implements OnApplicationBootstrap {
     const lines = linesOf(lists, stored);
     // Among replicas that are apart, only what an operator did concerns the others.
     const shared = lines.filter(({ stamp }) => stamp || !isApart(this.runtime));
-    const isStored = (line: Line): boolean =>
-      stored.some(
-        (old) => isAlike(old, line) && old.replicas === line.replicas && old.agoMs - line.agoMs < TOGETHER_MS,
-      );
+    const isStored = (line: Line): boolean => stored.some((old) => standsFor(old, line));
     if (!shared.every(isStored)) this.stored.write(shared);
     return lines;
   }

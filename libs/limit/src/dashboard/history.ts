@@ -58,10 +58,17 @@ class Gathered {
   }
 }
 
-export const isAlike = (a: Change, b: Change): boolean =>
+const isAlike = (a: Change, b: Change): boolean =>
   (['breaker', 'limit', 'isShedding', 'isKeyed', 'to', 'reason', 'stamp'] as const).every(
     (field) => a[field] === b[field],
   );
+
+/** Whether a stored line says all that this one does. A spell grows while it lasts. */
+export const standsFor = (stored: Line, line: Line): boolean =>
+  isAlike(stored, line) &&
+  stored.replicas === line.replicas &&
+  stored.agoMs - line.agoMs < TOGETHER_MS &&
+  (!isSpell(line) || line.durationMs! - (stored.durationMs ?? 0) < TOGETHER_MS);
 
 /** All lists are newest first. A stored line keeps its count of replicas, though those that made it have gone. */
 export function linesOf(lists: readonly (readonly Change[])[], stored: readonly Line[] = []): Line[] {

@@ -53,6 +53,8 @@ interface Effect {
 function effectOf({ action, duration }: KeyAction, before: KeySnapshot | undefined): Effect {
   const { blockedForMs, used } = before ?? {};
   if (action === 'reset-key') {
+    if (!before || before.degraded)
+      return { line: { to: 'reset-a-key' }, remark: 'What it had used could not be read, and is forgotten.' };
     const remark = used ? `It had used ${used.toLocaleString('en')}, which is forgotten.` : undefined;
     return { line: { to: 'reset-a-key', used }, remark };
   }

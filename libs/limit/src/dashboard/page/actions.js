@@ -2,6 +2,9 @@ import { element, find, setText } from './dom.js';
 import { describeLiveChange, storageName, timeOfDay } from './format.js';
 import { post } from './requests.js';
 
+/** The result of an action shows for this long at most. */
+export const RESULT_SHOWN_MS = 30_000;
+
 /** `effect` says what the replicas will do. `changes` is the live change of an entry that the action replaces. */
 export const ACTIONS = {
   'force-open': {
@@ -173,4 +176,5 @@ export function ask(action, { type, entry, stamp, client }, onResult) {
     onResult({ text, changes, stamp: inForce?.stamp, replaced: replaces ?? undefined });
   };
   dialog.showModal();
+  dialog.scrollTop = 0;
 }

@@ -1,4 +1,4 @@
-import { ACTIONS, ask } from './actions.js';
+import { ACTIONS, ask, RESULT_SHOWN_MS } from './actions.js';
 import { Chart } from './chart.js';
 import { element, figure, find, setChildren, setText, wrappable } from './dom.js';
 import { describeLiveChange, fieldList, perSecond } from './format.js';
@@ -8,8 +8,6 @@ import { drawSparkline } from './sparkline.js';
 const RANKS = { bad: 0, warn: 1, held: 2, shaky: 3, busy: 4, idle: 5 };
 /** A card stays high for this long after things get better, though below whatever is wrong now. */
 const KEEPS_RANK_MS = 20_000;
-/** The result of an action shows for this long at most. */
-const RESULT_SHOWN_MS = 30_000;
 /** A view that was made before an action can arrive for this long after it. */
 const VIEW_LAG_MS = 1500;
 

@@ -1,4 +1,4 @@
-import { ask } from './actions.js';
+import { ask, RESULT_SHOWN_MS } from './actions.js';
 import { element, figure, find, setChildren, setText } from './dom.js';
 import { dateAndTime, exact, fieldList, number, timeOfDay, timeSpan } from './format.js';
 import { post } from './requests.js';
@@ -58,6 +58,7 @@ export class Clients {
   #type;
   /** What was looked up last, while the box still holds it. */
   #query;
+  #resultAt = 0;
   #refresh = everyFewSeconds(() =>
     Promise.all([this.#entry.tracksKeys && this.#readTop(), this.#query && this.#lookUp(this.#query)]),
   );
@@ -90,6 +91,7 @@ export class Clients {
     this.root.hidden = !entry.settings;
     this.#part('.top').hidden = !entry.tracksKeys;
     this.#showActions();
+    if (Date.now() - this.#resultAt >= RESULT_SHOWN_MS) setText(this.#part('.result'), '');
     void this.#refresh();
   }
 
@@ -160,6 +162,7 @@ export class Clients {
     ask(action, { type: this.#type, entry: this.#entry, client }, async ({ text }) => {
       if (query !== this.#query) return;
       await this.#lookUp(query);
+      this.#resultAt = Date.now();
       setText(this.#part('.result'), text);
       this.#bringIntoSight();
     });

@@ -48,7 +48,10 @@ function countsLost(action, { algorithm, settings, countsApart }) {
 }
 
 /** What an action would make of the key as it stands. */
-function keyCaution(action, { algorithm }, { used, blockedForMs }) {
+function keyCaution(action, { algorithm }, { used, blockedForMs, degraded }) {
+  if (action === 'reset-key' && degraded)
+    return 'This replica cannot see all that the key has used. It is forgotten for good once the storage is back.';
+  if (action === 'unblock' && degraded) return 'This replica cannot see whether another has blocked the key.';
   if (action === 'reset-key' && used > 0)
     return `It has used ${exact(used)}. That is forgotten for good${algorithm === 'calendar-window' ? ', so bill it first' : ''}.`;
   if (action === 'block' && blockedForMs > 0)

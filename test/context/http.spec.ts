@@ -314,10 +314,7 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     response.destroy();
 
     await eventually(() => shop.file.closed);
-    expect([shop.file.errored, await see('/see')]).toMatchObject([
-      { code: 'CLIENT_LEFT' },
-      'normal 2000',
-    ]);
+    expect([shop.file.errored, await see('/see')]).toMatchObject([{ code: 'CLIENT_LEFT' }, 'normal 2000']);
   });
 
   it('leaves nothing to the work that outlives its answer', async () => {

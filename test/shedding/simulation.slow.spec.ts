@@ -39,7 +39,7 @@ describe('a workload fails without', () => {
     ['time for a cut to show', { doubtMs: 0 }, 'eight replicas with 100 routes'],
     ['dips', { dipEveryMs: 1e15 }, 'a replica that joins a long overload'],
     ['writing off calls that hang', { writeOffMs: Infinity }, 'a pool that hangs for a while during a surge'],
-    ['a bound on what one answer adds to the write-off', { outlierFactor: Infinity }, 'an overload from the start beside long polls'],
+    ['a low quantile for the write-off', { writeOffQuantile: 1 }, 'an overload from the start beside long polls'],
     ['serving the newest of a growing backlog', { growthMs: -Infinity }, 'a pool'],
     ['heeding clients who leave', { tellingDepartures: Infinity }, 'clients who hang up, and are refused before they do'],
     ['refusing at once in an overload', { overloadMs: 0 }, 'clients who never hang up'],

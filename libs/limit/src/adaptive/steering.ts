@@ -40,6 +40,8 @@ export class Steering {
   private standing: Suspicion | 'proven' | 'mistaken';
   private dipAt = Infinity;
   private heldAt: number;
+  /** Of the answers since `latencyMs` was last set. */
+  private readonly latencies: number[] = [];
 
   constructor(
     /** Prompt answers from before this time clear no workload. */
@@ -118,8 +120,10 @@ export class Steering {
     const { slot, latencyMs, at: now } = answer;
     const { round } = this;
     // Calls that were written off count too, or a latency beyond the write-off would never be seen.
-    const countedMs = Math.min(latencyMs, TUNING.outlierFactor * this.latencyMs);
-    this.latencyMs += (countedMs - this.latencyMs) / TUNING.fewestCalls;
+    if (this.latencies.push(latencyMs) === TUNING.fewestCalls) {
+      const sorted = this.latencies.splice(0).sort((a, b) => a - b);
+      this.latencyMs = sorted[Math.floor(TUNING.writeOffQuantile * (sorted.length - 1))]!;
+    }
     if (round.running.has(slot)) {
       round.add(answer);
       if (round.answers >= round.size * TUNING.mostShare) return this.conclude(round, now);

@@ -77,8 +77,8 @@ export const TUNING = {
   /** A call that has taken this long, and so many latencies, may never end, and gives up its slot. */
   writeOffMs: 1000,
   writeOffLatencies: 5,
-  /** An answer counts in that latency as this multiple of it at most, or long polls would keep their slots for seconds. */
-  outlierFactor: 1.5,
+  /** Which of the latest latencies that is. With a high one, long polls would keep their slots for seconds. */
+  writeOffQuantile: 0.25,
   /** A limit that has held nobody for this long is lifted. */
   unusedMs: 2000,
   /** The most calls of one workload that may run, with or without a limit. It bounds memory when a dependency hangs. */

@@ -93,6 +93,31 @@ describe("options that are a class's instance", () => {
     for (const tenant of ['c', 'd']) expect(await statuses(2, '/', { tenant })).toEqual([200, 429]);
   });
 
+  it('keep the limits and environments that their getters build on', async () => {
+    class Limits {
+      default = { rate: '3/min' };
+      constructor(private readonly config: { loginRate: string }) {}
+      get login() {
+        return { ...this.default, rate: this.config.loginRate };
+      }
+    }
+    class Environments {
+      test = { limits: { default: { rate: '2/min' } } };
+      get development() {
+        return { ...this.test, enabled: false };
+      }
+    }
+    @Controller()
+    class Shop {
+      @Get() buy() {}
+    }
+    const limits: any = new Limits({ loginRate: '1/min' });
+    const setup = { controllers: [Shop], providers: [GLOBAL_GUARD] };
+    expect(await (await serve({ limits }, setup)).statuses(4)).toEqual([200, 200, 200, 429]);
+    const { statuses } = await serve({ limits, environments: new Environments() as any }, setup);
+    expect(await statuses(3)).toEqual([200, 200, 429]);
+  });
+
   it('are refused for a slip, as a literal is', async () => {
     class Slips extends PerTenant {
       blokFor = '1h';

@@ -5,6 +5,7 @@ import {
   Get,
   Inject,
   Injectable,
+  Module,
   Res,
   SetMetadata,
   UseGuards,
@@ -286,6 +287,30 @@ it.each([
   expect(await outcomeOf({ imports: [GraphQLModule.forRoot<any>(graphql)], providers: [Orders] })).toEqual(
     lines(...expected),
   );
+});
+
+it.each([
+  [[], ['interceptors'], [/^error 'Orders\.invoice'.*fieldResolverEnhancers/]],
+  [['interceptors'], [], []],
+])('a field resolver goes by the endpoint that serves it: %j, beside %j', async (own, other, expected) => {
+  @Module({ providers: [Orders] })
+  class Inner {}
+  @Module({ imports: [Inner] })
+  class Public {}
+  @Module({})
+  class Admin {}
+  const endpoint = (module, fieldResolverEnhancers) =>
+    GraphQLModule.forRoot<any>({
+      driver: ApolloDriver,
+      path: `/${module.name}`,
+      include: [module],
+      typeDefs: 'type Order { invoice: String } type Query { order: Order }',
+      resolverValidationOptions: { requireResolversToMatchSchema: 'ignore' },
+      playground: false,
+      fieldResolverEnhancers,
+    });
+  const imports = [Public, Admin, endpoint(Public, own), endpoint(Admin, other)];
+  expect(await outcomeOf({ imports })).toEqual(lines(...expected));
 });
 
 it("a @RateLimit on a gateway's handleConnection stops start-up", async () => {

@@ -63,6 +63,8 @@ describe('a deployed app that limits by address', () => {
     ['on Express', {}],
     ['on Fastify', {}, { platform: 'Fastify' }],
     ['with an empty variable', { trustProxy: '' }],
+    ['with an empty variable in a list', { trustProxy: [undefined] }],
+    ['with an empty list', { trustProxy: [] }],
     ["by the request's ip", keyedBy(({ user, ip }) => user?.id ?? ip)],
     ['by request.ip', keyedBy((request) => request.ip)],
     ['by the ip of a parameter with any name', keyedBy(async (incoming) => `ip:${incoming.ip}`)],

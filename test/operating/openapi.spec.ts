@@ -2,6 +2,7 @@ import {
   All,
   Controller,
   Get,
+  Injectable,
   Module,
   Post,
   UseGuards,
@@ -9,7 +10,7 @@ import {
   VERSION_NEUTRAL,
   VersioningType,
 } from '@nestjs/common';
-import { NestFactory, RouterModule } from '@nestjs/core';
+import { APP_GUARD, NestFactory, RouterModule } from '@nestjs/core';
 import {
   ApiExcludeEndpoint,
   ApiOperation,
@@ -319,6 +320,35 @@ describe('addRateLimits', () => {
     );
     const limited = (...include) => limitedIn(addRateLimits(nest, createDocument(nest, { include })));
     expect([limited(V1), limited(V2), limited(V1, V2)]).toEqual([[], ['GET /cats'], ['GET /cats']]);
+  });
+
+  it.each(['app', 'class'])("sees a Throttle that the %s's own guard injects", async (level) => {
+    @Injectable()
+    class Gate {
+      constructor(private readonly throttle: Throttle) {}
+      canActivate(context) {
+        return this.throttle.canActivate(context);
+      }
+    }
+    @Controller()
+    class Cats {
+      @Get('cats') list() {}
+      @Get('free') @SkipRateLimit() free() {}
+    }
+    if (level === 'class') UseGuards(Gate)(Cats);
+    const providers = level === 'app' ? [{ provide: APP_GUARD, useClass: Gate }] : [];
+    const { document, url } = await documented(
+      { limits: { default: ONE } },
+      { controllers: [Cats], providers },
+    );
+    expect([limitedIn(document), await refusingIn(document, url)]).toEqual([['GET /cats'], ['GET /cats']]);
+  });
+
+  it('says that a preview has no limits to read', async () => {
+    const { AppModule, appOptions } = assemble({ limits }, { controllers: [Shop] });
+    const app = await NestFactory.create(AppModule, { ...appOptions, preview: true });
+    later(() => app.close());
+    expect(() => addRateLimits(app, createDocument(app))).toThrow('without preview');
   });
 
   it('works on an app that never starts, and says what it needs in place of a factory', async () => {

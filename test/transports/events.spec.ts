@@ -95,6 +95,34 @@ describe('an event whose key function fails', () => {
   });
 });
 
+describe('an event whose key comes late', () => {
+  async function startWithSlowFirst() {
+    let answer;
+    const first = new Promise((resolve) => (answer = resolve));
+    const key = (_, context) => (context.switchToRpc().getData().id === 0 ? first : 'a');
+    const app = await start({ limits: { mail: { rate: '100/s', key } } }, [limited('mail')]);
+    await app.emit(upTo(4));
+    return { app, answer };
+  }
+
+  it('keeps its place', async () => {
+    const { app, answer } = await startWithSlowFirst();
+    answer('a');
+    await app.emit([4]);
+    expect(app.ran()).toEqual(upTo(5));
+  });
+
+  it('holds up the later ones for a second at most', async () => {
+    const { app, answer } = await startWithSlowFirst();
+    await app.clock.advance(999);
+    expect(app.ran()).toEqual([]);
+    await app.clock.advance(1);
+    answer('a');
+    await app.emit([4]);
+    expect(app.ran()).toEqual([1, 2, 3, 0, 4]);
+  });
+});
+
 describe('an event that a limit turns away', () => {
   it('runs later, in order, at the rate, and with nothing in the log', async () => {
     const app = await start({ limits: { mail: { rate: '10/s', key: 'global' } } }, [limited('mail')]);

@@ -51,10 +51,13 @@ describe('the options', () => {
     expect(configured({ [field]: input })[field]).toEqual(expected);
   });
 
-  it.each([[1], ['1'], [['10.0.0.0/8']], ['loopback, 10.0.0.0/8']])('trust one proxy by %p', (trustProxy) => {
-    const trusts = configured({ trustProxy }).trustProxy as ProxyTrust;
-    expect([trusts('10.1.2.3', 0), trusts('203.0.113.1', 1)]).toEqual([true, false]);
-  });
+  it.each([[1], ['1'], [['1']], [['10.0.0.0/8']], ['loopback, 10.0.0.0/8']])(
+    'trust one proxy by %p',
+    (trustProxy) => {
+      const trusts = configured({ trustProxy }).trustProxy as ProxyTrust;
+      expect([trusts('10.1.2.3', 0), trusts('203.0.113.1', 1)]).toEqual([true, false]);
+    },
+  );
 
   it('turn a queue into the time that it takes to drain', () => {
     expect(configured({ limits: { a: { rate: '10/s', queue: '4' } } }).limits.a!.maxWait).toBe(400);
@@ -134,6 +137,8 @@ describe('bad options', () => {
     [{ headers: ['draft-7'] }, "headers is [ 'draft-7' ]: expected false, or a list of"],
     [{ trustProxy: 'true' }, 'never true'],
     [{ trustProxy: ['10.0.0.0/33'] }, "trustProxy is [ '10.0.0.0/33' ]"],
+    [{ trustProxy: 'loopback, 2' }, "trustProxy is 'loopback, 2'"],
+    [{ propagation: { trust: '1' } }, "propagation.trust is '1'"],
     [{ ipv6Subnet: 0 }, 'ipv6Subnet is 0: expected false, or a prefix length from 1 to 128'],
   ])('include %j', (options, fault) => expect(faultsOf(options)).toEqual(starting(fault)));
 
@@ -178,6 +183,13 @@ describe('environments', () => {
       headers: ['draft-10'],
     });
     expect(settings.storage).toBe(storage);
+  });
+
+  it.each([true, ' True'])('keep the fields of a feature that %p switches on', (on) => {
+    const environments = { test: { propagation: on, loadShedding: on } };
+    expect(
+      configured({ propagation: { deadline: 100 }, loadShedding: { maxWait: 50 }, environments }),
+    ).toMatchObject({ propagation: { deadline: 100 }, loadShedding: { maxWait: 50 } });
   });
 
   it('let maxWait displace an inherited queue, and leave the given options as they were', () => {

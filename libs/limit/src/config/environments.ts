@@ -1,6 +1,6 @@
 import type { z } from 'zod';
 import { show } from '../log.js';
-import { asLiteral, isRecord, isUnset, merge } from './literal.js';
+import { asEntries, asLiteral, isRecord, isUnset, merge } from './literal.js';
 import type { EnvironmentOptions, LimitModuleOptions } from './module-options.js';
 import { moduleSchema } from './module-schema.js';
 import { type Path, type Problems, valueAt } from './problems.js';
@@ -28,11 +28,11 @@ export abstract class Configuration {
 export function configure(options: LimitModuleOptions | undefined, problems: Problems): Configuration {
   const isObject = typeof options === 'object' && !Array.isArray(options);
   if (!isObject && !isUnset(options)) problems.add([], options, 'expected an object');
-  const { environments, environment: wanted, ...base } = (isObject && asLiteral(options)) || {};
+  const { environments, environment: wanted, ...base } = (isObject && literalOf(options)) || {};
   if (!isUnset(environments) && !isRecord(environments)) {
     problems.add(['environments'], environments, 'expected an object with an entry for each environment');
   }
-  const entries = new Map(isRecord(environments) ? Object.entries(asLiteral(environments)) : []);
+  const entries = new Map(isRecord(environments) ? Object.entries(asEntries(environments)) : []);
 
   const typed = String([wanted, process.env.NODE_ENV, 'development'].find((name) => !isUnset(name))).trim();
   const names = [...entries.keys(), ...MAY_BE_UNLISTED];
@@ -45,7 +45,7 @@ export function configure(options: LimitModuleOptions | undefined, problems: Pro
   }
 
   const resolve = (name: string) => {
-    const entry = entries.get(name);
+    const entry = literalOf(entries.get(name));
     const merged = merge(base, entry, ['storage', 'clock']) as EnvironmentOptions;
     const locate = (path: Path): Path =>
       isWrittenIn(entry, merged, path) ? ['environments', name, ...path] : path;
@@ -60,6 +60,12 @@ export function configure(options: LimitModuleOptions | undefined, problems: Pro
     problems.add(['NODE_ENV'], undefined, `${advice}; set NODE_ENV=${deployed}, or NODE_ENV=development`);
   }
   return { environment, isLocal: isLocal(environment), ...chosen, listed };
+}
+
+function literalOf<T extends EnvironmentOptions | undefined>(options: T): T {
+  if (!isRecord(options)) return options;
+  const literal = asLiteral(options);
+  return { ...literal, limits: asEntries(literal.limits), breakers: asEntries(literal.breakers) };
 }
 
 /** A missing field is blamed on the entry if the entry has the object that lacks it. */

@@ -14,6 +14,8 @@ export function nameOptions(names: string[]): void {
   for (const name of names) optionNames.add(name.toLowerCase());
 }
 
+const isOptionName = (name: string): boolean => optionNames.has(name.toLowerCase());
+
 export const isUnset = (input: unknown): boolean =>
   input === undefined || (typeof input === 'string' && input.trim() === '');
 
@@ -27,10 +29,10 @@ export const isRecord = (input: unknown): input is Fields =>
   isPlainObject(input) || Object.prototype.toString.call(input) === '[object Object]';
 
 /** Copies options as a literal whose functions are still called on the original. Gives back what is no record. */
-export function asLiteral<T>(input: T): T {
+export function asLiteral<T>(input: T, isKept = isOptionName): T {
   if (!isRecord(input)) return input;
   const isLiteral = isPlainObject(input);
-  const entries = (isLiteral ? Object.keys(input) : optionsOf(input)).map((name) => {
+  const entries = (isLiteral ? Object.keys(input) : optionsOf(input, isKept)).map((name) => {
     const field = input[name];
     const isMethod = isFunction(field) && !(isLiteral && UNBOUND.includes(name));
     return [name, isMethod ? field.bind(input) : field];
@@ -38,11 +40,18 @@ export function asLiteral<T>(input: T): T {
   return Object.fromEntries(entries);
 }
 
+/** The same for `limits` and the like, whose names are the user's own. An entry is known by the options in it. */
+export function asEntries<T>(input: T): T {
+  const hasOptions = (entry: unknown): boolean =>
+    isRecord(entry) && Object.keys(asLiteral(entry)).some(isOptionName);
+  return asLiteral(input, (name) => hasOptions((input as Fields)[name]));
+}
+
 /**
  * Leaves out an instance's helper methods, and the fields that its methods use, such as an injected service.
  * Any other unknown field stays, to be refused as the slip that it is.
  */
-function optionsOf(instance: object): string[] {
+function optionsOf(instance: object, isKept: (name: string) => boolean): string[] {
   const members = new Map<string, PropertyDescriptor>();
   const helpers = new Set<string>();
   for (let holder = instance; Object.getPrototypeOf(holder); holder = Object.getPrototypeOf(holder)) {
@@ -57,7 +66,7 @@ function optionsOf(instance: object): string[] {
     const words = typeof code === 'function' ? String(code).split(/[^\w$]+/) : [];
     for (const word of words) if (word !== name) helpers.add(word);
   }
-  return [...members.keys()].filter((name) => optionNames.has(name.toLowerCase()) || !helpers.has(name));
+  return [...members.keys()].filter((name) => !helpers.has(name) || isKept(name));
 }
 
 /** Two ways to write one setting: the later one displaces the other. */
@@ -66,13 +75,19 @@ const SYNONYMS = new Map([
   ['maxWait', 'queue'],
 ]);
 
-/** Lays `over` on `base` field by field. Lists and the `whole` fields replace; what is not set changes nothing. */
+export const isOn = (input: unknown): boolean =>
+  input === true || (typeof input === 'string' && input.trim().toLowerCase() === 'true');
+
+/**
+ * Lays `over` on `base` field by field. Lists and the `whole` fields replace. What is not set changes nothing, nor does
+ * `true` for a feature whose fields have already switched it on.
+ */
 export function merge(base: unknown, over: unknown, whole: readonly string[] = []): unknown {
   if (isUnset(over)) return base;
   if (!isRecord(base) || !isRecord(over)) return over;
   const merged = new Map(Object.entries(asLiteral(base)));
   for (const [field, value] of Object.entries(asLiteral(over))) {
-    if (isUnset(value)) continue;
+    if (isUnset(value) || (isOn(value) && isRecord(merged.get(field)))) continue;
     const synonym = SYNONYMS.get(field);
     if (synonym && !isRecord(value) && isUnset(over[synonym])) merged.delete(synonym);
     merged.set(field, whole.includes(field) ? value : merge(merged.get(field), value));

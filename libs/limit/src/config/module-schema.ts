@@ -4,6 +4,7 @@ import { LimitStorage } from '../storage/limit-storage.js';
 import { Clock } from '../time/clock.js';
 import { breakerSchema } from './breaker-schema.js';
 import { limitSchema, storageErrorPolicy } from './limit-schema.js';
+import { isOn } from './literal.js';
 import type { HeaderStyle } from './module-options.js';
 import * as v from './values.js';
 
@@ -25,6 +26,8 @@ const headers = v.value(`false, or a list of ${v.quoted(HEADER_STYLES)}`, (input
 function subnetsOf(input: unknown): ProxyTrust | false | undefined {
   try {
     const subnets = listOf(input).map((subnet) => (subnet as string).trim().toLowerCase());
+    // A bare number would pass for an address.
+    if (subnets.some((subnet) => v.numberOf(subnet) >= 0)) return undefined;
     return subnets.length > 0 && proxyAddr.compile(subnets);
   } catch {
     return undefined;
@@ -41,6 +44,12 @@ const trustProxy = v.value<ProxyTrust | false>(
     return subnetsOf(input);
   },
 );
+
+/** An empty list is not set, as it may well be a variable that is missing. */
+function unlisted(input: unknown): unknown {
+  const items = listOf(input);
+  return items.length > 1 ? items : items[0];
+}
 
 /** Off is 128: each address stands alone. */
 const ipv6Subnet = v.value('false, or a prefix length from 1 to 128', (input) =>
@@ -64,7 +73,7 @@ export const sheddingOverrideSchema = v.fields(v.optional({ enabled: v.flag, max
 /** A feature that is given as `true`, as `false` or as its fields. Off is `undefined`. */
 const feature = <Shape extends z.ZodRawShape>(name: string, shape: Shape) =>
   z.preprocess(
-    (input) => (v.flag.safeParse(input).data ? {} : input),
+    (input) => (isOn(input) ? {} : input),
     v.unlessOff(v.fields(shape, { enabled: `write ${name}: true or ${name}: false` })),
   );
 
@@ -100,7 +109,7 @@ export const moduleSchema = v.fields({
     .optional(),
   enabled: v.flag.default(true),
   headers: headers.default(['x-ratelimit']),
-  trustProxy: trustProxy.optional(),
+  trustProxy: z.preprocess(unlisted, trustProxy.optional()),
   ipv6Subnet: ipv6Subnet.default(64),
   onStorageError: storageErrorPolicy.default('local'),
   clock: v

@@ -1,6 +1,6 @@
 import type { z } from 'zod';
 import { show } from '../log.js';
-import { asLiteral, isPlainObject } from './literal.js';
+import { isPlainObject } from './literal.js';
 
 export type Path = readonly PropertyKey[];
 
@@ -98,4 +98,4 @@ export function notDeclared(kind: 'limit' | 'breaker', known: Iterable<string>):
 
 /** The names in the module's `limits` or `breakers`, even where those are malformed. */
 export const declaredIn = (entries: unknown): string[] =>
-  Object.entries(asLiteral(entries) ?? {}).flatMap(([name, entry]) => (entry ? name : []));
+  Object.entries(entries ?? {}).flatMap(([name, entry]) => (entry ? name : []));

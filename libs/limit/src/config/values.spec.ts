@@ -66,6 +66,7 @@ describe('a rate', () => {
     ['500 per 3 Months', 'write a longer period in days'],
     ['1/2y', 'write a longer period in days'],
     ['10.000/day', 'this is ambiguous: write 10000 or 10'],
+    ['10/1.000ms', 'this is ambiguous: write 1000 or 1'],
     ['2.500 per hour', 'this is ambiguous: write 2500 or 2.5'],
   ])('of %p gets advice of its own', (input, advice) => {
     expect(() => read(rate, input)).toThrow(advice);
@@ -136,6 +137,7 @@ describe('numbers, booleans and choices', () => {
   it('do not guess whether a point marks thousands', () => {
     expect(() => read(schemas.count, '1.000')).toThrow('this is ambiguous: write 1000 or 1');
     expect(() => read(v.duration, '30.000')).toThrow('this is ambiguous: write 30000 or 30');
+    expect(() => read(v.duration, '60.000 ms')).toThrow('this is ambiguous: write 60000 or 60');
     expect(['1.500s', '0.500', '1.125'].map((input) => read(v.duration, input))).toEqual([1500, 0.5, 1.125]);
   });
 

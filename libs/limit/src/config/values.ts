@@ -1,6 +1,6 @@
 import ms from 'ms';
 import { z } from 'zod';
-import { asLiteral, isRecord, isUnset, nameOptions } from './literal.js';
+import { asLiteral, isOn, isRecord, isUnset, nameOptions } from './literal.js';
 
 export { isPlainObject, isUnset } from './literal.js';
 
@@ -19,7 +19,7 @@ export class Advice {
 
 /** Much of the world writes a thousand as `1.000`. Nobody pads a fraction so, and it is easily written otherwise. */
 function doubtfulPoint(input: unknown): Advice | undefined {
-  const [number] = /^[1-9]\d{0,2}\.\d\d0(?= ?(\/|per|$))/.exec(textOf(input)) ?? [];
+  const [number] = /(?<![\d.])[1-9]\d{0,2}\.\d\d0(?= ?(\/|per|ms|mill)|$)/.exec(textOf(input)) ?? [];
   return number
     ? new Advice(`this is ambiguous: write ${number.replace('.', '')} or ${Number(number)}`)
     : undefined;
@@ -117,7 +117,7 @@ export const wholeNumberOrOff = (least: number, off: number): z.ZodType<number> 
 
 export const flag = value('true or false', (input) => {
   if (isOff(input)) return false;
-  return input === true || textOf(input) === 'true' || undefined;
+  return isOn(input) || undefined;
 });
 
 /** In parts per million. */

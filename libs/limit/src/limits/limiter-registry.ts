@@ -1,6 +1,5 @@
 import type { LimitOptions, StorageErrorPolicy } from '../config/limit-options.js';
 import type { LimitSettings } from '../config/limit-schema.js';
-import { asLiteral } from '../config/literal.js';
 import { notDeclared } from '../config/problems.js';
 import { show } from '../log.js';
 import type { Runtime } from '../runtime.js';
@@ -50,7 +49,7 @@ export class LimiterRegistry extends RateLimiters implements LimitContext {
   ) {
     super();
     this.admission = new Admission(runtime);
-    for (const [name, options] of Object.entries(asLiteral(declared))) if (options) this.add(name, options);
+    for (const [name, options] of Object.entries(declared)) if (options) this.add(name, options);
   }
 
   get(name: string): Limiter {

@@ -17,8 +17,7 @@ export const scopesOf = (types: readonly Type[]): GuardScope[] =>
 /** Which guards Nest runs where, in this app and this version of Nest. */
 export interface Reach {
   readonly globalScopes: readonly GuardScope[];
-  readonly guardsFields: boolean;
-  readonly interceptsFields: boolean;
+  runsOnFields(type: Type, enhancer: 'guards' | 'interceptors'): boolean;
   readonly globalsReachGateways: boolean;
   /** An HTTP app, whose microservices may each have a configuration of their own. */
   readonly isHybrid: boolean;

@@ -1,4 +1,5 @@
 import type { Type } from '@nestjs/common';
+import { Arrivals } from '../../backlog/arrivals.js';
 import type { Limit } from '../../limits/limit.js';
 import { isExempt } from '../decorating.js';
 import { boundOn, type Handler, lineageOf } from '../discovery.js';
@@ -23,6 +24,7 @@ export class Route {
   isIntercepted = false;
   /** How many of its events lost their slots on the way to the handler, and wait to take them again. */
   eventsRegainingSlots = 0;
+  readonly arrivals = new Arrivals();
   private readonly allSkips: string[][];
   /** A `@RateLimit` beats the skips that are further from the handler than itself. */
   private readonly nearSkips: string[][];

@@ -53,12 +53,24 @@ export const typesOf = (enhancers: readonly object[]): Type[] =>
 /** This method came with that behaviour in Nest 12, which has no other way to tell its version. */
 export const globalsReachGateways = (app = NO_CONFIG): boolean => 'getGlobalPreRequestHooks' in app;
 
-/** The `fieldResolverEnhancers` of all of an app's GraphQL modules. */
-export const fieldResolverEnhancersOf = (modules: ModulesContainer): string[] =>
-  [...modules.values()].flatMap(({ providers }) => {
-    const options = providers.get('GqlModuleOptions')?.instance as { fieldResolverEnhancers?: string[] };
-    return options?.fieldResolverEnhancers ?? [];
+interface GraphqlOptions {
+  readonly include?: unknown[];
+  readonly fieldResolverEnhancers?: string[];
+}
+
+/** Whether every GraphQL endpoint that serves a class runs this kind of enhancer on its field resolvers. */
+export function runsOnFields(modules: ModulesContainer, type: Type, enhancer: string): boolean {
+  const all = [...modules.values()];
+  return all.every(({ providers }) => {
+    const options = providers.get('GqlModuleOptions')?.instance as GraphqlOptions | undefined;
+    if (!options || options.fieldResolverEnhancers?.includes(enhancer)) return true;
+    const { include } = options;
+    const served = new Set(all.filter(({ metatype }) => !include?.length || include.includes(metatype)));
+    for (const { imports } of served) for (const module of imports) served.add(module);
+    const resolvers = [...served].flatMap((module) => [...module.providers.values()]);
+    return !resolvers.some(({ metatype, instance }) => metatype === type || instance instanceof type);
   });
+}
 
 /** Calls back with the server of each of an app's microservices, before it listens. Older versions tell of none. */
 export function onRpcServer(modules: ModulesContainer, use: (server: object) => void): void {

@@ -15,7 +15,8 @@ export interface Cover {
   readonly isPlain: boolean;
 }
 
-const ASSUMED: Cover = { scope: {}, isPlain: false };
+/** Stands for `@AssumeCovered()`. */
+export const ASSUMED: Cover = { scope: {}, isPlain: false };
 
 const isFunction = (value: unknown): value is Type => typeof value === 'function';
 

@@ -45,8 +45,9 @@ export function sharedAddress(survey: Survey): Finding | undefined {
 
 /** The limits that outside clients can meet at a handler. */
 function limitsAt(site: Site, { reach, covers }: Survey, selectable: Limit[]): Limit[] {
-  const { handler, kind, route, served } = site;
-  if (served !== 'yes' || kind === 'microservice' || (kind === 'field' && !reach.guardsFields)) return [];
+  const { type, handler, kind, route, served } = site;
+  if (served !== 'yes' || kind === 'microservice') return [];
+  if (kind === 'field' && !reach.runsOnFields(type, 'guards')) return [];
   return [...site.covers, ...(globalsReach(handler, reach) ? covers.global : [])]
     .flatMap(({ scope }) => route.choicesFor(scope))
     .flatMap((choice) => (typeof choice === 'function' ? selectable : choice));

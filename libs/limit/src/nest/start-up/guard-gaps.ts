@@ -43,14 +43,15 @@ export function guardGap(site: Site, survey: Survey): Finding | undefined {
 function handlerGap(site: Site, survey: Survey): Finding | undefined {
   const { type, handler, kind, route } = site;
   const { reach, covers } = survey;
-  if (kind === 'field' && !reach.guardsFields) return unguardedField(site);
+  if (kind === 'field' && !reach.runsOnFields(type, 'guards')) return unguardedField(site);
 
   const applies = route.wishes.length > 0 ? appliesWishes : appliesAny;
   const appliesWithGlobals = applies(site, [...site.covers, ...covers.global]);
   if (globalsReach(handler, reach) ? appliesWithGlobals : applies(site, site.covers)) {
     const text =
       "holds its slots only until the HTTP response ends, as Nest runs no interceptor on a field resolver. Add 'interceptors' to fieldResolverEnhancers";
-    return kind === 'field' && route.isIntercepted && !reach.interceptsFields ? { text } : undefined;
+    const needsOne = kind === 'field' && route.isIntercepted;
+    return needsOne && !reach.runsOnFields(type, 'interceptors') ? { text } : undefined;
   }
   if (appliesWithGlobals && kind === 'gateway') {
     const text = `is not limited: this version of Nest runs no global guard on a gateway, so ${BIND_IT}`;
@@ -58,7 +59,7 @@ function handlerGap(site: Site, survey: Survey): Finding | undefined {
   }
   if (route.wishes.length === 0) return idleGuard(site, survey);
   if (appliesWithGlobals) {
-    const text = `is limited only if its microservice is connected with inheritAppConfig. To be sure, ${BIND_IT}`;
+    const text = `is limited only if its microservice is connected with inheritAppConfig, after any useGlobalGuards(). To be sure, ${BIND_IT}`;
     return { text };
   }
   const text = `has a @RateLimit that no Throttle applies: ${BIND_IT}`;

@@ -40,7 +40,8 @@ export const idleDeadlines = (type: Type): Finding[] =>
     }));
 
 export function interceptorOnField(site: Site, { reach }: Survey): Finding | undefined {
-  const isUnreached = site.kind === 'field' && site.served === 'yes' && !reach.interceptsFields;
+  const isUnreached =
+    site.kind === 'field' && site.served === 'yes' && !reach.runsOnFields(site.type, 'interceptors');
   if (!isUnreached || !isIntercepted(site.handler) || site.isAssumed) return undefined;
   const text =
     `${show(site.route.name)} has a CircuitBreakerInterceptor, but Nest runs no interceptor on a field resolver. ` +

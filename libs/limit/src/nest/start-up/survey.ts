@@ -94,11 +94,9 @@ export class Surveyor {
     const { app } = this;
     const { isLocal, settings } = this.configuration;
     const adapterTrust = adapterTrustOf(this.adapterHost);
-    const onFields = container.fieldResolverEnhancersOf(this.modules);
     return {
       globalScopes: scopesOf(container.globalEnhancersOf(app, 'guards')),
-      guardsFields: onFields.includes('guards'),
-      interceptsFields: onFields.includes('interceptors'),
+      runsOnFields: (type, enhancer) => container.runsOnFields(this.modules, type, enhancer),
       globalsReachGateways: container.globalsReachGateways(app),
       isHybrid: Boolean(this.adapterHost.httpAdapter),
       adapterTrust,

@@ -23,19 +23,31 @@ describe('protectAxios', () => {
     expect(types).toEqual(['ignored', 'failure']);
   });
 
-  it('keeps the last good bytes through a 304, and through a caller who changes its own', async () => {
-    const { url } = await dependency(json(200, 'good'), json(304), json(500));
-    const instance = axios.create({
-      baseURL: url,
-      responseType: 'arraybuffer',
-      validateStatus: (status) => status < 400,
-    });
-    const http = protectAxios(instance, (await caller()).breaker, { lastGood: '1h', resultKey: () => 'all' });
-    (await http.get('/')).data.fill(0);
-    await http.get('/');
+  it.each<object>([{ validateStatus: (status) => status < 400 }, {}, { adapter: 'fetch' }])(
+    'keeps the last good bytes through a 304, and through a caller who changes its own: %j',
+    async (config) => {
+      const { url } = await dependency(json(200, 'good'), json(304), json(500));
+      const instance = axios.create({ baseURL: url, responseType: 'arraybuffer', ...config });
+      const http = protectAxios(instance, (await caller()).breaker, {
+        lastGood: '1h',
+        resultKey: () => 'all',
+      });
+      const { data: own } = await http.get('/');
+      (Buffer.isBuffer(own) ? own : new Uint8Array(own)).fill(0);
+      await errorOf(http.get('/'));
 
-    const { status, data } = await http.get('/');
-    expect([status, String(data)]).toEqual([200, '"good"']);
+      const { status, data } = await http.get('/');
+      expect([status, String(Buffer.from(data))]).toEqual([200, '"good"']);
+    },
+  );
+
+  it('merges no calls that ask for a stream, as even an error has one', async () => {
+    const { url } = await dependency(json(404, 'none'));
+    const instance = axios.create({ baseURL: url, responseType: 'stream', validateStatus: null });
+    const http = protectAxios(instance, (await caller()).breaker, { merge: true, resultKey: () => 'all' });
+    const [first, second] = await Promise.all([http.get('/'), http.get('/')]);
+
+    expect([await text(first.data), await text(second.data)]).toEqual(['"none"', '"none"']);
   });
 
   it("retries inside the instance's interceptors, and leaves its errors as they are", async () => {

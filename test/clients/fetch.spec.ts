@@ -1,8 +1,11 @@
 import { describe, expect, it } from '@jest/globals';
+import { Controller, Get } from '@nestjs/common';
+import { request } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { RateLimitException } from 'nestjs-limit';
 import { protectFetch } from 'nestjs-limit/clients';
 import OpenAI from 'openai';
-import { later } from '../guard/rig.js';
+import { HOST, later } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
 import { caller, dependency, json, REFUSAL, RETRY } from './rig.js';
 
@@ -82,8 +85,8 @@ describe('protectFetch', () => {
 
   describe("a body that its caller's timeout ends", () => {
     /** Makes 30 calls, which each get headers and a first part. `go` may go on with a body before its caller gives up. */
-    async function giveUpOn(go: (response, i: number) => unknown) {
-      const { url, responses } = await dependency(begin(200));
+    async function giveUpOn(go: (response, i: number) => unknown, answer = begin(200)) {
+      const { url, responses } = await dependency(answer);
       const { breaker, clock } = await caller({
         timeout: '1min',
         minimumCalls: 10,
@@ -111,6 +114,72 @@ describe('protectFetch', () => {
       expect(await giveUpOn((response) => response.write('more'))).toBe('closed');
       expect(await giveUpOn((response, i) => i % 5 === 0 && response.end())).toBe('closed');
     });
+
+    it('does not if they are feeds of events, which may well be quiet', async () => {
+      const feed = (response) =>
+        begin(200)(response.setHeader('content-type', 'Text/Event-Stream; charset=utf-8'));
+      expect(await giveUpOn(() => false, feed)).toBe('closed');
+    });
+
+    it('does not while another body is flowing', async () => {
+      const { url, responses } = await dependency(begin(200));
+      const { breaker, clock } = await caller({ timeout: '1min', window: '1min' });
+      const open = async (signal?) => (await protectFetch(breaker)(url, { signal })).body!.getReader();
+      const live = await open();
+      await live.read();
+      for (let i = 0; i < 10; i++) {
+        const controller = new AbortController();
+        await (await open(controller.signal)).read();
+        await clock.advance(1200);
+        responses[0].write('more');
+        await live.read();
+        controller.abort(new DOMException('Too slow', 'TimeoutError'));
+        await eventually(() => breaker.stats().inFlight === 1);
+      }
+      expect(breaker.stats().failures).toBe(0);
+    });
+  });
+
+  it('counts a stalled body that a client gives up on', async () => {
+    const { url, responses } = await dependency(begin(200));
+    let [get, begun] = [fetch, 0];
+    @Controller()
+    class Proxy {
+      @Get() async read() {
+        const response = await get(url);
+        begun++;
+        return response.text();
+      }
+    }
+    const app = await caller(
+      { timeout: '1min', window: '1min' },
+      { propagation: true },
+      { controllers: [Proxy] },
+    );
+    get = protectFetch(app.breaker);
+    for (let count = 1; count <= 3; count++) {
+      const client = request({ host: HOST, port: app.port })
+        .on('error', () => {})
+        .end();
+      await eventually(() => begun === count);
+      await app.clock.advance(1200);
+      client.destroy();
+      await eventually(() => responses[count - 1].destroyed && app.breaker.stats().inFlight === 0);
+    }
+    expect(app.breaker.state).toBe('open');
+  });
+
+  it('frees the slot of a body that is aborted while nobody reads it', async () => {
+    const { url } = await dependency((response) => response.write(Buffer.alloc(1e6)));
+    const { breaker, types } = await caller();
+    const controller = new AbortController();
+    const { body } = await protectFetch(breaker)(url, { signal: controller.signal });
+    await sleep(100);
+    controller.abort();
+
+    await eventually(() => breaker.stats().inFlight === 0, { timeout: 2000 });
+    await expect(new Response(body).text()).rejects.toThrow('aborted');
+    expect(types).toEqual(['success']);
   });
 
   it('gives each host a circuit, and a fallback the request', async () => {

@@ -93,6 +93,11 @@ class Shop {
     signal.addEventListener('abort', () => this.file.destroy(signal.reason));
     this.file.pipe(response.raw ?? response);
   }
+  @Get('broken') broken(@Res() response) {
+    const raw = response.raw ?? response;
+    this.file.once('error', () => raw.writeHead(404).end()).pipe(raw);
+    this.file.destroy(new Error('No such file'));
+  }
   @Get('silent') silent() {
     this.probe.notes.push('subscribed');
     return NEVER.pipe(finalize(() => this.probe.notes.push('unsubscribed')));
@@ -315,6 +320,12 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
 
     await eventually(() => shop.file.closed);
     expect([shop.file.errored, await see('/see')]).toMatchObject([{ code: 'CLIENT_LEFT' }, 'normal 2000']);
+  });
+
+  it('leaves the error of a piped stream to a handler that listens once', async () => {
+    const { port } = await startWith();
+    const [response] = await once(request({ host: HOST, port, path: '/broken' }).end(), 'response');
+    expect(response.resume().statusCode).toBe(404);
   });
 
   it('leaves nothing to the work that outlives its answer', async () => {

@@ -8,6 +8,7 @@ import {
   SkipRateLimit,
   Throttle,
 } from 'nestjs-limit';
+import { eventually } from '../support/eventually.js';
 import { GLOBAL_GUARD, HOST, PLATFORMS, serve } from './rig.js';
 
 describe.each(PLATFORMS)('on %s', (platform) => {
@@ -194,4 +195,32 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       expect(Object.keys((await app.get()).headers).filter((name) => name.includes('ratelimit'))).toEqual([]);
     });
   });
+});
+
+it("gives a refreshed key's slots to those who wait under perHandler", async () => {
+  let [maxConcurrent, running] = [1, 0];
+  let finish;
+  const finished = new Promise((resolve) => (finish = resolve));
+  @Controller()
+  @UseGuards(Throttle)
+  class Exports {
+    @Get() run() {
+      running++;
+      return finished;
+    }
+  }
+  let asked = 0;
+  const key = () => (asked++, 'ann');
+  const slots = { maxConcurrent, maxWait: '1h', perHandler: true, key, lookup: () => ({ maxConcurrent }) };
+  const { get, limiter } = await serve({ limits: { default: slots } }, { controllers: [Exports] });
+  const answers = [get(), get(), get()];
+  try {
+    await eventually(() => asked === 3 && running === 1);
+    maxConcurrent = 3;
+    await limiter('default').refresh('ann');
+    await eventually(() => running === 3, { timeout: 2000 });
+  } finally {
+    finish();
+  }
+  expect((await Promise.all(answers)).map(({ status }) => status)).toEqual([200, 200, 200]);
 });

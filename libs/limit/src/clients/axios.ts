@@ -1,6 +1,7 @@
 import type * as Axios from 'axios';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
+import { isArrayBuffer } from 'node:util/types';
 import type { Breaker } from '../breakers/breaker.js';
 import { LONGEST_EXCEPTION_BYTES } from '../breakers/call/responses.js';
 import type { RunningAttempt } from '../breakers/call/work.js';
@@ -95,6 +96,10 @@ class AxiosCall implements Outgoing {
     return new URL(this.bare.getUri(this.request)).host;
   }
 
+  get givesStream(): boolean {
+    return this.request.responseType === 'stream';
+  }
+
   readonly canRepeat = (): boolean => {
     const { method = 'get', headers, data } = this.request;
     return isRepeatable(method, Boolean(headers.get('idempotency-key')), data);
@@ -114,7 +119,7 @@ class AxiosCall implements Outgoing {
     const data = transformsOf(request).reduce(
       (parsed, transform) =>
         transform.call(request, parsed, reply.headers as Config['headers'], reply.status),
-      Buffer.isBuffer(raw) ? Buffer.from(raw) : raw,
+      Buffer.isBuffer(raw) ? Buffer.from(raw) : isArrayBuffer(raw) ? raw.slice(0) : raw,
     );
     const copy = { ...reply, config: request, headers: { ...(reply.headers as object) }, data };
     rawBodies.set(copy, raw);
@@ -144,7 +149,7 @@ class AxiosCall implements Outgoing {
       return { ...empty, status: 500 };
     } finally {
       // A stream's body is still to come.
-      if (this.request.responseType !== 'stream') stopFollowing?.();
+      if (!this.givesStream) stopFollowing?.();
     }
   }
 

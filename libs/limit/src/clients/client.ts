@@ -58,6 +58,8 @@ export interface Outgoing extends Pick<
   readonly request: unknown;
   /** For `key: 'host'`. */
   readonly host: string | undefined;
+  /** Whether its answers, and even its errors, hold a stream, which no two callers can share. */
+  readonly givesStream?: boolean;
   /** `context` has the headers that hand the request's context on, if they are to be sent. */
   send(attempt: RunningAttempt, context: Record<string, string> | undefined): unknown;
 }
@@ -98,7 +100,7 @@ export class Client {
     return protect(this.breaker, this.policy, {
       key: key ? readCircuitKey(key === 'host' ? outgoing.host : key(outgoing.request)) : this.key,
       deadlineMs: isComputed ? readDeadline(deadline, undefined, [outgoing.request]) : deadline || undefined,
-      resultKey: resultKey?.(outgoing.request),
+      resultKey: outgoing.givesStream ? undefined : resultKey?.(outgoing.request),
       fallback: fallback && ((error) => fallback(error, outgoing.request)),
       signal: outgoing.signal,
       canFallBack: outgoing.canFallBack,

@@ -23,17 +23,17 @@ export async function watchBody(
   const { clock } = breaker.runtime;
   const { timeout = DEFAULT_TIMEOUT_MS } = breaker.settings;
   const [reader, endAttempt, { signal }] = [response.body.getReader(), attempt.extend(), attempt];
-  const beganAt = clock.now();
-  let heardAt = beganAt;
+  // A feed of events may well be quiet. Any other body shows that it is alive by a part that follows its headers.
+  let isAlive = /^text\/event-stream/i.test(response.headers.get('content-type') ?? '');
+  let [isDelivered, isReading] = [false, false];
   let timer: Timer | undefined;
   let onEnded!: () => void;
   const ended = new Promise<void>((resolve) => (onEnded = resolve));
 
   function end(error?: unknown): void {
     clock.clearTimer(timer);
-    // A body that was still flowing when its caller gave up has done its part.
-    const wasFlowing = clock.now() - heardAt < heardAt - beganAt;
-    endAttempt(signal.aborted && wasFlowing ? undefined : error);
+    // When its caller gives up, a body that is alive, or that waits for that caller, has done its part.
+    endAttempt(signal.aborted && (isAlive || !isReading) ? undefined : error);
     onEnded();
   }
 
@@ -49,13 +49,16 @@ export async function watchBody(
       timer = clock.setTimeLimit(clock.now() + timeout, () =>
         fail(body, new CallTimeoutException(breaker.name)),
       );
+    isReading = true;
     const part = await reader.read().catch((error) => fail(body, error));
+    isReading = false;
     clock.clearTimer(timer);
     if (!part || part.done) {
       end();
       return body.close();
     }
-    heardAt = clock.now();
+    isAlive ||= isDelivered;
+    if (isDelivered) attempt.onProgress();
     timer = clock.setTimer(clock.now() + (timeout || DEFAULT_TIMEOUT_MS), end);
     body.enqueue(part.value);
   }
@@ -65,9 +68,12 @@ export async function watchBody(
     return reader.cancel(reason);
   }
 
+  // While enough has been read ahead, no read is there to hear of an abort.
+  reader.closed.catch(end);
   const size = (part: Uint8Array): number => part.byteLength;
   const body = new ReadableStream({ pull, cancel }, { highWaterMark: READ_AHEAD_BYTES, size });
   // Most bodies come with their headers, and such a call is over by the time that its caller goes on.
   await Promise.race([ended, setImmediate()]);
+  isDelivered = true;
   return responseLike(response, body);
 }

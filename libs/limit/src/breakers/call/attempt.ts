@@ -87,6 +87,10 @@ export class Attempt implements Layer, RunningAttempt, Candidate {
     return end;
   }
 
+  onProgress(): void {
+    this.call.partition.bodySilence.onAnswer(this.call.clock.now());
+  }
+
   start(receiver: Receiver, delay?: Promise<void>): void {
     this.receiver = receiver;
     if (delay) this.tickets.collectAfter(delay);

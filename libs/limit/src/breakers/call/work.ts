@@ -56,6 +56,8 @@ export interface RunningAttempt {
   readonly remainingMs: number;
   /** Keeps the attempt, and its slots, after its result has been delivered. Gives the way to end it, well or with an error. */
   extend(): (error?: unknown) => void;
+  /** Tells that more has come of what it was extended for. */
+  onProgress(): void;
 }
 
 /** Frees the concurrency slots that a pace gave, if it gave any. */

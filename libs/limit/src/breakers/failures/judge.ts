@@ -63,10 +63,14 @@ export function judgeRefusal(error: unknown): Verdict {
 }
 
 /** A client that leaves has run out of patience too, but a handler may keep it waiting on purpose, as a long poll does. */
-export function judgeGiveUp({ work, policy, partition }: Call, startedAt: number, reason: unknown): Verdict {
-  const isByStranger = isStrangers(reason);
-  if (!isTimeout(reason) && (!isByStranger || policy.isHandler)) return IGNORED;
-  return work.verdictOn?.(reason) ?? partition.silence.onGivenUp(startedAt, isByStranger, reason);
+const isOutOfPatience = ({ policy }: Call, reason: unknown): boolean =>
+  isTimeout(reason) || (isStrangers(reason) && !policy.isHandler);
+
+export function judgeGiveUp(call: Call, startedAt: number, reason: unknown): Verdict {
+  if (!isOutOfPatience(call, reason)) return IGNORED;
+  return (
+    call.work.verdictOn?.(reason) ?? call.partition.silence.onGivenUp(startedAt, isStrangers(reason), reason)
+  );
 }
 
 /** For what goes on after a value, as a body does. `rest` gives its error, which is thrown unless its caller has given up. */
@@ -77,7 +81,8 @@ export async function judgeRest(call: Call, rest: Promise<unknown>): Promise<[Ve
     const error = await rest;
     if (error === undefined) silence.onAnswer(call.clock.now());
     else if (!call.isCancelled) throw error;
-    return [isTimeout(error) ? silence.onGivenUp(startedAt, isStrangers(error), error) : SUCCESS, error];
+    const hasStalled = isOutOfPatience(call, error);
+    return [hasStalled ? silence.onGivenUp(startedAt, isStrangers(error), error) : SUCCESS, error];
   } finally {
     silence.awaited--;
   }

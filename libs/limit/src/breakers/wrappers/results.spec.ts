@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { lastValueFrom, map, of, Subject, throwError, toArray } from 'rxjs';
+import { concat, firstValueFrom, lastValueFrom, map, of, Subject, throwError, toArray } from 'rxjs';
 import {
   breakerRig,
   type Caller,
@@ -154,6 +154,27 @@ describe('results of Observables', () => {
     const read = (source) => lastValueFrom(breaker.execute(() => source, { ...KEPT, returns }));
     await read(of(1, 2));
     await expect(read(throwError(() => DOWN))).rejects.toBe(DOWN);
+  });
+
+  it('are not kept while more may come, nor if the stream then fails', async () => {
+    const { breaker } = breakerRig('observable');
+    const read = (source) => lastValueFrom(breaker.execute(() => source, { ...KEPT, returns }));
+    const [down, rest] = [throwError(() => DOWN), new Subject()];
+    await read(of('whole'));
+    const cut = read(concat(of('start'), rest));
+    expect(await read(down)).toBe('whole');
+    rest.error(DOWN);
+    await expect(cut).rejects.toBe(DOWN);
+    expect(await read(down)).toBe('whole');
+  });
+
+  it('are kept for a reader who wants only the first value', async () => {
+    const { breaker } = breakerRig('observable');
+    const read = (source) => firstValueFrom(breaker.execute(() => source, { ...KEPT, returns }));
+    const source = new Subject();
+    const first = read(source);
+    source.next('only');
+    expect([await first, await read(throwError(() => DOWN))]).toEqual(['only', 'only']);
   });
 });
 

@@ -3,7 +3,8 @@ import { type Listed, OrderedList } from '../../ordered-list.js';
 import type { Runtime } from '../../runtime.js';
 import { KeyMap } from '../../storage/key-map.js';
 import { type KeyRef, operationOn } from '../../storage/operation.js';
-import { ownRef } from '../../storage/stored-key.js';
+import type { Rule } from '../../storage/rule.js';
+import { ownCopy, ownRef, storedKey } from '../../storage/stored-key.js';
 import type { Decider } from '../decider.js';
 import { type Answer, type Claim, isRefused } from '../limit.js';
 import type { WaitingCaller } from './waiting-caller.js';
@@ -13,6 +14,8 @@ const MOST_WAITING = 10_000;
 
 /** The callers of this process who wait for a slot of one key. Only the first of them asks the store, once for each prompt. */
 interface Queue extends KeyRef {
+  /** As a `refresh` names the key: stored, and with no `perHandler` prefix. */
+  readonly owner: string;
   readonly places: OrderedList<Place>;
   readonly stopWatching: () => void;
   isPrompted: boolean;
@@ -94,9 +97,9 @@ export class SlotWaits {
   }
 
   /** For when a key's plan may have changed. */
-  prompt(ref: KeyRef): void {
-    const queue = this.queues.get(ref);
-    if (queue) prompt(queue);
+  promptOwner(rule: Rule, owner: string): void {
+    for (const queue of this.queues.values())
+      if (queue.rule.id === rule.id && queue.owner === owner) prompt(queue);
   }
 
   /** For when a limit may have gained slots. */
@@ -136,7 +139,7 @@ export class SlotWaits {
   }
 
   private join(claim: Claim, at: number): Place {
-    const queue = this.queues.get(claim) ?? this.open(ownRef(claim));
+    const queue = this.queues.get(claim) ?? this.open(claim);
     if (claim.rule.limit > queue.rule.limit) prompt(queue);
     const place = { at, queue };
     queue.places.add(place);
@@ -144,9 +147,11 @@ export class SlotWaits {
   }
 
   /** It begins as prompted, since a slot may have come free before the watch began. */
-  private open(ref: KeyRef): Queue {
+  private open(claim: Claim): Queue {
+    const ref = ownRef(claim);
+    const owner = ownCopy(storedKey(claim.limit.ownerOf(claim.clientKey)));
     const stopWatching = this.runtime.session.limits.watchSlots(ref, () => prompt(queue));
-    const queue: Queue = { ...ref, places: new OrderedList(), stopWatching, isPrompted: true };
+    const queue: Queue = { ...ref, owner, places: new OrderedList(), stopWatching, isPrompted: true };
     this.queues.set(queue, queue);
     return queue;
   }

@@ -207,7 +207,8 @@ function ignoreLateAnswer(response: ServerResponse): void {
 
 /** An abort fails a body that the handler has fetched. Under a bare `pipe`, any client could end the process by leaving. */
 function surviveAbort(source: Readable, context: RequestContext): void {
-  source.on('error', (error) => {
+  // It goes first, while a listener that the app added with `once` can still be counted.
+  source.prependListener('error', (error) => {
     if (!context.abortReason && source.listenerCount('error') === 1) throw error;
   });
 }

@@ -1,6 +1,8 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { Cluster } from 'ioredis';
 import { createClient, createCluster } from '@redis/client';
+import { ManualClock } from 'nestjs-limit/testing';
 import { startTwemproxy } from '../../harness/twemproxy.js';
 import { eventually } from '../support/eventually.js';
 import { freePort, LEAST_ACL, startRedis, startSlotEnforcer } from '../support/redis.js';
@@ -87,6 +89,36 @@ describe('eviction', () => {
 
     await app.until('down', 'up');
     await eventually(() => expect(logged.at(-1)).toMatch(/^error: The calendar window 'limit' can lose/));
+  });
+});
+
+describe('a Redis that was absent at start-up', () => {
+  test('has its refusal of the password logged, once', async () => {
+    const [port, clock] = [await freePort(), new ManualClock()];
+    const app = await startApp(`redis://app:hunter2@127.0.0.1:${port}`, RATE, { clock });
+    await forThisTest(startRedis({ port }));
+    await clock.advance('10s');
+    await eventually(() => expect(logged.at(-1)).toMatch(/^error: .*still down.*WRONGPASS/), {
+      timeout: 5000,
+    });
+
+    const lines = logged.length;
+    await clock.advance('10s');
+    await sleep(1000);
+    expect([logged.length, app.statuses()]).toEqual([lines, ['down']]);
+    expect(logged.join()).not.toContain('hunter2');
+  });
+
+  test('has a missing permission logged', async () => {
+    const port = await freePort();
+    const app = await startApp(`redis://app:hunter2@127.0.0.1:${port}`, RATE);
+    await userWith(LEAST_ACL.replace('+publish', '+ping'), await forThisTest(startRedis({ port })));
+
+    await app.until('down', 'up');
+    await eventually(
+      () => expect(logged.at(-1)).toMatch(/^error: RedisStorage cannot work as it is set up/),
+      { timeout: 5000 },
+    );
   });
 });
 

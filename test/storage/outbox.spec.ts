@@ -201,6 +201,22 @@ describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
     expect(await used()).toBe(10 + others);
   });
 
+  it.each(['100000/month', '100000/d'])(
+    'a replica keeps to its share of %s, though each estimate is above that',
+    async (rate) => {
+      const { here, cut, link } = await start({ rate, localShare: '10%' });
+      cut();
+      const allowed: boolean[] = [];
+      await times(3, async () => {
+        const decision = await here('take', { cost: 16_000 });
+        await decision.settle(5000);
+        allowed.push(decision.allowed);
+      });
+      link.setUp(true);
+      expect(allowed).toEqual([true, false, false]);
+    },
+  );
+
   it('closing waits for a storage that is about to come back', async () => {
     const { limiter, used, link, cut, close } = await start(quota);
     cut();

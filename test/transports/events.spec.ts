@@ -95,6 +95,16 @@ describe('an event whose key function fails', () => {
   });
 });
 
+it('awaits a subscriber who stores the events that are dropped as the app closes', async () => {
+  const app = await start({ limits: { mail: { rate: '1/h', key: tenant } } }, [limited('mail')]);
+  const stored: unknown[] = [];
+  app.app.get(LimitEvents).drops$.subscribe(async ({ data }) => stored.push(await sleep(50, data)));
+  await app.emit(upTo(2));
+  await app.app.close();
+
+  expect(stored).toMatchObject([{ id: 1 }]);
+});
+
 describe('an event whose key comes late', () => {
   async function startWithSlowFirst() {
     let answer;

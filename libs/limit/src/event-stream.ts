@@ -4,14 +4,37 @@ import type { Requests } from './context/requests.js';
 import { describeError, Warnings } from './log.js';
 import { isThenable } from './maybe-async.js';
 
-type Report = (error: unknown) => void;
+/** Makes a subscriber's callback one that neither throws nor rejects. */
+type Shield = <T>(callback: (value: T) => unknown) => (value: T) => void;
 
-/** The public side of a subject. With `requests`, subscribers run outside the context of the current one. */
-export function streamOf<T>(name: string, events: Observable<T>, requests?: Requests): Observable<T> {
+interface StreamOptions {
+  /** Has subscribers run outside the context of the current request. */
+  readonly requests?: Requests;
+  /** Gets what an async subscriber has yet to do. */
+  readonly onWork?: (work: Promise<unknown>) => void;
+}
+
+/** The public side of a subject. */
+export function streamOf<T>(
+  name: string,
+  events: Observable<T>,
+  { requests, onWork }: StreamOptions = {},
+): Observable<T> {
   const warnings = new Warnings();
-  const report: Report = (error) => warnings.once(`A subscriber to ${name} threw: ${describeError(error)}`);
+  const report = (error: unknown): void =>
+    warnings.once(`A subscriber to ${name} threw: ${describeError(error)}`);
+  const shield: Shield = (callback) => (value) => {
+    try {
+      const result = callback(value);
+      if (!isThenable(result)) return;
+      const work = Promise.resolve(result).catch(report);
+      onWork?.(work);
+    } catch (error) {
+      report(error);
+    }
+  };
   // Behind `merge()` a subscriber is RxJS's own. RxJS uses this timer only to throw such a one's error.
-  const atOnce = { setTimeout: reporting(report, (rethrow: () => void) => rethrow()), clearTimeout() {} };
+  const atOnce = { setTimeout: shield((rethrow: () => void) => rethrow()), clearTimeout() {} };
   function deliver(notify: () => void): void {
     const { delegate } = timeoutProvider;
     timeoutProvider.delegate = atOnce as unknown as typeof delegate;
@@ -28,18 +51,7 @@ export function streamOf<T>(name: string, events: Observable<T>, requests?: Requ
       complete: () => deliver(() => subscriber.complete()),
     }),
   );
-  return new EventStream(delivered, report);
-}
-
-function reporting<T>(report: Report, callback: (value: T) => unknown): (value: T) => void {
-  return (value) => {
-    try {
-      const result = callback(value);
-      if (isThenable(result)) result.then(undefined, report);
-    } catch (error) {
-      report(error);
-    }
-  };
+  return new EventStream(delivered, shield);
 }
 
 /**
@@ -49,13 +61,13 @@ function reporting<T>(report: Report, callback: (value: T) => unknown): (value: 
 class EventStream<T> extends Observable<T> {
   constructor(
     source: Observable<T>,
-    private readonly report: Report,
+    private readonly shield: Shield,
   ) {
     super((subscriber) => source.subscribe(subscriber));
   }
 
   override lift<R>(operator?: Operator<T, R>): Observable<R> {
-    return new EventStream(super.lift(operator), this.report);
+    return new EventStream(super.lift(operator), this.shield);
   }
 
   override subscribe(
@@ -66,11 +78,11 @@ class EventStream<T> extends Observable<T> {
     // An operator's own subscriber hands its errors downstream, and must keep its link for unsubscribing.
     if (next && 'add' in next && 'unsubscribe' in next) return super.subscribe(next);
     const observer = next && typeof next === 'object' ? next : { next, error, complete };
-    const { report } = this;
+    const { shield } = this;
     return super.subscribe({
-      next: reporting(report, (value) => observer.next?.(value)),
-      error: reporting(report, (error) => (observer.error ?? report).call(observer, error)),
-      complete: reporting<void>(report, () => observer.complete?.()),
+      next: shield((value: T) => observer.next?.(value)),
+      error: shield((error) => (observer.error ? observer.error(error) : Promise.reject(error))),
+      complete: shield<void>(() => observer.complete?.()),
     });
   }
 }

@@ -170,14 +170,24 @@ export class EventHub extends LimitEvents {
   readonly shedding = new Subject<SheddingEvent>();
   readonly traces = new Subject<TraceEvent>();
 
+  /** Work that the app must not close before, such as a subscriber's who stores what would be lost. It never rejects. */
+  readonly unfinished = new Set<Promise<unknown>>();
+  /** A change of state is no part of the request that happens to cause it, whose deadline may well have passed. */
+  private readonly apart = { requests: this.requests };
+  private readonly awaited = { onWork: (work: Promise<unknown>) => this.finishBeforeStop(work) };
+
   readonly calls$ = streamOf('calls$', this.calls);
   readonly refusals$ = streamOf('refusals$', this.refusals);
-  readonly drops$ = streamOf('drops$', this.drops);
-  // A change of state is no part of the request that happens to cause it, whose deadline may well have passed.
-  readonly breakers$ = streamOf('breakers$', this.breakers, this.requests);
-  readonly storage$ = streamOf('storage$', this.storage, this.requests);
-  readonly unsent$ = streamOf('unsent$', this.unsent, this.requests);
-  readonly shedding$ = streamOf('shedding$', this.shedding, this.requests);
+  readonly drops$ = streamOf('drops$', this.drops, this.awaited);
+  readonly breakers$ = streamOf('breakers$', this.breakers, this.apart);
+  readonly storage$ = streamOf('storage$', this.storage, this.apart);
+  readonly unsent$ = streamOf('unsent$', this.unsent, { ...this.apart, ...this.awaited });
+  readonly shedding$ = streamOf('shedding$', this.shedding, this.apart);
+
+  finishBeforeStop(work: Promise<unknown>): void {
+    this.unfinished.add(work);
+    void work.then(() => this.unfinished.delete(work));
+  }
 
   complete(): void {
     for (const member of Object.values(this)) if (member instanceof Subject) member.complete();

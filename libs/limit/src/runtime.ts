@@ -32,7 +32,6 @@ export class Runtime {
   readonly changes: LiveChanges;
   /** For the pace of a protected client, which is given nothing but a breaker. Set once the limits are made. */
   limits!: { pacer(names: readonly string[]): Pacer };
-  private readonly unfinished = new Set<Promise<void>>();
   private readonly cleanUps: (() => void)[] = [];
 
   constructor(
@@ -60,22 +59,31 @@ export class Runtime {
     this.cleanUps.push(cleanUp);
   }
 
-  /** Keeps the storage open for work that must reach it, and never rejects. */
-  finishBeforeStop(work: Promise<void>): void {
-    this.unfinished.add(work);
-    void work.then(() => this.unfinished.delete(work));
+  /** Gives the app what the storage will not get, while the app's own connections are still open. */
+  async handOver(): Promise<void> {
+    await this.finish();
+    await this.session.flush();
+    await this.finish();
   }
 
   async stop(): Promise<void> {
-    const { clock, unfinished } = this;
     this.waits.close();
-    if (unfinished.size > 0) await clock.awaitUntil(clock.now() + LONGEST_FINISH_MS, Promise.all(unfinished));
+    await this.finish();
     for (const cleanUp of this.cleanUps.splice(0)) cleanUp();
     this.changes.stop();
     await this.backlog.stop();
     await this.session.stop();
+    await this.finish();
     this.requests.stop();
-    clock.release();
+    this.clock.release();
     this.events.complete();
+  }
+
+  private async finish(): Promise<void> {
+    const { clock, events } = this;
+    const unfinished = [...events.unfinished];
+    events.unfinished.clear();
+    if (unfinished.length > 0)
+      await clock.awaitUntil(clock.now() + LONGEST_FINISH_MS, Promise.all(unfinished));
   }
 }

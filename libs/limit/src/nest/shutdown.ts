@@ -48,8 +48,9 @@ abstract class ShutdownHooks implements OnModuleDestroy, BeforeApplicationShutdo
 
   /** The server has closed. The app's hooks may still flush through a limiter or a breaker. */
   async onApplicationShutdown(): Promise<void> {
-    if (this.order.isFirst(this)) this.runtime.waits.allowUpTo(LONGEST_WAIT_MS);
-    else await this.runtime.stop();
+    if (!this.order.isFirst(this)) return this.runtime.stop();
+    this.runtime.waits.allowUpTo(LONGEST_WAIT_MS);
+    await this.runtime.handOver();
   }
 }
 

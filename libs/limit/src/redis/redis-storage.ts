@@ -1,7 +1,9 @@
+import { filter, take } from 'rxjs';
 import { isUnset } from '../config/literal.js';
 import { parse } from '../config/problems.js';
 import type { Duration } from '../config/value-types.js';
 import { fields, flag, positiveDuration } from '../config/values.js';
+import { log } from '../log.js';
 import { LayeredStore } from '../storage/layers/layered-store.js';
 import { LimitStorage } from '../storage/limit-storage.js';
 import type { LimitStore } from '../storage/limit-store.js';
@@ -93,7 +95,15 @@ export class RedisStorage extends LimitStorage {
     await connection.ready(START_UP_MS);
     await Promise.all([fleet.read(), fleet.byKey.read(), checkAccess(connection)]);
     // A Redis that comes within the wait was never down.
-    if (!connection.isClosed) connection.trouble$().subscribe((error) => this.status.outage$.next(error));
+    if (connection.isClosed) return;
+    const trouble$ = connection.trouble$();
+    trouble$.subscribe((error) => this.status.outage$.next(error));
+    if (!connection.outage) return;
+    const arrival$ = trouble$.pipe(
+      filter((error) => !error),
+      take(1),
+    );
+    arrival$.subscribe(() => void checkAccess(connection).catch((error: Error) => log.error(error.message)));
   }
 
   /** @internal */

@@ -1,4 +1,4 @@
-import { distinctUntilChanged, skipWhile, type Subscription } from 'rxjs';
+import type { Subscription } from 'rxjs';
 import type { EventHub } from '../events.js';
 import { StorageUnavailableException } from '../exceptions.js';
 import { log } from '../log.js';
@@ -9,6 +9,8 @@ import type { LimitStore } from './limit-store.js';
 import { MemoryLimitStore } from './memory/memory-limit-store.js';
 
 const STRAGGLERS_KEYS = 1000;
+/** An outage's cause may change, as when a server that was absent turns down the password. It is logged no more often. */
+const CAUSE_EVERY_MS = 10_000;
 
 /** Apps may share a storage: the first to start opens it, and the last to stop closes it. */
 const uses = new WeakMap<LimitStorage, { apps: number; readonly opening: Promise<void> | undefined }>();
@@ -26,6 +28,8 @@ export class StorageSession {
   private starting?: Promise<void>;
   /** The first limit whose counts the storage must not drop. */
   private billed?: string;
+  /** What the log last said of the present outage. */
+  private logged?: { readonly cause: string; readonly at: number };
   private outages?: Subscription;
   private handOver?: Subscription;
 
@@ -78,6 +82,11 @@ export class StorageSession {
     });
   }
 
+  /** While another app shares the storage, that one's stop will do it. */
+  async flush(): Promise<void> {
+    if (this.state === 'ready' && uses.get(this.storage)!.apps === 1) await this.limits.flush?.();
+  }
+
   async stop(): Promise<void> {
     const wasStarted = this.state === 'starting' || this.state === 'ready';
     if (this.state === 'new') this.limits = new MemoryLimitStore(this.clock, STRAGGLERS_KEYS);
@@ -114,8 +123,7 @@ export class StorageSession {
     this.limits = this.storage.limits;
     if (this.state !== 'starting') return;
     this.state = 'ready';
-    const turns$ = this.storage.status.outage$.pipe(distinctUntilChanged((a, b) => !a === !b));
-    this.outages = turns$.pipe(skipWhile((error) => !error)).subscribe((error) => this.report(error));
+    this.outages = this.storage.status.outage$.subscribe((error) => this.report(error));
   }
 
   private async checkRetention(): Promise<void> {
@@ -128,7 +136,11 @@ export class StorageSession {
   }
 
   private report(error: Error | undefined): void {
-    const at = this.clock.now();
+    const [at, logged] = [this.clock.now(), this.logged];
+    if (!error && !logged) return;
+    if (error && logged && (error.message === logged.cause || at - logged.at < CAUSE_EVERY_MS)) return;
+    this.logged = error && { cause: error.message, at };
+    if (error && logged) return log.error(`The storage is still down: ${error.message}`);
     if (error) {
       log.error(`The storage is down, and limits follow onStorageError until it is back: ${error.message}`);
       return this.events.storage.next({ at, status: 'down', error });

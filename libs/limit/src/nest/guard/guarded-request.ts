@@ -133,7 +133,7 @@ export class GuardedRequest implements Caller {
         );
       }
     };
-    onResponseEnd(response, (wasAnswered) => wasAnswered && runtime.finishBeforeStop(refund()));
+    onResponseEnd(response, (wasAnswered) => wasAnswered && runtime.events.finishBeforeStop(refund()));
   }
 
   private async answerLater(pending: Promise<Receipt[]>): Promise<boolean> {

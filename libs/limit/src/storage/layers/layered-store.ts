@@ -81,19 +81,25 @@ export class LayeredStore implements LimitStore {
     return this.leases.leaseOf(ref);
   }
 
-  /** Frees this process's slots and empties the outbox, waiting for a storage that is away. Hands over what is left. */
+  /** Frees this process's slots, and flushes. */
   async close(): Promise<void> {
-    const { leases, outbox, batcher } = this;
-    const { clock } = this.decider;
+    const { leases, outbox } = this;
     leases.close();
-    await Promise.all([outbox.drain(), this.sendNotes(leases.keys()), batcher.idle()]);
+    await Promise.all([outbox.drain(), this.sendNotes(leases.keys()), this.batcher.idle()]);
+    await this.flush();
+    this.fallback.stop();
+    outbox.stop();
+  }
+
+  async flush(): Promise<void> {
+    const { outbox, batcher } = this;
+    const { clock } = this.decider;
     for (let least = Infinity, giveUpAt = 0; ;) {
       await Promise.all([outbox.drain(), batcher.idle()]);
       if (outbox.size < least) [least, giveUpAt] = [outbox.size, clock.now() + CLOSING_MS];
       if (outbox.size === 0 || clock.now() >= giveUpAt) break;
       await new Promise<void>((resolve) => clock.setTimer(clock.now() + CLOSING_RETRY_MS, resolve, true));
     }
-    this.fallback.stop();
     outbox.abandon();
   }
 

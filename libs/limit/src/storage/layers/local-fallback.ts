@@ -30,6 +30,16 @@ function localOf(operation: Operation): Operation {
   return altered(operation, { rule: share, amount: isOversized ? share.limit : amount });
 }
 
+/** An oversized cost is admitted as the whole share, and then owes the rest, since its correction will be in full. */
+function chargedInFull(asked: Operation, local: Operation, state: KeyState, outcome: Outcome): Outcome {
+  const { kind, rule } = local;
+  const rest = asked.amount - local.amount;
+  if (kind !== 'take' || rest === 0 || outcome.verdict !== 'charged' || rule.onStorageError !== 'local')
+    return outcome;
+  const settled = decideAlone(operationOn(local, 'settle', rest, outcome), state, state.at);
+  return revised(settled, { source: outcome.source, delayMs: outcome.delayMs });
+}
+
 /** Slots are counted by their holder, so only a block is kept of them here. */
 const keptOf = (outcome: Outcome): Outcome =>
   outcome.rule.algorithm.isHeld
@@ -84,7 +94,8 @@ export class LocalFallback {
     const states = local.map((operation) => this.stateOf(operation, now));
     for (const operation of operations)
       if (operation.origin?.source === 'storage') this.amend(this.heard, operation);
-    return decide(local, states, now, 'fallback').map((outcome, i) => {
+    return decide(local, states, now, 'fallback').map((decided, i) => {
+      const outcome = chargedInFull(operations[i], local[i], states[i], decided);
       const { onStorageError } = outcome.rule;
       if (states[i].changed || this.own.has(local[i]))
         this.own.put(local[i], keptOf(outcome), true, localNow);

@@ -115,10 +115,14 @@ export class Outbox {
     });
   }
 
-  /** For when the process is about to end. */
-  abandon(): void {
+  stop(): void {
     this.retry.stop();
+  }
+
+  /** For when the process is about to end. What the app is handed must never reach the storage as well. */
+  abandon(): void {
     const backlogs = this.owed();
+    for (const backlog of backlogs) this.remove(backlog);
     const usage = backlogs.flatMap((backlog) => backlog.unsent());
     const amended = backlogs.filter(({ isAmended }) => isAmended).length;
     const warn = (loss: string): void =>
@@ -156,6 +160,7 @@ export class Outbox {
   }
 
   private remove(backlog: Backlog): void {
+    if (this.backlogs.get(backlog) !== backlog) return;
     this.backlogs.delete(backlog);
     this.sizes[backlog.cause]--;
   }

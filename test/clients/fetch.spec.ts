@@ -85,7 +85,10 @@ describe('protectFetch', () => {
 
   describe("a body that its caller's timeout ends", () => {
     /** Makes 30 calls, which each get headers and a first part. `go` may go on with a body before its caller gives up. */
-    async function giveUpOn(go: (response, i: number) => unknown, answer = begin(200)) {
+    async function giveUpOn(
+      go: (response, i: number) => unknown,
+      answer: (response) => unknown = begin(200),
+    ) {
       const { url, responses } = await dependency(answer);
       const { breaker, clock } = await caller({
         timeout: '1min',
@@ -110,16 +113,23 @@ describe('protectFetch', () => {
       expect(await giveUpOn(() => false)).toBe('open');
     });
 
+    it('opens it too if they stall after a part that came late', async () => {
+      const late = (response) => (response.flushHeaders(), setTimeout(() => response.write('first'), 20));
+      expect(await giveUpOn(() => false, late)).toBe('open');
+    });
+
     it('does not if they are flowing, or some get to their end', async () => {
       expect(await giveUpOn((response) => response.write('more'))).toBe('closed');
       expect(await giveUpOn((response, i) => i % 5 === 0 && response.end())).toBe('closed');
     });
 
-    it('does not if they are feeds of events, which may well be quiet', async () => {
-      const feed = (response) =>
-        begin(200)(response.setHeader('content-type', 'Text/Event-Stream; charset=utf-8'));
-      expect(await giveUpOn(() => false, feed)).toBe('closed');
-    });
+    it.each(['Text/Event-Stream; charset=utf-8', 'application/x-ndjson'])(
+      'does not if they are feeds of %s, which may well be quiet',
+      async (type) => {
+        const feed = (response) => begin(200)(response.setHeader('content-type', type));
+        expect(await giveUpOn(() => false, feed)).toBe('closed');
+      },
+    );
 
     it('does not while another body is flowing', async () => {
       const { url, responses } = await dependency(begin(200));
@@ -140,8 +150,13 @@ describe('protectFetch', () => {
     });
   });
 
-  it('counts a stalled body that a client gives up on', async () => {
-    const { url, responses } = await dependency(begin(200));
+  it.each([
+    [{ 'content-length': 100 }, 'open'],
+    [{}, 'closed'],
+  ])('goes by clients who leave a stalled body only if it cannot be a feed: %j', async (headers, state) => {
+    const { url, responses } = await dependency((response) =>
+      response.writeHead(200, headers).write('first'),
+    );
     let [get, begun] = [fetch, 0];
     @Controller()
     class Proxy {
@@ -166,7 +181,7 @@ describe('protectFetch', () => {
       client.destroy();
       await eventually(() => responses[count - 1].destroyed && app.breaker.stats().inFlight === 0);
     }
-    expect(app.breaker.state).toBe('open');
+    expect(app.breaker.state).toBe(state);
   });
 
   it('frees the slot of a body that is aborted while nobody reads it', async () => {

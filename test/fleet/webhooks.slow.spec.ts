@@ -194,3 +194,10 @@ it('delivers while Redis is frozen, dead and empty, and keeps a dead host shut t
   await enqueue(dead.url, 'probe');
   await allPause(dead, false);
 });
+
+test("one customer's bad URL does not count against a host", async () => {
+  const [host, [{ ask }]] = [await startHost(200), replicas];
+  for (const url of [...Array(6).fill(host.url.replace('//', '//ann:secret@')), 'no address'])
+    expect(await ask('deliver', url)).toEqual({ delivered: false, sent: false, isBadUrl: true });
+  expect(await ask('deliver', host.url)).toEqual({ delivered: true });
+});

@@ -72,6 +72,9 @@ describe.each([
     expect(
       await ask({ query: '{ a: books(first: 5) { title } b: books(first: -900) { title } }' }),
     ).toMatchObject({ cost: 7 });
+    expect(await ask({ query: '{ books(first: 100) { title @skip(if: true) } }' })).toMatchObject({
+      cost: 101,
+    });
     expect(await ask(likes(150))).toMatchObject({ codes: [undefined], cost: 150, runs: 150 });
     expect(await ask(likes(150), 900)).toEqual({
       status: 200,

@@ -96,9 +96,10 @@ describe("options that are a class's instance", () => {
   it('keep the limits and environments that their getters build on', async () => {
     class Limits {
       default = { rate: '3/min' };
-      constructor(private readonly config: { loginRate: string }) {}
+      private readonly plans = { lookup: () => undefined };
+      constructor(private readonly config: { loginRate: string; timeout: number }) {}
       get login() {
-        return { ...this.default, rate: this.config.loginRate };
+        return { ...this.default, rate: this.config.loginRate, lookup: this.plans.lookup };
       }
     }
     class Environments {
@@ -111,7 +112,7 @@ describe("options that are a class's instance", () => {
     class Shop {
       @Get() buy() {}
     }
-    const limits: any = new Limits({ loginRate: '1/min' });
+    const limits: any = new Limits({ loginRate: '1/min', timeout: 5 });
     const setup = { controllers: [Shop], providers: [GLOBAL_GUARD] };
     expect(await (await serve({ limits }, setup)).statuses(4)).toEqual([200, 200, 200, 429]);
     const { statuses } = await serve({ limits, environments: new Environments() as any }, setup);

@@ -29,6 +29,13 @@ describe("the dashboard's keys", () => {
     expect((await askForKeys(await start(), login, { 'sec-fetch-site': 'cross-site' })).status).toBe(403);
   });
 
+  it('need their handler under perHandler, and an action on a bare one says so', async () => {
+    const limits = { login: { rate: '2/min', perHandler: true } };
+    const app = await startDashboard({ options: { limits }, dashboard: { showKeys: true } });
+    const answer = await act(app, { ...login, action: 'block', key: '203.0.113.7', duration: '1h' });
+    expect(JSON.stringify(answer)).toContain('Class.method:203.0.113.7');
+  });
+
   it('list the most refused, then the busiest, up to ten', async () => {
     const app = await start();
     for (let i = 0; i < 20; i++) await app.take(1, 'login', `quiet ${i}`);

@@ -72,7 +72,7 @@ describe.each([
       prepare: (nest) => nest.setGlobalPrefix(prefix),
     });
     const path = `${prefix}limits`;
-    const routes = ['', '/events', ...Object.keys(PAGE_FILES).map((name) => `/${name}`)];
+    const routes = ['', '/events', ...Object.keys(PAGE_FILES).map((name) => `/_page/${name}`)];
     const statuses = async (init) =>
       new Set(await Promise.all(routes.map((route) => statusOf(`${app.url}/${path}${route}`, init))));
 
@@ -98,11 +98,27 @@ describe.each([
     for (const address of ['', '/', '?from=/a/b'].map((end) => `${url}/api/limits${end}`)) {
       const response = await fetch(address);
       const links = [...(await response.text()).matchAll(/(?:href|src)="(.*?)"/g)];
-      expect(links.map(([, link]) => new URL(link, address).href)).toContain(`${url}/api/limits/main.js`);
+      expect(links.map(([, link]) => new URL(link, address).href)).toContain(
+        `${url}/api/limits/_page/main.js`,
+      );
       expect(response.headers.get('content-security-policy')).toMatch(/^default-src 'none'; (?!.*unsafe)/);
     }
     for (const name of ['constructor', '..%2Fpage-files.js'])
-      expect(await statusOf(`${url}/api/limits/${name}`)).toBe(404);
+      expect(await statusOf(`${url}/api/limits/_page/${name}`)).toBe(404);
+  });
+
+  it('leaves the paths below its own to the app, and to a second page', async () => {
+    @Controller('limits/users')
+    class Users {
+      @Get() list() {}
+    }
+    @Module({ controllers: [Users] })
+    class Later {}
+    const second = LimitDashboardModule.register({ path: 'limits/admin', unprotected: true });
+    const { url } = await start({ imports: [second, Later] });
+    expect([await statusOf(`${url}/limits/admin`), await statusOf(`${url}/limits/users`)]).toEqual([
+      200, 200,
+    ]);
   });
 
   it('takes an action only as JSON from its own origin', async () => {
@@ -148,7 +164,7 @@ describe.each([
     expect([await statusOf(`${app.url}/orders`), await statusOf(`${app.url}/orders`)]).toEqual([200, 429]);
 
     expect(await statusOf(`${app.url}/limits`)).toBe(200);
-    expect(await statusOf(`${app.url}/limits/main.js`)).toBe(200);
+    expect(await statusOf(`${app.url}/limits/_page/main.js`)).toBe(200);
     expect((await act(app, FORCE_OPEN)).status).toBe(200);
     const { breakers } = await (await watch(app)).next();
     expect(breakers.map(({ name }) => name).sort()).toEqual(['OrdersController.list', 'payments']);

@@ -1,6 +1,6 @@
-import { Controller, Get } from '@nestjs/common';
+import { Controller, Get, UseGuards } from '@nestjs/common';
 import { HealthCheck, HealthCheckService, TerminusModule } from '@nestjs/terminus';
-import { Clock, LimitHealth } from 'nestjs-limit';
+import { Clock, LimitHealth, RateLimit, Throttle } from 'nestjs-limit';
 import { LimitPrometheusModule } from 'nestjs-limit/prometheus';
 import { RedisStorage } from 'nestjs-limit/redis';
 import { Registry } from 'prom-client';
@@ -68,6 +68,24 @@ describe('when Redis becomes unavailable', () => {
     await expectHealth('down', [200, 200, 503, 503]);
     await redis.restart();
     await expectHealth('up', [200, 200, 200, 200]);
+  });
+
+  it('a limit that a selector makes up counts too, in health and among the slots', async () => {
+    @Controller()
+    @UseGuards(Throttle)
+    class Exports {
+      @Get('export') @RateLimit(() => ({ maxConcurrent: 2, onStorageError: 'deny' })) run() {
+        return registry.metrics();
+      }
+    }
+    const registry = new Registry();
+    const imports = [TerminusModule, LimitPrometheusModule.register({ registry })];
+    const app = await startApp({ options: onRedis(), imports, controllers: [HealthController, Exports] });
+    expect(await (await fetch(`${app.url}/export`)).text()).toMatch(
+      /^limit_slots_in_use\{.*Exports.run.*\} 1$/m,
+    );
+    await redis.kill();
+    await eventually(async () => expect(await healthOf(app)).toMatchObject({ code: 503 }));
   });
 
   it('the metrics and the dashboard say so, and an action is refused', async () => {

@@ -108,6 +108,16 @@ it('weighs a client by its share, among any number of others, and forgives it', 
   expect(shares.count('greedy', 30_000)).toBeLessThan(3);
 });
 
+it('takes a heavy client for its neighbour no more often than for any other', () => {
+  const seeds = Array.from({ length: 2000 }, (_, i) => i * 1_000_003);
+  const mistaken = seeds.filter((seed) => {
+    const shares = new ClientShares(seed);
+    for (let i = 0; i < 3; i++) shares.count('10.0.0.1', 0);
+    return shares.count('10.0.0.2', 0) === 11;
+  });
+  expect(mistaken.length).toBeLessThan(3);
+});
+
 it('bounds the calls of a route whose dependency never answers', () => {
   const limit = new AdaptiveLimit(new ManualClock());
   const [hung, other] = [limit.addWorkload(), limit.addWorkload()];

@@ -245,6 +245,20 @@ describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
     expect([5000, 6000]).toContain(fleet.clock.now() - closedFrom);
   });
 
+  it('closing waits no second time for a storage that is still away', async () => {
+    const { here, cut, close, limiter, limiters } = await start(quota);
+    cut();
+    await limiter().block('other', '1h');
+    await here('take');
+    const closedFrom = fleet.clock.now();
+    const flushed = limiters.runtime.session.limits.flush!();
+    await fleet.pass(6);
+    await flushed;
+    await limiter().take('third');
+    await close();
+    expect([fleet.unsent.length, fleet.clock.now() - closedFrom]).toEqual([2, 6000]);
+  });
+
   describe('a holder of a slot', () => {
     const slot = { maxConcurrent: 1, lease: '3s' };
 

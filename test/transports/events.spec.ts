@@ -122,6 +122,13 @@ describe('an event whose key comes late', () => {
     expect(app.ran()).toEqual(upTo(5));
   });
 
+  it('is awaited, with those behind it, by an app that closes', async () => {
+    const { app, answer } = await startWithSlowFirst();
+    setTimeout(() => answer('a'), 100);
+    await app.app.close();
+    expect(app.ran()).toEqual(upTo(4));
+  });
+
   it('holds up the later ones for a second at most', async () => {
     const { app, answer } = await startWithSlowFirst();
     await app.clock.advance(999);

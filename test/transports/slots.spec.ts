@@ -26,6 +26,7 @@ import { fileURLToPath } from 'node:url';
 import { RateLimiters, Throttle } from 'nestjs-limit';
 import { BehaviorSubject, NEVER } from 'rxjs';
 import { WebSocket } from 'ws';
+import type { LimiterRegistry } from '../../libs/limit/src/limits/limiter-registry.js';
 import { assemble, HOST, later, serve } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
 import { freePort } from '../support/redis.js';
@@ -53,6 +54,9 @@ describe.each([
   class News {
     @Query(() => Story) story() {
       return { id: '1' };
+    }
+    @Mutation(() => String) @UseGuards({ canActivate: () => sleep(5, true) }) guarded() {
+      return 'done';
     }
     @Mutation(() => String) async add() {
       return 'added';
@@ -117,6 +121,14 @@ describe.each([
     const ask = async (query) => (await post('/graphql', { query })).body;
     expect(await ask('mutation { a: add b: add }')).toEqual({ data: { a: 'added', b: 'added' } });
     expect(await ask('{ story { title } }')).toEqual({ data: { story: { title: 'title' } } });
+  });
+
+  it('counts as one decision, though it is taken again behind a slow guard', async () => {
+    const { post, app } = await start();
+    expect((await post('/graphql', { query: 'mutation { guarded }' })).body.data).toEqual({
+      guarded: 'done',
+    });
+    expect(app.get<LimiterRegistry>(RateLimiters).snapshots()[0].decisions.allowed).toBe(1);
   });
 
   it('is freed by a field whose arguments a pipe refuses', async () => {

@@ -1,5 +1,5 @@
 import { isThenable, type MaybePromise } from '../maybe-async.js';
-import type { Clock } from '../time/clock.js';
+import type { Runtime } from '../runtime.js';
 
 /** How long an event whose keys are not known yet keeps its place, and so holds up those of every key. */
 const LONGEST_WAIT_MS = 1000;
@@ -10,7 +10,7 @@ export class Arrivals {
   private latest: Promise<unknown> | undefined;
 
   inOrder<Keys, T>(
-    clock: Clock,
+    { clock, events }: Runtime,
     keys: MaybePromise<Keys>,
     join: (keys: Keys) => MaybePromise<T>,
   ): MaybePromise<T> {
@@ -23,7 +23,7 @@ export class Arrivals {
         if (this.latest === latest) this.latest = undefined;
       },
     );
-    this.latest = latest;
+    events.finishBeforeStop((this.latest = latest));
     return joined;
   }
 }

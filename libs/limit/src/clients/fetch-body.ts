@@ -3,11 +3,20 @@ import type { BreakerCore } from '../breakers/breaker-core.js';
 import type { RunningAttempt } from '../breakers/call/work.js';
 import { responseLike } from '../breakers/call/responses.js';
 import { DEFAULT_TIMEOUT_MS } from '../config/breaker-schema.js';
+import { isStrangers } from '../context/request-context.js';
 import { CallTimeoutException } from '../exceptions.js';
 import type { Timer } from '../time/timer-heap.js';
 
 /** A body of up to this size is read at once, so that its call ends though the caller looks only at the status. */
 const READ_AHEAD_BYTES = 65_536;
+/** A body that stalls may well begin with some parts. Only a later one shows that the dependency is alive. */
+const FIRST_PARTS_MS = 1000;
+const FEED_TYPES = /event-stream|ndjson|jsonl|json-seq|x-mixed-replace/i;
+
+/** A feed may. Any client can leave, so against its word every body of unknown length is taken for one. */
+const mayBeQuiet = ({ headers }: Response, reason: unknown): boolean =>
+  FEED_TYPES.test(headers.get('content-type') ?? '') ||
+  (isStrangers(reason) && !headers.has('content-length'));
 
 /**
  * Makes the attempt last as long as its body, which fails if no byte comes for the breaker's `timeout`. A body that
@@ -23,17 +32,18 @@ export async function watchBody(
   const { clock } = breaker.runtime;
   const { timeout = DEFAULT_TIMEOUT_MS } = breaker.settings;
   const [reader, endAttempt, { signal }] = [response.body.getReader(), attempt.extend(), attempt];
-  // A feed of events may well be quiet. Any other body shows that it is alive by a part that follows its headers.
-  let isAlive = /^text\/event-stream/i.test(response.headers.get('content-type') ?? '');
-  let [isDelivered, isReading] = [false, false];
+  const beganAt = clock.now();
+  let heardAt = beganAt;
+  let isReading = false;
   let timer: Timer | undefined;
   let onEnded!: () => void;
   const ended = new Promise<void>((resolve) => (onEnded = resolve));
 
   function end(error?: unknown): void {
     clock.clearTimer(timer);
-    // When its caller gives up, a body that is alive, or that waits for that caller, has done its part.
-    endAttempt(signal.aborted && (isAlive || !isReading) ? undefined : error);
+    // When its caller gives up, a body that was flowing, or waiting for that caller, has done its part.
+    const isStalled = isReading && clock.now() - heardAt >= heardAt - beganAt;
+    endAttempt(signal.aborted && (!isStalled || mayBeQuiet(response, signal.reason)) ? undefined : error);
     onEnded();
   }
 
@@ -57,8 +67,8 @@ export async function watchBody(
       end();
       return body.close();
     }
-    isAlive ||= isDelivered;
-    if (isDelivered) attempt.onProgress();
+    heardAt = clock.now();
+    if (heardAt - beganAt >= FIRST_PARTS_MS) attempt.onProgress();
     timer = clock.setTimer(clock.now() + (timeout || DEFAULT_TIMEOUT_MS), end);
     body.enqueue(part.value);
   }
@@ -74,6 +84,5 @@ export async function watchBody(
   const body = new ReadableStream({ pull, cancel }, { highWaterMark: READ_AHEAD_BYTES, size });
   // Most bodies come with their headers, and such a call is over by the time that its caller goes on.
   await Promise.race([ended, setImmediate()]);
-  isDelivered = true;
   return responseLike(response, body);
 }

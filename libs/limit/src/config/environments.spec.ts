@@ -192,6 +192,16 @@ describe('environments', () => {
     ).toMatchObject({ propagation: { deadline: 100 }, loadShedding: { maxWait: 50 } });
   });
 
+  it('inherit trustProxy through an empty list', () => {
+    const { trustProxy } = configured({ trustProxy: 1, environments: { test: { trustProxy: [''] } } });
+    expect(trustProxy).toEqual(expect.any(Function));
+  });
+
+  it('take no true for a limit', () => {
+    const options = { limits: { a: { rate: '1/s' } }, environments: { test: { limits: { a: true } } } };
+    expect(faultsOf(options)).toEqual(starting('environments.test.limits.a is true'));
+  });
+
   it('let maxWait displace an inherited queue, and leave the given options as they were', () => {
     const limits = { a: { rate: '1/s', queue: 5 } };
     const environments = { test: { limits: { a: { maxWait: '2s' } } } };

@@ -2,9 +2,9 @@ import type { z } from 'zod';
 import { show } from '../log.js';
 import { asEntries, asLiteral, isRecord, isUnset, merge } from './literal.js';
 import type { EnvironmentOptions, LimitModuleOptions } from './module-options.js';
-import { moduleSchema } from './module-schema.js';
+import { listOf, moduleSchema } from './module-schema.js';
 import { type Path, type Problems, valueAt } from './problems.js';
-import { quoted } from './values.js';
+import { flag, quoted } from './values.js';
 
 /** These may go unlisted. Any other unlisted name is taken for a mistake, such as `prod` for `production`. */
 const MAY_BE_UNLISTED = ['development', 'test'];
@@ -62,10 +62,19 @@ export function configure(options: LimitModuleOptions | undefined, problems: Pro
   return { environment, isLocal: isLocal(environment), ...chosen, listed };
 }
 
+/** Readies options for merging: `true` keeps a feature's fields, and an empty list may be a variable that is missing. */
 function literalOf<T extends EnvironmentOptions | undefined>(options: T): T {
   if (!isRecord(options)) return options;
-  const literal = asLiteral(options);
-  return { ...literal, limits: asEntries(literal.limits), breakers: asEntries(literal.breakers) };
+  const { limits, breakers, loadShedding, propagation, trustProxy, ...others } = asLiteral(options);
+  const fieldsOf = (feature: unknown): unknown => (flag.safeParse(feature).data ? {} : feature);
+  return {
+    ...others,
+    limits: asEntries(limits),
+    breakers: asEntries(breakers),
+    loadShedding: fieldsOf(loadShedding),
+    propagation: fieldsOf(propagation),
+    trustProxy: listOf(trustProxy).length > 0 ? trustProxy : undefined,
+  } as T;
 }
 
 /** A missing field is blamed on the entry if the entry has the object that lacks it. */

@@ -40,11 +40,14 @@ export function asLiteral<T>(input: T, isKept = isOptionName): T {
   return Object.fromEntries(entries);
 }
 
-/** The same for `limits` and the like, whose names are the user's own. An entry is known by the options in it. */
-export function asEntries<T>(input: T): T {
-  const hasOptions = (entry: unknown): boolean =>
-    isRecord(entry) && Object.keys(asLiteral(entry)).some(isOptionName);
-  return asLiteral(input, (name) => hasOptions((input as Fields)[name]));
+/** The same for `limits` and the like, whose names are the user's own. */
+export const asEntries = <T>(input: T): T => asLiteral(input, (name) => isEntry((input as Fields)[name]));
+
+/** As against a helper, such as a service or the app's configuration, which may have a `lookup` or a `timeout` too. */
+function isEntry(member: unknown): boolean {
+  const fields = Object.entries(isRecord(member) ? asLiteral(member) : {});
+  const isAllOptions = fields.every(([name]) => isOptionName(name));
+  return fields.some(([name, value]) => name === 'rate' || (isAllOptions && !isFunction(value)));
 }
 
 /**
@@ -75,19 +78,13 @@ const SYNONYMS = new Map([
   ['maxWait', 'queue'],
 ]);
 
-export const isOn = (input: unknown): boolean =>
-  input === true || (typeof input === 'string' && input.trim().toLowerCase() === 'true');
-
-/**
- * Lays `over` on `base` field by field. Lists and the `whole` fields replace. What is not set changes nothing, nor does
- * `true` for a feature whose fields have already switched it on.
- */
+/** Lays `over` on `base` field by field. Lists and the `whole` fields replace; what is not set changes nothing. */
 export function merge(base: unknown, over: unknown, whole: readonly string[] = []): unknown {
   if (isUnset(over)) return base;
   if (!isRecord(base) || !isRecord(over)) return over;
   const merged = new Map(Object.entries(asLiteral(base)));
   for (const [field, value] of Object.entries(asLiteral(over))) {
-    if (isUnset(value) || (isOn(value) && isRecord(merged.get(field)))) continue;
+    if (isUnset(value)) continue;
     const synonym = SYNONYMS.get(field);
     if (synonym && !isRecord(value) && isUnset(over[synonym])) merged.delete(synonym);
     merged.set(field, whole.includes(field) ? value : merge(merged.get(field), value));

@@ -4,7 +4,6 @@ import { LimitStorage } from '../storage/limit-storage.js';
 import { Clock } from '../time/clock.js';
 import { breakerSchema } from './breaker-schema.js';
 import { limitSchema, storageErrorPolicy } from './limit-schema.js';
-import { isOn } from './literal.js';
 import type { HeaderStyle } from './module-options.js';
 import * as v from './values.js';
 
@@ -14,7 +13,7 @@ export type ProxyTrust = (address: string, hop: number) => boolean;
 const HEADER_STYLES: HeaderStyle[] = ['x-ratelimit', 'draft-10', 'draft-12'];
 
 /** An environment variable delivers a list as text with commas. */
-const listOf = (input: unknown): unknown[] =>
+export const listOf = (input: unknown): unknown[] =>
   (typeof input === 'string' ? input.split(',') : [input].flat()).filter((item) => !v.isUnset(item));
 
 const headers = v.value(`false, or a list of ${v.quoted(HEADER_STYLES)}`, (input) => {
@@ -38,18 +37,14 @@ const trustProxy = v.value<ProxyTrust | false>(
   "the number of proxies in front of the app, or a list of their subnets such as ['10.0.0.0/8']; " +
     'never true, as any client could then pick its own address',
   (input) => {
-    if (v.isOff(input)) return false;
-    const hops = v.wholeNumberOf(input, 0);
+    const [first, ...others] = listOf(input);
+    if (others.length > 0) return subnetsOf(input);
+    if (v.isOff(first)) return false;
+    const hops = v.wholeNumberOf(first, 0);
     if (hops !== undefined) return hops > 0 && ((_, hop) => hop < hops);
     return subnetsOf(input);
   },
 );
-
-/** An empty list is not set, as it may well be a variable that is missing. */
-function unlisted(input: unknown): unknown {
-  const items = listOf(input);
-  return items.length > 1 ? items : items[0];
-}
 
 /** Off is 128: each address stands alone. */
 const ipv6Subnet = v.value('false, or a prefix length from 1 to 128', (input) =>
@@ -70,12 +65,9 @@ const maxWait = v.value("a duration from 1 ms to a minute, such as 500 or '2s'",
 
 export const sheddingOverrideSchema = v.fields(v.optional({ enabled: v.flag, maxWait }));
 
-/** A feature that is given as `true`, as `false` or as its fields. Off is `undefined`. */
+/** A feature that is given as `false` or as its fields. Off is `undefined`. */
 const feature = <Shape extends z.ZodRawShape>(name: string, shape: Shape) =>
-  z.preprocess(
-    (input) => (isOn(input) ? {} : input),
-    v.unlessOff(v.fields(shape, { enabled: `write ${name}: true or ${name}: false` })),
-  );
+  v.unlessOff(v.fields(shape, { enabled: `write ${name}: true or ${name}: false` }));
 
 const loadShedding = feature('loadShedding', {
   maxWait: maxWait.default(SHEDDING_DEFAULTS.maxWait),
@@ -109,7 +101,7 @@ export const moduleSchema = v.fields({
     .optional(),
   enabled: v.flag.default(true),
   headers: headers.default(['x-ratelimit']),
-  trustProxy: z.preprocess(unlisted, trustProxy.optional()),
+  trustProxy: trustProxy.optional(),
   ipv6Subnet: ipv6Subnet.default(64),
   onStorageError: storageErrorPolicy.default('local'),
   clock: v

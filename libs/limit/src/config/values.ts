@@ -1,6 +1,6 @@
 import ms from 'ms';
 import { z } from 'zod';
-import { asLiteral, isOn, isRecord, isUnset, nameOptions } from './literal.js';
+import { asLiteral, isRecord, isUnset, nameOptions } from './literal.js';
 
 export { isPlainObject, isUnset } from './literal.js';
 
@@ -117,7 +117,7 @@ export const wholeNumberOrOff = (least: number, off: number): z.ZodType<number> 
 
 export const flag = value('true or false', (input) => {
   if (isOff(input)) return false;
-  return isOn(input) || undefined;
+  return input === true || textOf(input) === 'true' || undefined;
 });
 
 /** In parts per million. */

@@ -26,6 +26,9 @@ interface PageOptions {
   readonly showKeys: boolean;
 }
 
+/** A folder of their own, as a route for any name beside the page would take the app's routes there. */
+const FILES = '_page';
+
 const CONTENT_TYPES: Record<string, string> = {
   '.html': 'text/html',
   '.css': 'text/css',
@@ -55,7 +58,7 @@ export function dashboardController(path: string, guards: CanActivate[], options
 
     @Get()
     page(@Req() request: HttpRequest, @Res() response: HttpResponse): void {
-      const html = PAGE_FILES['index.html'].replaceAll('="./', `="${folderOf(request)}`);
+      const html = PAGE_FILES['index.html'].replaceAll('="./', `="${folderOf(request)}${FILES}/`);
       send(response, 200, CONTENT_TYPES['.html'], html);
     }
 
@@ -65,7 +68,7 @@ export function dashboardController(path: string, guards: CanActivate[], options
       sendViews(request, response, views$, this.runtime.clock);
     }
 
-    @Get(':file')
+    @Get(`${FILES}/:file`)
     file(@Req() request: HttpRequest, @Res() response: HttpResponse): void {
       const name = request.params.file;
       if (!Object.hasOwn(PAGE_FILES, name))

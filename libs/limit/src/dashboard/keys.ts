@@ -111,7 +111,10 @@ export class Keys {
       this.changeLog.share([this.changeLog.latest(clock.now())]);
     }
     const reach = session.isUp ? undefined : 'It holds on this replica alone until the storage is back.';
-    return [remark, reach].filter(Boolean).join(' ') || undefined;
+    const isBare = limiter.limit.declared.settings.perHandler && limiter.limit.ownerOf(key) === key;
+    const form =
+      isBare && `No request has this key, as the limit counts by handler. Write it as Class.method:${key}.`;
+    return [form, remark, reach].filter(Boolean).join(' ') || undefined;
   }
 
   /** An address stands for the key that the guard gives it, which for IPv6 is that of its network. */

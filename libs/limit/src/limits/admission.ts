@@ -60,7 +60,7 @@ export class Admission {
     if (claims.every(isEnforced)) return this.enforce(claims, caller, next);
     return this.enforce(claims.filter(isEnforced), caller, (enforced) => {
       const dryRuns = refusalAmong(enforced) ? [] : claims.filter((claim) => !isEnforced(claim));
-      return after(all([...enforced, ...dryRuns.map((claim) => this.tryDryRun(claim))]), next);
+      return after(all([...enforced, ...dryRuns.map((claim) => this.tryDryRun(claim, caller))]), next);
     });
   }
 
@@ -102,7 +102,7 @@ export class Admission {
       const full = slotsToWaitFor(answers);
       return full || answers.some(this.reservations.mustWait)
         ? this.wait(claims, full, answers, caller).then(next)
-        : next(this.receiptsFor(answers, 0));
+        : next(this.receiptsFor(answers, 0, caller));
     });
   }
 
@@ -127,22 +127,22 @@ export class Admission {
       stopWatching();
       waiting.stopFollowing?.();
     }
-    return this.receiptsFor(answers, Math.round((clock.now() - startedAt) * 1000) / 1000);
+    return this.receiptsFor(answers, Math.round((clock.now() - startedAt) * 1000) / 1000, caller);
   }
 
-  private receiptsFor(answers: Answer[], waitedMs: number): Receipt[] {
-    const isAdmitted = !answers.some(isRefused);
+  private receiptsFor(answers: Answer[], waitedMs: number, caller: Caller): Receipt[] {
+    const isNewAdmission = !answers.some(isRefused) && !caller.isReturning;
     return answers.map(({ claim, outcome }) => {
       const { limit, clientKey, rule, maxWaitMs } = claim;
       const mayHaveHeld = outcome.delayMs > 0 || (maxWaitMs > 0 && rule.algorithm.isHeld);
-      if (isAdmitted) limit.counters.countAdmission(clientKey, mayHaveHeld ? waitedMs : 0);
+      if (isNewAdmission) limit.counters.countAdmission(clientKey, mayHaveHeld ? waitedMs : 0);
       else if (isRefusal(outcome)) limit.counters.countRefusal(clientKey, Math.ceil(outcome.delayMs), false);
       return new Receipt(claim, outcome, waitedMs, this.reservations);
     });
   }
 
   /** A dry run is decided alone, and its answer is only reported. */
-  private tryDryRun(wanted: Claim): MaybePromise<Receipt> {
+  private tryDryRun(wanted: Claim, { isReturning }: Caller): MaybePromise<Receipt> {
     const { reservations } = this;
     // Nobody is held, so endless patience would run up an endless debt, and no slot is waited for.
     const isEndless = wanted.maxWaitMs === Number.MAX_SAFE_INTEGER;
@@ -151,8 +151,9 @@ export class Admission {
     if (plan.isUnbillable) return this.unasked(claim);
     return this.decider.decide([claim], ([{ outcome }]) => {
       const wouldWait = isEndless && outcome.blocked === 0 && outcome.delayMs < Infinity;
-      if (!isRefusal(outcome) || wouldWait) limit.counters.countAdmission(clientKey, 0);
-      else limit.counters.countRefusal(clientKey, Math.ceil(outcome.delayMs), true);
+      if (isRefusal(outcome) && !wouldWait)
+        limit.counters.countRefusal(clientKey, Math.ceil(outcome.delayMs), true);
+      else if (!isReturning) limit.counters.countAdmission(clientKey, 0);
       if (!isRefusal(outcome) || !rule.algorithm.isBilled || rule.isProvisional)
         return new Receipt(claim, waived(outcome), 0, reservations);
       // The call will be served, so it belongs on the bill, past the limit too.

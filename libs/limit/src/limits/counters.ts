@@ -8,6 +8,8 @@ export class LimitCounters {
   lookupFailures = 0;
   /** Held by this process now. */
   slotsInUse = 0;
+  /** What any limit of this name has been declared with. A selector may make up several. */
+  readonly features = { slots: false, lookup: false, denial: false };
   topKeys: TopKeys | undefined = undefined;
 
   constructor(

@@ -83,16 +83,17 @@ export class LimiterRegistry extends RateLimiters implements LimitContext {
   snapshots(): LimitSnapshot[] {
     return [...this.counters].map(([name, counters]) => {
       const { limit, liveOverride } = this.limiters.get(name) ?? {};
+      const { features } = counters;
       return {
         name,
         settings: limit?.settings,
         declared: limit?.declared.settings,
         limit: limit?.plan.rule.limit,
         override: liveOverride?.current,
-        needsStorage: limit?.plan.rule.onStorageError === 'deny',
+        needsStorage: limit ? limit.plan.rule.onStorageError === 'deny' : features.denial,
         decisions: { ...counters.decisions },
-        lookupFailures: limit?.settings.lookup ? counters.lookupFailures : undefined,
-        slotsInUse: limit?.settings.maxConcurrent ? counters.slotsInUse : undefined,
+        lookupFailures: features.lookup ? counters.lookupFailures : undefined,
+        slotsInUse: features.slots ? counters.slotsInUse : undefined,
       };
     });
   }
@@ -109,7 +110,11 @@ export class LimiterRegistry extends RateLimiters implements LimitContext {
     const counters = this.counters.get(name) ?? new LimitCounters(name, this.runtime);
     const limit = new Limit(name, options, this, counters);
     this.counters.set(name, counters);
-    if (limit.declared.rule.algorithm.isBilled) this.runtime.session.mustRetain(name);
+    const [{ features }, { settings, rule }] = [counters, limit.declared];
+    features.slots ||= settings.maxConcurrent !== undefined;
+    features.lookup ||= settings.lookup !== undefined;
+    features.denial ||= rule.onStorageError === 'deny';
+    if (rule.algorithm.isBilled) this.runtime.session.mustRetain(name);
     return limit;
   }
 }

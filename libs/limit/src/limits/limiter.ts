@@ -46,7 +46,7 @@ export class Limiter implements RateLimiter {
     this.refreshes =
       limit.lookups &&
       new Refreshes(runtime, limit.name, limit.lookups, (key) =>
-        admission.slots.promptOwner(limit.plan.rule, key),
+        admission.slots.promptOwner({ rule: limit.plan.rule, key }),
       );
     this.liveOverride = new LiveOverride(runtime, 'limit', limit);
     this.liveOverride.follow();

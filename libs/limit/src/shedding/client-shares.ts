@@ -4,6 +4,8 @@ import { TUNING } from '../adaptive/tuning.js';
 /** Clients are counted by a hash, so memory is fixed. One in so many is taken for a given heavy client. */
 const COUNTERS = 16_384;
 const FNV_PRIME = 0x01000193;
+/** The two factors of MurmurHash3's finalizer. */
+const MIXERS = [0x85ebca6b, 0xc2b2ae35];
 
 /** Weights run from 0, for the lightest clients, to one below this. */
 export const WEIGHTS = 12;
@@ -34,6 +36,8 @@ export class ClientShares {
   private counterOf(client: string): number {
     let hash = this.seed;
     for (let i = 0; i < client.length; i++) hash = Math.imul(hash ^ client.charCodeAt(i), FNV_PRIME);
-    return (Math.imul(hash ^ (hash >>> 15), FNV_PRIME) >>> 16) % COUNTERS;
+    // FNV leaves keys that differ only at their end, as neighbours' addresses do, close together.
+    for (const factor of MIXERS) hash = Math.imul(hash ^ (hash >>> 16), factor);
+    return (hash >>> 16) % COUNTERS;
   }
 }

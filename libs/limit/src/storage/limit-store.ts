@@ -26,6 +26,6 @@ export interface LimitStore {
   watchSlots(ref: KeyRef, onFreed: () => void): () => void;
   /** The lease of the slots that this process holds of a key now. A store in memory needs none. */
   leaseOf?(ref: KeyRef): Lease | undefined;
-  /** Sends what a shared storage has missed, waiting for one that is away, and gives up what is left. */
+  /** Sends what a shared storage has missed, waiting for one that is away, and hands the app the usage that is left. */
   flush?(): Promise<void>;
 }

@@ -1,5 +1,6 @@
 /** `fetch` refuses an address with a password in it, which is how a page behind Basic authentication may be opened. */
-export const route = (name) => Object.assign(new URL(name, import.meta.url), { username: '', password: '' });
+export const route = (name) =>
+  Object.assign(new URL(`../${name}`, import.meta.url), { username: '', password: '' });
 
 /** Gives the app's answer. If it went wrong, its `problem` says how, in words for an operator. */
 export async function post(path, request) {

@@ -3,8 +3,7 @@ import { type Listed, OrderedList } from '../../ordered-list.js';
 import type { Runtime } from '../../runtime.js';
 import { KeyMap } from '../../storage/key-map.js';
 import { type KeyRef, operationOn } from '../../storage/operation.js';
-import type { Rule } from '../../storage/rule.js';
-import { ownCopy, ownRef, storedKey } from '../../storage/stored-key.js';
+import { ownRef, storedKey } from '../../storage/stored-key.js';
 import type { Decider } from '../decider.js';
 import { type Answer, type Claim, isRefused } from '../limit.js';
 import type { WaitingCaller } from './waiting-caller.js';
@@ -14,8 +13,7 @@ const MOST_WAITING = 10_000;
 
 /** The callers of this process who wait for a slot of one key. Only the first of them asks the store, once for each prompt. */
 interface Queue extends KeyRef {
-  /** As a `refresh` names the key: stored, and with no `perHandler` prefix. */
-  readonly owner: string;
+  readonly owner: KeyRef;
   readonly places: OrderedList<Place>;
   readonly stopWatching: () => void;
   isPrompted: boolean;
@@ -50,6 +48,8 @@ export function slotsToWaitFor(answers: readonly Answer[]): Claim | undefined {
 /** Holds callers until their slots are free. They hold nothing meanwhile, so stacked limits cannot deadlock. */
 export class SlotWaits {
   private readonly queues = new KeyMap<Queue>();
+  /** By their key with no `perHandler` prefix. */
+  private readonly byOwner = new KeyMap<Set<Queue>>();
 
   constructor(
     private readonly runtime: Runtime,
@@ -97,9 +97,8 @@ export class SlotWaits {
   }
 
   /** For when a key's plan may have changed. */
-  promptOwner(rule: Rule, owner: string): void {
-    for (const queue of this.queues.values())
-      if (queue.rule.id === rule.id && queue.owner === owner) prompt(queue);
+  promptOwner(owner: KeyRef): void {
+    this.byOwner.get(owner)?.forEach(prompt);
   }
 
   /** For when a limit may have gained slots. */
@@ -149,10 +148,11 @@ export class SlotWaits {
   /** It begins as prompted, since a slot may have come free before the watch began. */
   private open(claim: Claim): Queue {
     const ref = ownRef(claim);
-    const owner = ownCopy(storedKey(claim.limit.ownerOf(claim.clientKey)));
+    const owner = ownRef({ rule: claim.rule, key: storedKey(claim.limit.ownerOf(claim.clientKey)) });
     const stopWatching = this.runtime.session.limits.watchSlots(ref, () => prompt(queue));
     const queue: Queue = { ...ref, owner, places: new OrderedList(), stopWatching, isPrompted: true };
     this.queues.set(queue, queue);
+    this.byOwner.set(owner, (this.byOwner.get(owner) ?? new Set<Queue>()).add(queue));
     return queue;
   }
 
@@ -163,6 +163,8 @@ export class SlotWaits {
     queue.places.remove(place);
     if (queue.places.size > 0) return wasFirst ? prompt(queue) : undefined;
     this.queues.delete(queue);
+    const siblings = this.byOwner.get(queue.owner)!;
+    if (siblings.delete(queue) && siblings.size === 0) this.byOwner.delete(queue.owner);
     queue.stopWatching();
     if (store.isShared) void store.run([operationOn(queue, 'withdraw')], () => {});
   }

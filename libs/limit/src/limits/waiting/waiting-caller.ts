@@ -8,6 +8,8 @@ export interface Caller {
   readonly signal?: AbortSignal | undefined;
   /** The request whose end is the end of any wait, if the code does not run in its context yet. */
   readonly request?: RequestContext | undefined;
+  /** Whether it was admitted before, and only takes its slots again. */
+  readonly isReturning?: boolean;
   /** Called when it begins to wait for a turn or a slot. */
   onHeld?(): void;
 }

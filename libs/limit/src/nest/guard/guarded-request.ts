@@ -63,7 +63,7 @@ export class GuardedRequest implements Caller {
     if (!this.transport.isLimitedByDefault && !route.asksFor(scope)) return true;
     if (isEvent(context)) {
       const chosen = orElse(() => this.choose(scope), this.failUnbilled.bind(this));
-      return route.arrivals.inOrder(routes.runtime.clock, chosen, (wanted) => this.holdEvent(wanted));
+      return route.arrivals.inOrder(routes.runtime, chosen, (wanted) => this.holdEvent(wanted));
     }
     try {
       const claims = after(this.choose(scope), claimsOf);

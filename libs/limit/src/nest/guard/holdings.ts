@@ -132,7 +132,7 @@ export class Holdings {
   private async takeAgain(signal?: AbortSignal): Promise<void> {
     const gone = this.slots.filter(({ holdsSlots }) => !holdsSlots);
     const claims = gone.map(({ claim }) => claim.renewed(claim.maxWaitMs));
-    const taken = await this.admission.admit(claims, { signal });
+    const taken = await this.admission.admit(claims, { signal, isReturning: true });
     throwIfRefused(taken);
     this.receipts = [...this.receipts.filter((receipt) => !gone.includes(receipt)), ...taken];
   }

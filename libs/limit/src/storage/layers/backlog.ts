@@ -139,11 +139,11 @@ export class Backlog implements KeyRef {
     });
   }
 
-  /** Its usage, by period. */
-  unsent(): UnsentUsage[] {
+  /** Gives up its usage, by period. */
+  takeUsage(): UnsentUsage[] {
     const byPeriod = new Map<number, UnsentUsage>();
     const [name, isInDoubt] = [limitNameOf(this.rule), this.doubts.length > 0 || this.carrier !== undefined];
-    for (const { amount, period } of this.charges) {
+    for (const { amount, period } of this.charges.splice(0)) {
       const { startsAt, endsAt } = period;
       const sum = amount + (byPeriod.get(startsAt)?.amount ?? 0);
       byPeriod.set(startsAt, { name, key: this.key, amount: sum, period: { startsAt, endsAt }, isInDoubt });

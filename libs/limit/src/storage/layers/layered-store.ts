@@ -34,6 +34,8 @@ export class LayeredStore implements LimitStore {
   private readonly outbox: Outbox;
   private readonly leases: Leases;
   private readonly watchers: PolledSlotWatchers;
+  /** It outlasts a flush, so that an app waits only once for a storage that stays away. */
+  private giveUpAt: number | undefined;
 
   /** `testClock` takes the place of the storage's time. */
   constructor(
@@ -85,7 +87,7 @@ export class LayeredStore implements LimitStore {
   async close(): Promise<void> {
     const { leases, outbox } = this;
     leases.close();
-    await Promise.all([outbox.drain(), this.sendNotes(leases.keys()), this.batcher.idle()]);
+    await Promise.all([outbox.drain(), this.sendNotes(leases.keys())]);
     await this.flush();
     this.fallback.stop();
     outbox.stop();
@@ -94,13 +96,13 @@ export class LayeredStore implements LimitStore {
   async flush(): Promise<void> {
     const { outbox, batcher } = this;
     const { clock } = this.decider;
-    for (let least = Infinity, giveUpAt = 0; ;) {
+    for (let before = 0; ; before = outbox.size) {
       await Promise.all([outbox.drain(), batcher.idle()]);
-      if (outbox.size < least) [least, giveUpAt] = [outbox.size, clock.now() + CLOSING_MS];
-      if (outbox.size === 0 || clock.now() >= giveUpAt) break;
+      if (outbox.size < before || outbox.size === 0) this.giveUpAt = undefined;
+      if (outbox.size === 0 || clock.now() >= (this.giveUpAt ??= clock.now() + CLOSING_MS)) break;
       await new Promise<void>((resolve) => clock.setTimer(clock.now() + CLOSING_RETRY_MS, resolve, true));
     }
-    outbox.abandon();
+    outbox.handOver();
   }
 
   /** What an amendment means for this process at once. A release then reaches the storage in its key's note. */

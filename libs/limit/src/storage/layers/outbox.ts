@@ -75,7 +75,7 @@ export class Outbox {
       const kept = this.backlogOf(operation, 'usage');
       const backlog = kept ?? new Backlog(operation, 'usage', this.fallback.clock);
       backlog.charge(amount, operation.origin ?? outcome);
-      if (!kept) this.unsent$.next(backlog.unsent());
+      if (!kept) this.unsent$.next(backlog.takeUsage());
     }
   }
 
@@ -115,25 +115,25 @@ export class Outbox {
     });
   }
 
-  stop(): void {
-    this.retry.stop();
-  }
-
   /** For when the process is about to end. What the app is handed must never reach the storage as well. */
-  abandon(): void {
-    const backlogs = this.owed();
-    for (const backlog of backlogs) this.remove(backlog);
-    const usage = backlogs.flatMap((backlog) => backlog.unsent());
-    const amended = backlogs.filter(({ isAmended }) => isAmended).length;
-    const warn = (loss: string): void =>
-      this.warnings.once(`The app closed while the storage was unavailable: ${loss}`);
-    if (amended > 0) warn(`the blocks or resets of ${amended} keys never reached it`);
+  handOver(): void {
+    const usage = this.owed().flatMap((backlog) => backlog.takeUsage());
     if (usage.length === 0) return;
     const permits = usage.reduce((sum, { amount }) => sum + amount, 0);
-    warn(
+    this.warnOfLoss(
       `up to ${permits} permits that calendar windows admitted never reached it; LimitEvents.unsent$ lists them`,
     );
     this.unsent$.next(usage);
+  }
+
+  stop(): void {
+    this.retry.stop();
+    const amended = this.owed().filter(({ isAmended }) => isAmended).length;
+    if (amended > 0) this.warnOfLoss(`the blocks or resets of ${amended} keys never reached it`);
+  }
+
+  private warnOfLoss(loss: string): void {
+    this.warnings.once(`The app closed while the storage was unavailable: ${loss}`);
   }
 
   /** Blocks that have run out are owed no longer. */
@@ -160,7 +160,6 @@ export class Outbox {
   }
 
   private remove(backlog: Backlog): void {
-    if (this.backlogs.get(backlog) !== backlog) return;
     this.backlogs.delete(backlog);
     this.sizes[backlog.cause]--;
   }

@@ -53,11 +53,9 @@ export async function startProxy(target: { port: number }) {
       if (trap?.request.test(request.toString())) {
         const [{ sprung, reply }, passOn] = [trap, onReply];
         trap = undefined;
-        onReply = () => {
-          if (reply) return (onReply = passOn)(reply);
-          close();
-          sprung!();
-        };
+        onReply = () => (reply ? (onReply = passOn)(reply) : close());
+        // Redis may close the connection first, as it does when it is promoted.
+        if (sprung) client.once('close', sprung);
       }
       if (bytesPerSecond === Infinity && backlog.length === 0) return void upstream.write(request);
       if (backlog.length === 0) setTimeout(trickle, SLICE_MS).unref();

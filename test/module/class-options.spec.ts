@@ -94,12 +94,15 @@ describe("options that are a class's instance", () => {
   });
 
   it('keep the limits and environments that their getters build on', async () => {
+    class Plans {
+      lookup() {}
+    }
     class Limits {
       default = { rate: '3/min' };
-      private readonly plans = { lookup: () => undefined };
-      constructor(private readonly config: { loginRate: string; timeout: number }) {}
+      private readonly plans = new Plans();
+      constructor(private readonly config: { loginRate: string }) {}
       get login() {
-        return { ...this.default, rate: this.config.loginRate, lookup: this.plans.lookup };
+        return { ...this.default, rate: this.config.loginRate, lookup: () => this.plans.lookup() };
       }
     }
     class Environments {
@@ -112,11 +115,24 @@ describe("options that are a class's instance", () => {
     class Shop {
       @Get() buy() {}
     }
-    const limits: any = new Limits({ loginRate: '1/min', timeout: 5 });
+    const limits: any = new Limits({ loginRate: '1/min' });
     const setup = { controllers: [Shop], providers: [GLOBAL_GUARD] };
     expect(await (await serve({ limits }, setup)).statuses(4)).toEqual([200, 200, 200, 429]);
     const { statuses } = await serve({ limits, environments: new Environments() as any }, setup);
     expect(await statuses(3)).toEqual([200, 200, 429]);
+  });
+
+  it.each([
+    [{ maxConcurrent: 2, maxwaits: '1s' }, 'limits.base.maxwaits'],
+    [{ key: () => 'all' }, 'limits.base.rate'],
+  ])('never drop %p for a helper', async (base, field) => {
+    class Limits {
+      base = base;
+      get login() {
+        return { key: this.base.key, rate: '1/s' };
+      }
+    }
+    await expect(serve({ limits: new Limits() as any }, {})).rejects.toThrow(field);
   });
 
   it('are refused for a slip, as a literal is', async () => {

@@ -245,6 +245,16 @@ describe.each(Object.entries(storages))('on %s', (_, makeStorage) => {
     expect([5000, 6000]).toContain(fleet.clock.now() - closedFrom);
   });
 
+  it('closing does not take blocks that run out for a storage that answers', async () => {
+    const { here, cut, close, limiter } = await start(quota);
+    cut();
+    await here('take');
+    for (let key = 1; key < 20; key++) await limiter().block(key, key * 2000 + 500);
+    const closedFrom = fleet.clock.now();
+    await close();
+    expect([5000, 6000]).toContain(fleet.clock.now() - closedFrom);
+  });
+
   it('closing waits no second time for a storage that is still away', async () => {
     const { here, cut, close, limiter, limiters } = await start(quota);
     cut();

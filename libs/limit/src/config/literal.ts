@@ -43,12 +43,11 @@ export function asLiteral<T>(input: T, isKept = isOptionName): T {
 /** The same for `limits` and the like, whose names are the user's own. */
 export const asEntries = <T>(input: T): T => asLiteral(input, (name) => isEntry((input as Fields)[name]));
 
-/** As against a helper, such as a service or the app's configuration, which may have a `lookup` or a `timeout` too. */
-function isEntry(member: unknown): boolean {
-  const fields = Object.entries(isRecord(member) ? asLiteral(member) : {});
-  const isAllOptions = fields.every(([name]) => isOptionName(name));
-  return fields.some(([name, value]) => name === 'rate' || (isAllOptions && !isFunction(value)));
-}
+/** As against a helper, such as a service with a method `lookup`. In doubt it is one, and is refused for what it lacks. */
+const isEntry = (member: unknown): boolean =>
+  Object.entries(isRecord(member) ? asLiteral(member) : {}).some(
+    ([name, value]) => isOptionName(name) && (isPlainObject(member) || !isFunction(value)),
+  );
 
 /**
  * Leaves out an instance's helper methods, and the fields that its methods use, such as an injected service.

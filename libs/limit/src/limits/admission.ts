@@ -131,11 +131,11 @@ export class Admission {
   }
 
   private receiptsFor(answers: Answer[], waitedMs: number, caller: Caller): Receipt[] {
-    const isNewAdmission = !answers.some(isRefused) && !caller.isReturning;
+    const isCounted = !answers.some(isRefused) && (!caller.isReturning || waitedMs > 0);
     return answers.map(({ claim, outcome }) => {
       const { limit, clientKey, rule, maxWaitMs } = claim;
       const mayHaveHeld = outcome.delayMs > 0 || (maxWaitMs > 0 && rule.algorithm.isHeld);
-      if (isNewAdmission) limit.counters.countAdmission(clientKey, mayHaveHeld ? waitedMs : 0);
+      if (isCounted) limit.counters.countAdmission(clientKey, mayHaveHeld ? waitedMs : 0);
       else if (isRefusal(outcome)) limit.counters.countRefusal(clientKey, Math.ceil(outcome.delayMs), false);
       return new Receipt(claim, outcome, waitedMs, this.reservations);
     });

@@ -8,7 +8,7 @@ export interface Caller {
   readonly signal?: AbortSignal | undefined;
   /** The request whose end is the end of any wait, if the code does not run in its context yet. */
   readonly request?: RequestContext | undefined;
-  /** Whether it was admitted before, and only takes its slots again. */
+  /** Whether it was admitted before, and only takes its slots again. That is counted only if it waits or is refused. */
   readonly isReturning?: boolean;
   /** Called when it begins to wait for a turn or a slot. */
   onHeld?(): void;

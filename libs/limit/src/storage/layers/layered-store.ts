@@ -34,8 +34,8 @@ export class LayeredStore implements LimitStore {
   private readonly outbox: Outbox;
   private readonly leases: Leases;
   private readonly watchers: PolledSlotWatchers;
-  /** It outlasts a flush, so that an app waits only once for a storage that stays away. */
-  private giveUpAt: number | undefined;
+  /** Since when a flush has found the outbox stuck. It outlasts that flush, so that an app waits only once. */
+  private stall: { readonly delivered: number; readonly since: number } | undefined;
 
   /** `testClock` takes the place of the storage's time. */
   constructor(
@@ -96,10 +96,12 @@ export class LayeredStore implements LimitStore {
   async flush(): Promise<void> {
     const { outbox, batcher } = this;
     const { clock } = this.decider;
-    for (let before = 0; ; before = outbox.size) {
+    for (;;) {
       await Promise.all([outbox.drain(), batcher.idle()]);
-      if (outbox.size < before || outbox.size === 0) this.giveUpAt = undefined;
-      if (outbox.size === 0 || clock.now() >= (this.giveUpAt ??= clock.now() + CLOSING_MS)) break;
+      if (outbox.size === 0) break;
+      const { delivered } = outbox;
+      if (this.stall?.delivered !== delivered) this.stall = { delivered, since: clock.now() };
+      if (clock.now() - this.stall.since >= CLOSING_MS) break;
       await new Promise<void>((resolve) => clock.setTimer(clock.now() + CLOSING_RETRY_MS, resolve, true));
     }
     outbox.handOver();

@@ -26,6 +26,8 @@ const NONE: readonly never[] = [];
 
 /** What the storage has missed, by key. The key's next batch carries it, and it stays until one is known to have run. */
 export class Outbox {
+  /** How many batches have carried a backlog to the storage. */
+  delivered = 0;
   private readonly backlogs = new KeyMap<Backlog>();
   /** The sequence numbers of the batches on each billed key that await their replies, oldest first. */
   private readonly unanswered = new KeyMap<number[]>();
@@ -108,7 +110,8 @@ export class Outbox {
     cell.amendments = undefined;
     if (!backlog || backlog.carrier) return;
     backlog.load(cell, batch, fallback.storageTimeAt(fallback.clock.now()));
-    batch.listeners.push(() => {
+    batch.listeners.push((hasRun) => {
+      if (hasRun) this.delivered++;
       if (!backlog.isEmpty) return this.retry.within(RETRY_MS);
       this.remove(backlog);
       fallback.forget(backlog);

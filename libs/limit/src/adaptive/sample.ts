@@ -9,15 +9,22 @@ export class Sample {
   targetMs = 0;
   concurrency = 0;
   lateShare = 0;
+  private squares = 0;
   private readonly parts = new Map<Workload, { answers: number; totalMs: number }>();
 
   get isSlow(): boolean {
     return this.latencyMs > this.targetMs;
   }
 
+  /** The standard error of `latencyMs`. */
+  get errorMs(): number {
+    return Math.sqrt(this.squares / (this.answers - 1) / this.answers);
+  }
+
   add({ slot: { workload, concurrency }, latencyMs, isLate }: Answer): void {
     const { usualMs, targetMs } = workload;
     const weight = 1 / ++this.answers;
+    this.squares += (latencyMs - this.latencyMs) ** 2 * (1 - weight);
     this.latencyMs += (latencyMs - this.latencyMs) * weight;
     this.usualMs += (usualMs - this.usualMs) * weight;
     this.targetMs += (targetMs - this.targetMs) * weight;

@@ -120,7 +120,8 @@ export class Steering {
     const { slot, latencyMs, at: now } = answer;
     const { round } = this;
     // Calls that were written off count too, or a latency beyond the write-off would never be seen.
-    if (this.latencies.push(latencyMs) === TUNING.fewestCalls) {
+    // A cache hit counts as a usual call, or a slow route's other calls would all be written off.
+    if (this.latencies.push(Math.max(latencyMs, slot.workload.usualMs)) === TUNING.fewestCalls) {
       const sorted = this.latencies.splice(0).sort((a, b) => a - b);
       this.latencyMs = sorted[Math.floor(TUNING.writeOffQuantile * (sorted.length - 1))]!;
     }
@@ -185,8 +186,8 @@ export class Steering {
   }
 
   /** Calls that are faster than usual show that the usual was learned behind a queue, and the dip goes deeper. */
-  private endDip({ latencyMs, usualMs }: Round, limitAfter: number): void {
-    const factor = latencyMs / usualMs;
+  private endDip({ latencyMs, errorMs, usualMs }: Round, limitAfter: number): void {
+    const factor = (latencyMs + TUNING.dipSignificance * errorMs) / usualMs;
     if (factor > 1 - TUNING.provingShare) return this.begin(limitAfter);
     this.begin(this.limit * TUNING.cutShare, Math.max(limitAfter * factor, this.limit));
     this.scaleUsual(factor);

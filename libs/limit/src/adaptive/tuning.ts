@@ -74,6 +74,8 @@ export const TUNING = {
   dipEveryMs: 5000,
   /** It dips to this share, which is below 1 / `slowFactor` and so empties the queue. */
   dipShare: 0.45,
+  /** Standard errors by which a dip must be faster to lower the usual latency, which a few cache hits must not do. */
+  dipSignificance: 2,
   /** A call that has taken this long, and so many latencies, may never end, and gives up its slot. */
   writeOffMs: 1000,
   writeOffLatencies: 5,

@@ -1,9 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
+import axios from 'axios';
 import { request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { RateLimitException } from 'nestjs-limit';
-import { protectFetch } from 'nestjs-limit/clients';
+import { protectAxios, protectFetch } from 'nestjs-limit/clients';
 import OpenAI from 'openai';
 import { HOST, later } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
@@ -255,6 +256,17 @@ describe('protectFetch', () => {
     expect(await (await protectFetch(own.breaker)(url)).json()).toEqual({ code: 'OTHER' });
     expect(await (await protectFetch(other.breaker)(url)).json()).toEqual(REFUSAL);
     expect(seen).toHaveLength(3);
+  });
+
+  it("knows an internal service's refusal of a HEAD, which has no body", async () => {
+    const { url } = await dependency(json(429, REFUSAL, { 'retry-after': 7 }));
+    const { breaker, types } = await caller({ internal: true });
+    const refusal = { code: 'RATE_LIMITED', retryAfterMs: 7000 };
+
+    await expect(protectFetch(breaker)(url, { method: 'HEAD' })).rejects.toMatchObject(refusal);
+    await expect(protectAxios(axios.create(), breaker).head(url)).rejects.toMatchObject(refusal);
+    await expect(breaker.execute(() => axios.head(url))).rejects.toMatchObject(refusal);
+    expect(types).toEqual(['ignored', 'ignored', 'ignored']);
   });
 
   it('counts once as the global fetch, and serves an SDK', async () => {

@@ -18,8 +18,9 @@ import { AsyncResource } from 'node:async_hooks';
 import { once } from 'node:events';
 import { request } from 'node:http';
 import { PassThrough } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Deadline, LimitEvents, type LimitModuleOptions, Priority, RateLimit, Throttle } from 'nestjs-limit';
-import { finalize, NEVER, Subject } from 'rxjs';
+import { finalize, NEVER, of, Subject } from 'rxjs';
 import { HOST, PLATFORMS, serve, type Setup } from '../guard/rig.js';
 import { eventually } from '../support/eventually.js';
 import { Probe, TIMED_OUT } from './rig.js';
@@ -87,6 +88,13 @@ class Shop {
   @Get('file') async download() {
     await this.probe.hold();
     return new StreamableFile(this.file);
+  }
+  @Get('attachment') attachment() {
+    return new StreamableFile(this.file, { disposition: 'attachment' });
+  }
+  @Sse('feed') @UseGuards(Throttle) @RateLimit({ maxConcurrent: 1 }) async feed() {
+    await this.probe.hold();
+    return of('first');
   }
   @Get('piped') piped(@Res() response) {
     const { signal } = this.probe.request;
@@ -251,6 +259,32 @@ describe.each(PLATFORMS)('a request on %s', (platform) => {
     expect(await reply).toMatchObject({ status: 504, body: TIMED_OUT });
     probe.release();
     await eventually(() => shop.file.destroyed);
+  });
+
+  it('gets its 504 as no download, if its file is silent', async () => {
+    const { get, shop, clock } = await startWith();
+    const reply = get('/attachment');
+    await eventually(() => shop.file.readableFlowing === true);
+    await clock.advance('2s');
+
+    const { status, headers } = await reply;
+    expect([status, headers['content-disposition']]).toEqual([504, undefined]);
+  });
+
+  it('gets its 504 while an @Sse() handler has a slot, which comes back', async () => {
+    const { get, probe, clock } = await startWith();
+    const reply = get('/feed');
+    await probe.isHolding();
+    // Nest sends a stream's headers on a timer.
+    await sleep(20);
+    await clock.advance('2s');
+    expect((await reply).status).toBe(504);
+
+    probe.release();
+    const next = get('/feed');
+    await probe.isHolding();
+    probe.release();
+    expect((await next).body).toMatch('data: first');
   });
 
   it('gets its 504 during a slow guard, and is then neither handled nor billed', async () => {

@@ -12,6 +12,7 @@ import {
   UseInterceptors,
 } from '@nestjs/common';
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from 'node:net';
 import { PassThrough } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
@@ -191,8 +192,12 @@ describe.each(PLATFORMS)('a slot of the guard on %s', (platform) => {
 
   it('leaves an async stream its events, its errors and their status', async () => {
     const app = await start();
+    const late = app.get('/async-sse?then=throw');
+    await eventually(() => app.seen.started === 1);
+    // Nest sends a stream's headers on a timer.
+    await sleep(20);
     app.finish();
-    expect((await app.get('/async-sse?then=throw')).status).toBe(400);
+    expect((await late).status).toBe(400);
     expect((await app.get('/async-sse')).body).toMatch(/data: first.*data: second/s);
     await app.freed();
     const { hangUp } = await app.open('/async-sse?then=silence');

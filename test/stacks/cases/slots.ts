@@ -2,9 +2,10 @@
 import '@nestjs/core';
 import { deepEqual, equal, match } from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { once } from 'node:events';
 import { it } from 'node:test';
-import { Controller, Get, Sse, UseGuards, UseInterceptors } from '@nestjs/common';
+import { Controller, Get, NotFoundException, Sse, UseGuards, UseInterceptors } from '@nestjs/common';
 import { ClientProxyFactory, Ctx, EventPattern, Transport } from '@nestjs/microservices';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
@@ -32,6 +33,10 @@ async function start(prepare?: (app) => unknown) {
     }
     @Sse('events') async events() {
       return of('first');
+    }
+    @Sse('missing') async missing() {
+      await sleep(20);
+      throw new NotFoundException();
     }
     @EventPattern('event') async event(@Ctx() context) {
       await work();
@@ -75,6 +80,12 @@ void it('frees the slot of a silent Observable when its client leaves', async ()
   equal(await get('/events'), 429);
   client.abort();
   await eventually(async () => match(await (await fetch(`${url}/events`)).text(), /data: first/));
+});
+
+void it("leaves an async stream's error its status", async () => {
+  const { get } = await start();
+  equal(await get('/missing'), 404);
+  await eventually(async () => equal(await get('/events'), 200));
 });
 
 void it("holds a slot while a gateway's handler runs", async () => {

@@ -34,6 +34,13 @@ export function relayedFrom(body: unknown, policy: string, status?: unknown): e.
   return exception;
 }
 
+/** The answer to a HEAD has no body. Its 429 can only be a limit's, whereas a 503 may have any cause. */
+export const bodyOfHead = (retryAfter: unknown): object => ({
+  statusCode: 429,
+  code: 'RATE_LIMITED',
+  retryAfter: Number(retryAfter ?? NaN),
+});
+
 /** By gRPC's RESOURCE_EXHAUSTED, UNAVAILABLE and DEADLINE_EXCEEDED. */
 const STATUS_BY_GRPC_CODE: Record<number, number> = { 8: 429, 14: 503, 4: 504 };
 
@@ -44,7 +51,9 @@ export function relayedBy(
 ): e.LimitException | undefined {
   try {
     const { status, code, metadata, response } = Object(error);
-    if (settings.internal && response?.data) return relayedFrom(response.data, policy, response.status);
+    const body =
+      response?.config?.method === 'head' ? bodyOfHead(response.headers['retry-after']) : response?.data;
+    if (settings.internal && body) return relayedFrom(body, policy, response.status);
     if (status === 'error') return relayedFrom(error, policy);
     if (typeof code !== 'number' || typeof metadata?.get !== 'function') return undefined;
     const [name, retryAfter] = [metadata.get('code')[0], Number(metadata.get('retry-after')[0])];

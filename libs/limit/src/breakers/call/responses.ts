@@ -1,4 +1,4 @@
-import { relayedFrom } from '../../context/relayed.js';
+import { bodyOfHead, relayedFrom } from '../../context/relayed.js';
 import { isDependencyFault } from '../failures/failures.js';
 import { holdsStream } from '../retry/stream-arguments.js';
 import type { Share } from '../wrappers/results.js';
@@ -48,7 +48,10 @@ export const mustRead = (call: Call, response: Response): boolean =>
 /** Throws the exception that a response stands for, or gives a response that its caller can read. */
 export async function read(call: Call, response: Response): Promise<Response> {
   if (mayBeException(call, response)) {
-    const exception = relayedFrom(await smallJsonOf(response), call.breaker.name, response.status);
+    const body = response.body
+      ? await smallJsonOf(response)
+      : bodyOfHead(response.headers.get('retry-after'));
+    const exception = relayedFrom(body, call.breaker.name, response.status);
     if (exception) throw exception;
   }
   if (call.resultKey === undefined) return response;

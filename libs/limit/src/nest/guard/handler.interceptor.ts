@@ -3,6 +3,7 @@ import { defer, finalize, identity, type Observable, pipe, Subject, tap } from '
 import { confirmBill, hasBill, oweBill, refundBill, reopenBill } from '../bill.js';
 import { disguiseAs } from '../decorating.js';
 import { type Handler, nameOf } from '../discovery.js';
+import { awaitOnStreams } from '../internals/enhancers.js';
 import { bindLast, isSse } from '../internals/metadata.js';
 import { type Arrival, arrivals, type Watcher } from '../methods/arrival.js';
 import { WRAPPED } from '../methods/method-spec.js';
@@ -12,9 +13,9 @@ import { slotHoldingsOf } from './holdings.js';
 /** Sees for a request's slots, its bill and its event what a guard cannot: whether the handler starts, and when it ends. */
 const handlerInterceptor: NestInterceptor = {
   intercept(context, next) {
-    if (!slotHoldingsOf(context) && !hasBill(context) && !isEvent(context)) return next.handle();
     const run = (watcher?: Watcher): Observable<unknown> => defer(() => handle(context, next, watcher));
-    return isSse(context.getHandler()) ? runAhead(run) : run();
+    if (isSse(context.getHandler())) return runAhead(run);
+    return slotHoldingsOf(context) || hasBill(context) || isEvent(context) ? run() : next.handle();
   },
 };
 
@@ -75,8 +76,10 @@ function runAhead(run: (watcher: Watcher) => Observable<unknown>): Promise<Obser
 }
 
 /** Binds the interceptor as the handler's innermost. It holds no app's state. */
-export const interceptHandler = (handler: Handler): void =>
+export function interceptHandler(handler: Handler): void {
   bindLast('interceptors', handlerInterceptor, handler);
+  if (isSse(handler)) awaitOnStreams(handlerInterceptor);
+}
 
 /**
  * Nest shows an interceptor only the values of a handler's stream, so it cannot tell a promise that still works from a

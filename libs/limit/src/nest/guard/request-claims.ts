@@ -96,7 +96,7 @@ export class RequestClaims {
       `A selector, key, cost or skipIf failed on ${show(this.route.name)}: such requests get a 500` +
         (hasUser
           ? ''
-          : '. If it reads request.user, that was not set: Throttle must come after your authentication, and a global guard comes before those of a class'),
+          : '. If it reads request.user, that was not set: Throttle must come after your authentication, and a global guard comes before request-scoped ones and those of a class'),
     );
     throw error;
   }

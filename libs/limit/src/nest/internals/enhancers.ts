@@ -5,6 +5,7 @@ import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-hos
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 import { setImmediate } from 'node:timers/promises';
 import { isObservable, lastValueFrom, takeUntil } from 'rxjs';
+import { isSse } from './metadata.js';
 import { wrap } from './missing.js';
 
 /** Nest hands out its own list. */
@@ -31,6 +32,25 @@ export function aroundHandlers(
     const host = new ExecutionContextHost(args);
     host.setType(type!);
     return hook(host, call);
+  });
+}
+
+/**
+ * Newer versions send a stream's headers without awaiting its interceptors. Where this one is the only one, it is
+ * called in the handler's place, which they do await.
+ */
+export function awaitOnStreams(interceptor: NestInterceptor): void {
+  wrap(InterceptorsConsumer, 'intercept', "an @Sse() handler's error may get a 200", (self, given, call) => {
+    const [interceptors, args, instance, handler, next, type] = given as Parameters<
+      InterceptorsConsumer['intercept']
+    >;
+    if (interceptors?.length !== 1 || interceptors[0] !== interceptor || !isSse(handler)) return call();
+    const consumer = self as InterceptorsConsumer;
+    const context = consumer.createContext(args, instance, handler);
+    context.setType(type!);
+    given[0] = [];
+    given[4] = async () => interceptor.intercept(context, { handle: () => consumer.transformDeferred(next) });
+    return call();
   });
 }
 

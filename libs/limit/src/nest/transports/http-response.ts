@@ -6,7 +6,8 @@ import { type Connection, onClosed, socketConnection } from './connection.js';
 
 /** Node's own response, which Express extends, or Fastify's reply around one. */
 export type HttpResponse =
-  ServerResponse | { raw: ServerResponse; header(name: string, value: string): void };
+  | ServerResponse
+  | { raw: ServerResponse; header(name: string, value: string): void; removeHeader(name: string): void };
 
 export const rawOf = (response: HttpResponse): ServerResponse =>
   'raw' in response ? response.raw : response;

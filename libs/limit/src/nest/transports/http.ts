@@ -30,7 +30,8 @@ export const http: Transport = {
     const response = host.getArgByIndex<HttpResponse & Partial<Sender>>(1);
     const [raw, status, body] = [rawOf(response), exception.getStatus(), exception.getResponse()];
     setRetryAfter(response, exception);
-    // The handler may have announced another type.
+    // The handler may have announced another type, or a download.
+    if (!raw.headersSent) response.removeHeader('content-disposition');
     setHeader(response, 'content-type', 'application/json; charset=utf-8');
     if (raw.headersSent) breakOff(raw, exception);
     else if (response.status) response.status(status).send(body);

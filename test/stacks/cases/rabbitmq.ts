@@ -96,11 +96,15 @@ async function start({ prefetchCount = 1, rate = '1/min', queueArguments = {} } 
     transport: Transport.RMQ as const,
     options: { urls: [URL], queue, queueOptions: { durable: true, arguments: queueArguments }, ...options },
   });
-  const { app, warnings } = await serve(moduleOf({ imports, controllers: [Jobs] }), (app) => {
+  const { app, warnings } = await serve(moduleOf({ imports, controllers: [Jobs] }), async (app) => {
     // A second server with the opposite setting, which must not be taken for the first.
     app.connectMicroservice(settingsOf({ queue: `${queue}-other`, noAck: true }));
-    app.connectMicroservice(settingsOf({ noAck: false, prefetchCount }));
-    return app.startAllMicroservices();
+    const service = Object(app.connectMicroservice(settingsOf({ noAck: false, prefetchCount })));
+    await app.startAllMicroservices();
+    // Older versions drop a reply's promise, which rejects if the app closes before the broker has confirmed the reply.
+    const { channel } = service.serverInstance ?? service.server;
+    const send = channel.sendToQueue.bind(channel);
+    channel.sendToQueue = (...args) => send(...args).catch(() => {});
   });
   const refusals: unknown[] = [];
   app.get(LimitEvents).refusals$.subscribe((refusal) => refusals.push(refusal));

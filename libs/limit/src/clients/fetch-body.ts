@@ -13,7 +13,7 @@ const READ_AHEAD_BYTES = 65_536;
 const FIRST_PARTS_MS = 1000;
 const FEED_TYPES = /event-stream|ndjson|jsonl|json-seq|x-mixed-replace/i;
 
-/** A feed may. Any client can leave, so against its word every body of unknown length is taken for one. */
+/** A feed may be quiet. No client must open a circuit by leaving one, so then any body of unknown length may be. */
 const mayBeQuiet = ({ headers }: Response, reason: unknown): boolean =>
   FEED_TYPES.test(headers.get('content-type') ?? '') ||
   (isStrangers(reason) && !headers.has('content-length'));

@@ -43,7 +43,7 @@ export function asLiteral<T>(input: T, isKept = isOptionName): T {
 /** The same for `limits` and the like, whose names are the user's own. */
 export const asEntries = <T>(input: T): T => asLiteral(input, (name) => isEntry((input as Fields)[name]));
 
-/** As against a helper, such as a service with a method `lookup`. In doubt it is one, and is refused for what it lacks. */
+/** As against a helper, such as a service with a method `lookup`. A doubtful one is kept, so start-up names it. */
 const isEntry = (member: unknown): boolean =>
   Object.entries(isRecord(member) ? asLiteral(member) : {}).some(
     ([name, value]) => isOptionName(name) && (isPlainObject(member) || !isFunction(value)),

@@ -65,7 +65,8 @@ export function runsOnFields(modules: ModulesContainer, type: Type, enhancer: st
     const options = providers.get('GqlModuleOptions')?.instance as GraphqlOptions | undefined;
     if (!options || options.fieldResolverEnhancers?.includes(enhancer)) return true;
     const { include } = options;
-    const served = new Set(all.filter(({ metatype }) => !include?.length || include.includes(metatype)));
+    if (!include?.length) return false;
+    const served = new Set(all.filter(({ metatype }) => include.includes(metatype)));
     for (const { imports } of served) for (const module of imports) served.add(module);
     const resolvers = [...served].flatMap((module) => [...module.providers.values()]);
     return !resolvers.some(({ metatype, instance }) => metatype === type || instance instanceof type);
